@@ -1,0 +1,5 @@
+"""The scripts behind every figure in docs/. Run them from the checkout: python -m benchmarks.NAME"""
+
+import os
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"

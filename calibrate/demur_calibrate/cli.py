@@ -1,0 +1,144 @@
+"""`demur calibrate` and `demur evaluate`. Heavy imports wait until a command runs."""
+
+import json
+import re
+from fractions import Fraction
+from pathlib import Path
+from typing import Any, get_args
+
+import click
+
+from demur import commands
+from demur.card import Precision
+from demur.commands import PATH, RATE
+from demur.errors import DemurError
+from demur.images import Resize
+from demur_calibrate.options import DEGRADED, DETECTOR_NAMES
+
+
+def _size(_: click.Context, __: click.Parameter, text: str | None) -> tuple[int, int] | None:
+    if text is None:
+        return None
+    if not (found := re.fullmatch(r"(\d+)(?:[xX](\d+))?", text)):
+        raise DemurError(f"--size {text} is not understood. Give N, or HxW such as 240x320.")
+    return int(found[1]), int(found[2] or found[1])
+
+
+def _numbers(_: click.Context, option: click.Parameter, text: str | None) -> list[float] | None:
+    try:
+        return None if text is None else [float(Fraction(part)) for part in text.split(",")]
+    except (ValueError, ZeroDivisionError, OverflowError) as error:
+        raise DemurError(
+            f"--{option.name} {text} is not understood. Give one number or three, such as "
+            "0.485,0.456,0.406 or 1/255."
+        ) from error
+
+
+def _pairs(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> list[tuple[str, Path]]:
+    pairs = [text.partition("=") for text in texts]
+    for kind, _separator, path in pairs:
+        if not path:
+            raise DemurError(f"--errors {kind} is not KIND=PATH. Give, say, corrupted=fog/.")
+    return [(kind, Path(path).expanduser()) for kind, _separator, path in pairs]
+
+
+_ood = click.option("--ood", multiple=True, type=PATH, help="Images of none of the classes.")
+_errors = click.option(
+    "--errors",
+    multiple=True,
+    callback=_pairs,
+    metavar="KIND=PATH",
+    help="Your own labelled errors.",
+)
+_skip = click.option("--skip", multiple=True, metavar="FAMILY", help="Do not make these errors.")
+_group = click.option("--group", metavar="COLUMN|PATTERN", help="What correlated images share.")
+_seed = click.option("--seed", default=0, help="The same seed gives the same result.")
+_no_thumbnails = click.option("--no-thumbnails", is_flag=True, help="Keep no image in the report.")
+
+
+@click.command("calibrate", context_settings={"show_default": True})
+@click.argument("model")
+@click.argument("data", type=PATH)
+@click.option("-o", "--output", required=True, type=PATH, help="The calibration folder.")
+@click.option("--weights", type=PATH, help="Safetensors, or a torch file of weights.")
+@click.option("--classes", type=PATH, help="Class names, one a line, in the outputs' order.")
+@_group
+@click.option(
+    "--size", callback=_size, metavar="N|HxW", help="Default: the model's, or the data's."
+)
+@click.option(
+    "--resize", type=click.Choice(get_args(Resize)), help="Default: the model's, or crop."
+)
+@click.option("--mean", callback=_numbers, metavar="V[,V,V]", help="Taken from pixels in 0..1.")
+@click.option("--std", callback=_numbers, metavar="V[,V,V]", help="Divides them after that.")
+@_ood
+@_errors
+@click.option("--attack", "attacks", multiple=True, metavar="NAME", help="Instead of the defaults.")
+@_skip
+@click.option("--detector", default="bank", type=click.Choice(DETECTOR_NAMES))
+@click.option(
+    "--degraded",
+    default="keep",
+    type=click.Choice(DEGRADED),
+    help="Whether corrupted images that are still classified correctly count as good.",
+)
+@click.option("--tap", "taps", multiple=True, metavar="NAME", help="Layers for `bank` to read.")
+@click.option("--reference", type=PATH, help="Training images, for `feinman`.")
+@click.option("--bandwidth", type=float, help="Of `feinman`'s density. Default: the likeliest.")
+@click.option("--false-reject", default=0.05, type=RATE, help="Share of good images to reject.")
+@_no_thumbnails
+@click.option("--precision", default="fp32", type=click.Choice(get_args(Precision)))
+@_seed
+@click.option("--device", default="auto", help="auto, cpu, cuda or cuda:N.")
+def calibrate_command(no_thumbnails: bool, **arguments: Any) -> None:
+    """Fit a detector to a classifier, from labelled images that it was not trained on.
+
+    MODEL is timm:NAME, torchvision:NAME, hf:NAME, file.py:factory, package.module:factory,
+    model.pt2 or model.onnx. DATA is a folder of class folders, a CSV of path and label, or an .npz.
+    """
+    with commands.workstation_imports("calibrate"):
+        from demur_calibrate.calibration import REPORT
+        from demur_calibrate.pipeline import calibrate
+        from demur_calibrate.reporting.summary import summary
+
+    result = calibrate(thumbnails=not no_thumbnails, **arguments)
+    for note in result.notes:
+        click.echo(f"Note: {note}")
+    click.echo(summary(result.figures, result.false_reject))
+    kept = "" if no_thumbnails else " (with thumbnails of your images)"
+    click.echo(f"Report: {result.path / REPORT}{kept}", err=True)
+
+
+@click.command("evaluate")
+@commands.guard_argument
+@click.argument("data", type=PATH)
+@_ood
+@_errors
+@_skip
+@_group
+@commands.provider_option
+@commands.rate_option
+@click.option("--report", type=PATH, help="Default: GUARD's name with -evaluation.html, beside it.")
+@_no_thumbnails
+@_seed
+@commands.json_option
+def evaluate_command(
+    guard_path: Path, report: Path | None, no_thumbnails: bool, as_json: bool, **arguments: Any
+) -> None:
+    """Score a guard on new labelled images, through the runtime. It makes the corruptions."""
+    with commands.workstation_imports("evaluate"):
+        from demur_calibrate.evaluation import evaluate
+        from demur_calibrate.reporting.summary import summary
+
+    report = report or guard_path.with_name(f"{guard_path.stem}-evaluation.html")
+    figures = evaluate(guard_path, report=report, thumbnails=not no_thumbnails, **arguments)
+    if as_json:
+        click.echo(json.dumps(figures))
+    else:
+        click.echo(summary(figures, figures["promised"]))
+        rejected = [
+            f"{c['class']} {c['rejected']}/{c['good']}" for c in figures["most_rejected_classes"]
+        ]
+        click.echo(f"Classes rejected most: {', '.join(rejected[:5]) or 'none'}")
+    kept = "" if no_thumbnails else " (with thumbnails of your images)"
+    click.echo(f"Report: {report}{kept}", err=True)

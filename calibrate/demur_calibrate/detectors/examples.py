@@ -1,0 +1,54 @@
+"""What a detector is fitted on: activations of the fit part, and what each image counts as."""
+
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+
+from demur_calibrate.graphs.running import Features
+from demur_calibrate.outcomes import ERRORS
+
+FEWEST_ERRORS = 12  # of one family, below which a head would learn only noise
+
+
+@dataclass(frozen=True)
+class Examples:
+    features: Features
+    outcome: NDArray[np.str_]
+    member: NDArray[np.str_]
+    label: NDArray[np.int64]
+    group: NDArray[np.int64]
+
+    def __len__(self) -> int:
+        return len(self.outcome)
+
+    def __getitem__(self, rows: NDArray[Any]) -> "Examples":
+        columns = [getattr(self, field.name)[rows] for field in fields(self)[1:]]
+        return Examples({name: values[rows] for name, values in self.features.items()}, *columns)
+
+    @property
+    def is_error(self) -> NDArray[np.bool_]:
+        return np.isin(self.outcome, ERRORS)
+
+    def folds(self, count: int) -> NDArray[np.int64]:
+        """An image and its variants share a fold."""
+        return np.unique(self.group, return_inverse=True)[1] % count
+
+
+@dataclass(frozen=True)
+class Training:
+    examples: Examples
+    widths: dict[str, int]
+    tap_widths: list[int]
+    keep_degraded: bool = True
+    reference: Examples | None = None
+    bandwidth: float | None = None
+    seed: int = 0
+
+
+@dataclass(frozen=True)
+class Fitted:
+    model: onnx.ModelProto
+    notes: list[str]

@@ -1,0 +1,76 @@
+"""Feinman et al.: logistic regression on z-scored kernel density and dropout uncertainty.
+
+Adversarial images are the positives; clean and equally noisy ones are the negatives.
+"""
+
+import numpy as np
+from sklearn.linear_model import LogisticRegression
+
+from demur.errors import DemurError
+from demur_calibrate.detectors.density import Density, likeliest_bandwidth, points_a_class
+from demur_calibrate.detectors.examples import FEWEST_ERRORS, Examples, Fitted, Training
+from demur_calibrate.detectors.heads import Matrix, Scaler, fit_linear
+from demur_calibrate.detectors.verdict import DetectorGraph
+from demur_calibrate.graphs.running import Features, Session
+from demur_calibrate.graphs.taps import PENULTIMATE, UNCERTAINTY
+from demur_calibrate.outcomes import GOOD, NOISY
+
+_FOLDS = 5
+
+
+def signals(density: Density, widths: dict[str, int], features: Features) -> Matrix:
+    """Log density and uncertainty, as two columns."""
+    graph = DetectorGraph(widths)
+    model = graph.signals_model(signals=graph.concat([density.add_to(graph), UNCERTAINTY]))
+    return Session(model, batch=16)(features)["signals"]
+
+
+def fit_feinman(training: Training) -> Fitted:
+    everything, widths, notes = training.examples, training.widths, []
+    positive = everything.outcome == "adversarial"
+    if positive.sum() < FEWEST_ERRORS:
+        positive = everything.is_error
+        notes.append("With too few adversarial images, `feinman` was fitted on the other errors.")
+    if positive.sum() < FEWEST_ERRORS:
+        raise DemurError(
+            f"There are only {positive.sum()} errors to fit `feinman` on. "
+            "Skip fewer families, add --errors, or use another --detector."
+        )
+    examples = everything[positive | np.isin(everything.outcome, (GOOD, NOISY))]
+    reference = training.reference or everything[everything.member == "clean"]
+    reference = reference[np.random.default_rng(training.seed).permutation(len(reference))]
+    cap = points_a_class(widths["logits"], widths[PENULTIMATE])
+    bandwidth = training.bandwidth or likeliest_bandwidth(
+        reference.features[PENULTIMATE], reference.label, reference.group, cap
+    )
+
+    def density_of(points: Examples) -> Density:
+        return Density.of(
+            points.features[PENULTIMATE], points.label, widths["logits"], bandwidth, cap
+        )
+
+    density = density_of(reference)
+    if training.reference:
+        values = signals(density, widths, examples.features)
+    else:  # an image must not find itself among the points
+        values = np.empty((len(examples), 2), np.float32)
+        folds = examples.folds(_FOLDS)
+        for fold in np.unique(folds):
+            held = examples[folds == fold]
+            others = reference[~np.isin(reference.group, held.group)]
+            values[folds == fold] = signals(density_of(others), widths, held.features)
+    scaler = Scaler.of(values)
+    head = fit_linear(LogisticRegression(), scaler(values), examples.is_error).after(scaler)
+
+    graph = DetectorGraph(widths)
+    both = graph.concat([density.add_to(graph), UNCERTAINTY])
+    score = graph.affine(both, head.weights, head.bias)
+    notes.append(
+        f"The kernel density has bandwidth {bandwidth:.3g} and up to {density.points.shape[1]:,} points a class."
+    )
+    if empty := widths["logits"] - len(np.unique(reference.label)):
+        notes.append(
+            f"{empty:,} classes have no reference image, so their images will be rejected more "
+            "often. Give the training images as --reference."
+        )
+    return Fitted(graph.finish(score, "logits", widths["logits"]), notes)

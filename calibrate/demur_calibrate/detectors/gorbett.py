@@ -1,0 +1,62 @@
+"""Gorbett and Blanchard: one linear SVM on penultimate activations and the sorted softmax.
+
+As in the paper, features are not scaled, and errors of all kinds are pooled against as many good
+images.
+"""
+
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.svm import LinearSVC
+
+from demur.errors import DemurError
+from demur_calibrate.detectors.examples import FEWEST_ERRORS, Examples, Fitted, Training
+from demur_calibrate.detectors.heads import fit_linear
+from demur_calibrate.detectors.verdict import DetectorGraph
+from demur_calibrate.graphs.running import Session
+from demur_calibrate.graphs.taps import PENULTIMATE
+from demur_calibrate.outcomes import GOOD, reason_for
+
+FeatureSet = Literal["softmax", "hidden", "combined"]
+_TENSORRT_TOP_K = 3839
+_MOST_VALUES = 30_000_000  # liblinear takes 16 bytes for each
+
+
+def fit_gorbett(training: Training) -> Fitted:
+    examples = training.examples
+    most = _MOST_VALUES // (2 * (training.widths[PENULTIMATE] + training.widths["logits"]))
+    rows = pooled_sample(examples, most, np.random.default_rng(training.seed))
+    return fit_svm(examples[rows], training.widths, "combined")
+
+
+def pooled_sample(examples: Examples, most: int, rng: np.random.Generator) -> NDArray[np.int64]:
+    """Equally many good images and errors, the errors drawn from each kind in turn."""
+    good = rng.permutation(np.flatnonzero(examples.outcome == GOOD))
+    errors = rng.permutation(np.flatnonzero(examples.is_error))
+    if len(errors) < FEWEST_ERRORS:
+        raise DemurError(
+            f"There are only {len(errors)} errors to fit `gorbett` on. "
+            "Skip fewer families, add --errors, or use another --detector."
+        )
+    kinds = np.array([reason_for(outcome) for outcome in examples.outcome[errors]])
+    turns = np.zeros(len(errors))
+    for kind in set(kinds):
+        turns[kinds == kind] = np.arange((kinds == kind).sum())
+    count = min(len(good), len(errors), most)
+    return np.concatenate([good[:count], errors[np.argsort(turns, kind="stable")[:count]]])
+
+
+def fit_svm(examples: Examples, widths: dict[str, int], feature_set: FeatureSet) -> Fitted:
+    graph = DetectorGraph(widths)
+    parts = [] if feature_set == "softmax" else [PENULTIMATE]
+    if feature_set != "hidden":
+        parts.append(
+            graph.top(graph.op("Softmax", "logits"), min(widths["logits"], _TENSORRT_TOP_K))[0]
+        )
+    features = graph.concat(parts)
+    values = Session(graph.signals_model(features=features))(examples.features)["features"]
+    svm = LinearSVC(tol=1e-5, class_weight="balanced", random_state=0)
+    head = fit_linear(svm, values, examples.is_error)
+    score = graph.affine(features, head.weights, head.bias)
+    return Fitted(graph.finish(score, "logits", widths["logits"]), [])

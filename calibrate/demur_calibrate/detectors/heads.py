@@ -1,0 +1,58 @@
+"""Heads are fitted by scikit-learn and shipped as one matrix and one bias."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.exceptions import ConvergenceWarning
+
+Matrix = NDArray[np.floating]
+
+
+@dataclass(frozen=True)
+class Linear:
+    weights: Matrix  # features x outputs
+    bias: Matrix
+
+    def __call__(self, x: Matrix) -> Matrix:
+        return x @ self.weights.astype(x.dtype) + self.bias.astype(x.dtype)
+
+    def after(self, scaler: "Scaler") -> "Linear":
+        """The same map, for inputs that have not been standardised."""
+        weights = self.weights / scaler.deviation[:, None]
+        return Linear(weights, self.bias - scaler.mean @ weights)
+
+
+def side_by_side(maps: list[Linear]) -> Linear:
+    return Linear(np.hstack([m.weights for m in maps]), np.concatenate([m.bias for m in maps]))
+
+
+@dataclass(frozen=True)
+class Scaler:
+    mean: Matrix
+    deviation: Matrix
+
+    @classmethod
+    def of(cls, x: Matrix, floor: float = 0.0) -> "Scaler":
+        """No deviation is below `floor` times the mean one, so that a channel that is nearly dead
+        here cannot swamp the rest when it fires later. A constant one is not scaled up at all."""
+        mean, deviation = x.mean(0, dtype=np.float64), x.std(0, dtype=np.float64)
+        deviation = np.maximum(deviation, floor * deviation.mean())
+        return cls(
+            mean, np.where(deviation > 1e-6 * np.abs(mean) + 1e-20, deviation, 1 + np.abs(mean))
+        )
+
+    def __call__(self, x: Matrix) -> Matrix:
+        return (x - self.mean.astype(x.dtype)) / self.deviation.astype(x.dtype)
+
+
+def fit_linear(
+    estimator: Any, x: Matrix, is_error: NDArray[np.bool_], weights: Matrix | None = None
+) -> Linear:
+    with warnings.catch_warnings():
+        # A head that stopped early is still a head: its figures are measured afterwards.
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        estimator.fit(x, is_error, sample_weight=weights)
+    return Linear(estimator.coef_.T, estimator.intercept_)

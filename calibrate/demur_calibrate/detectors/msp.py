@@ -1,0 +1,10 @@
+"""Hendrycks and Gimpel's baseline: the top softmax probability p, as log((1 - p) / p)."""
+
+from demur_calibrate.detectors.examples import Fitted, Training
+from demur_calibrate.detectors.verdict import DetectorGraph
+
+
+def fit_msp(training: Training) -> Fitted:
+    graph = DetectorGraph(training.widths)
+    score = graph.op("Neg", graph.log_odds)
+    return Fitted(graph.finish(score, "logits", training.widths["logits"]), [])

@@ -1,0 +1,1 @@
+"""ONNX work: from any classifier to one graph with logits and taps."""

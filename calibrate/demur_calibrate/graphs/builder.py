@@ -1,0 +1,88 @@
+"""Write ONNX nodes by hand: it keeps operators portable and their number small."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import ArrayLike, DTypeLike
+from onnx import helper, numpy_helper
+
+OPSET, IR_VERSION = 17, 8
+PREFIX = "demur/"  # of every node and inner tensor that we add
+Shape = Sequence[int | str]
+
+
+class Builder:
+    """Collects nodes. Tensors are names; any other input becomes a float32 constant."""
+
+    def __init__(self, scope: str, opset: int = OPSET) -> None:
+        self.scope, self.opset = f"{PREFIX}{scope}/", opset
+        self.nodes: list[onnx.NodeProto] = []
+        self.constants: list[onnx.TensorProto] = []
+
+    def constant(self, value: ArrayLike, dtype: DTypeLike = np.float32, name: str = "") -> str:
+        name = name or f"{self.scope}constant{len(self.constants)}"
+        self.constants.append(numpy_helper.from_array(np.asarray(value, dtype), name))
+        return name
+
+    def integers(self, *values: int) -> str:
+        return self.constant(values, np.int64)
+
+    def op(
+        self, op_type: str, *inputs: str | ArrayLike, output: str = "", **attributes: Any
+    ) -> str:
+        name = f"{self.scope}{op_type}{len(self.nodes)}"
+        names = [value if isinstance(value, str) else self.constant(value) for value in inputs]
+        self.nodes.append(helper.make_node(op_type, names, [output or name], name, **attributes))
+        return output or name
+
+    def reduce(self, op_type: str, x: str, *axes: int, keep: bool = True) -> str:
+        axes = axes or (1,)
+        if op_type == "ReduceSum" or self.opset >= 18:
+            return self.op(op_type, x, self.integers(*axes), keepdims=int(keep))
+        return self.op(op_type, x, axes=axes, keepdims=int(keep))
+
+    def reshape(self, x: str, *shape: int, output: str = "") -> str:
+        return self.op("Reshape", x, self.integers(*shape), output=output)
+
+    def concat(self, parts: Sequence[str]) -> str:
+        return parts[0] if len(parts) == 1 else self.op("Concat", *parts, axis=1)
+
+    def columns(self, x: str, start: int, stop: int) -> str:
+        return self.op("Slice", x, self.integers(start), self.integers(stop), self.integers(1))
+
+    def affine(self, x: str, weights: ArrayLike, bias: ArrayLike) -> str:
+        return self.op("Gemm", x, weights, bias)
+
+    def top(self, x: str, count: int) -> tuple[str, str]:
+        """The largest values of each row, in order, and their indices."""
+        values = self.op("TopK", x, self.integers(count))
+        self.nodes[-1].output.append(f"{values}/indices")
+        return values, f"{values}/indices"
+
+    def log_sum_exp(self, x: str, largest: str) -> str:
+        """Spelt out, because TensorRT's ReduceLogSumExp does not subtract the maximum."""
+        total = self.reduce("ReduceSum", self.op("Exp", self.op("Sub", x, largest)))
+        return self.op("Add", self.op("Log", total), largest)
+
+    def append_to(self, graph: onnx.GraphProto) -> None:
+        graph.node.extend(self.nodes)
+        graph.initializer.extend(self.constants)
+
+    def model(
+        self, widths: Mapping[str, int], outputs: Sequence[onnx.ValueInfoProto]
+    ) -> onnx.ModelProto:
+        """A model of these nodes, whose inputs are those of `widths` that they read."""
+        read = {name for node in self.nodes for name in node.input}
+        inputs = [declare(name, ["N", width]) for name, width in widths.items() if name in read]
+        return helper.make_model(
+            helper.make_graph(self.nodes, "demur", inputs, outputs, self.constants),
+            opset_imports=[helper.make_opsetid("", self.opset)],
+            ir_version=IR_VERSION,
+        )
+
+
+def declare(name: str, shape: Shape, dtype: DTypeLike = np.float32) -> onnx.ValueInfoProto:
+    element = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+    return helper.make_tensor_value_info(name, element, list(shape))

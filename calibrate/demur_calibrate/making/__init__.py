@@ -1,0 +1,1 @@
+"""Making erroneous images from good ones."""

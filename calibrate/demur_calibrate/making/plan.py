@@ -1,0 +1,112 @@
+"""Decide which errors to make for this classifier, and how many."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from demur.images import Pixels
+from demur_calibrate.catalogue import Catalogue, Indices
+from demur_calibrate.making import attacks, families
+from demur_calibrate.making.corruptions import CORRUPTIONS
+from demur_calibrate.making.families import Draw, Family, generator
+from demur_calibrate.making.noise import matched_noise
+from demur_calibrate.making.stand_ins import STAND_INS
+from demur_calibrate.making.tensors import Victim, to_images, to_unit
+from demur_calibrate.models.gradients import Twin, fast_on_this_cpu
+from demur_calibrate.outcomes import NOISY
+from demur_calibrate.split import FIT, TEST, Split
+
+FIT_SHARE = 0.75  # of each family; the rest is made from test images
+
+
+@dataclass(frozen=True)
+class Planner:
+    images: Catalogue
+    split: Split
+    correct: NDArray[np.bool_]
+    multiply_adds: int
+    wanted: set[str]
+    seed: int
+
+    def _draw(self, per_image: float, fewest: int, most: int, only_correct: bool = False) -> Draw:
+        """Cheap classifiers get `most` of a family, costly ones `fewest`; small data sets less."""
+        affordable = np.clip(1.5 * fewest * (2e9 / max(self.multiply_adds, 1)) ** 0.5, fewest, most)
+        count = min(affordable, max(per_image * self.split.labelled.sum(), fewest / 2))
+        usable = self.split.labelled & (self.correct | (not only_correct))
+        fit, test = (np.flatnonzero(usable & (self.split.parts == part)) for part in (FIT, TEST))
+        fitted = round(FIT_SHARE * count)
+        return families.drawing_from((fit, fitted), (test, round(count) - fitted))
+
+    def corruptions_and_stand_ins(self) -> list[Family]:
+        return [
+            *(
+                families.corruption_family(self.images, name, self._draw(0.2, 130, 800), self.seed)
+                for name in CORRUPTIONS
+                if name in self.wanted
+            ),
+            *(
+                families.stand_in_family(self.images, name, self._draw(0.1, 60, 500), self.seed)
+                for name in STAND_INS
+                if name in self.wanted
+            ),
+        ]
+
+    def attacks(self, names: Sequence[str], attacker: "Attacker") -> list[Family]:
+        return [self._attack(text, attacker) for text in names]
+
+    def _attack(self, text: str, attacker: "Attacker") -> Family:
+        attack = attacks.ATTACKS[attacks.parse_attack(text)[0]]
+        counts = (0.1, 20, 300) if attack.slow else (0.3, 150, 1200)
+        sources, _ = self._draw(*counts, only_correct=True)(generator(self.seed, text))
+
+        def make(images: Pixels, positions: Indices) -> Pixels:
+            rng = generator(self.seed, text, int(positions[0]))
+            return attacker.make(text, images, self.images.labels[sources[positions]], rng)
+
+        def render(at: int) -> Pixels:
+            return self.images.pixels(sources[at])
+
+        return Family(text, "adversarial", attack.member, sources, sources, render, make)
+
+    def noise_like(self, attack: Family, sizes: NDArray[np.float32]) -> Family:
+        sparse = attacks.ATTACKS[attacks.parse_attack(attack.name)[0]].sparse
+        name = f"noise like {attack.name}"
+
+        def render(at: int) -> Pixels:
+            return matched_noise(
+                attack.render(at), sizes[at], sparse, generator(self.seed, name, at)
+            )
+
+        recipe = sizes.tobytes().hex()
+        return Family(name, NOISY, NOISY, attack.sources, attack.sources, render, recipe=recipe)
+
+
+@dataclass
+class Attacker:
+    twin: Twin
+    device: torch.device
+    class_count: int
+    probe: Pixels  # correctly classified images of the fit part, which set the strengths
+    probe_labels: Indices
+
+    @cached_property
+    def _rough(self) -> Victim:
+        return fast_on_this_cpu(self.twin, to_unit(self.probe[:2], self.device))
+
+    @cached_property
+    def _unit(self) -> float:
+        labels = torch.tensor(self.probe_labels, device=self.device)
+        return attacks.flipping_bound(self._rough, to_unit(self.probe, self.device), labels)
+
+    def make(self, text: str, images: Pixels, labels: Indices, rng: np.random.Generator) -> Pixels:
+        name, kappa = attacks.parse_attack(text)
+        pixels, targets = to_unit(images, self.device), torch.tensor(labels, device=self.device)
+        with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
+            batch = attacks.Batch(
+                self.twin, self._rough, pixels, targets, self.class_count, self._unit, kappa, rng
+            )
+            return to_images(attacks.ATTACKS[name].make(batch))

@@ -1,0 +1,1 @@
+"""From scored images to figures, tables and the HTML report."""

@@ -1,0 +1,49 @@
+"""Ranking metrics under row weights, which makes a bootstrap over groups cheap."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.floating]
+RESAMPLES = 300
+
+
+class Ranking:
+    """Errors are the positives. Scores are sorted once; tied ones move together."""
+
+    def __init__(self, scores: Floats, is_error: NDArray[np.bool_]) -> None:
+        self._levels = np.unique(-scores, return_inverse=True)[1]
+        self._is_error = is_error
+
+    def counts(self, weights: Floats | float = 1.0) -> tuple[Floats, Floats]:
+        """Errors and good images rejected as the threshold falls, from none to all."""
+        caught, alarms = (
+            np.concatenate([[0.0], np.bincount(self._levels, weights * side).cumsum()])
+            for side in (self._is_error, ~self._is_error)
+        )
+        return caught, alarms
+
+    def metrics(self, weights: Floats | float = 1.0) -> tuple[float, float, float]:
+        """AUROC, average precision, and the false-positive rate where 95% of errors are caught."""
+        caught, alarms = self.counts(weights)
+        if not (caught[-1] and alarms[-1]):
+            return np.nan, np.nan, np.nan
+        recall, false_rate = caught / caught[-1], alarms / alarms[-1]
+        precision = caught[1:] / np.maximum(caught + alarms, 1e-12)[1:]
+        return (
+            float(np.diff(false_rate) @ (recall[1:] + recall[:-1]) / 2),
+            float(np.diff(recall) @ precision),
+            float(false_rate[np.searchsorted(recall, 0.95 - 1e-12)]),
+        )
+
+
+def group_resamples(groups: NDArray[np.int64]) -> Iterator[Floats]:
+    """Row weights of bootstrap samples that draw whole groups: copies are not independent."""
+    distinct, index = np.unique(groups, return_inverse=True)
+    rng = np.random.default_rng(0)
+    for _ in range(RESAMPLES):
+        drawn = np.bincount(
+            rng.integers(len(distinct), size=len(distinct)), minlength=len(distinct)
+        )
+        yield drawn[index].astype(float)

@@ -1,0 +1,67 @@
+"""Checks on the classifier's answers to clean images, before anything is learnt from them."""
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.optimize import linear_sum_assignment
+from scipy.special import softmax
+
+from demur.errors import DemurError
+
+LARGE_ACCURACY_LOSS = 0.015
+
+
+def refuse_chance_accuracy(
+    predicted: NDArray[np.int64], labels: NDArray[np.int64], classes: int
+) -> None:
+    """Chance is what these answers would score if they were dealt to the images at random."""
+    accuracy = (predicted == labels).mean()
+    shares = [
+        np.bincount(values, minlength=classes) / len(labels) for values in (predicted, labels)
+    ]
+    chance = float(shares[0] @ shares[1])
+    one_class = shares[1].max() > 0.9 and accuracy > 0.8  # then luck and skill look alike
+    rematched = _best_renumbering(predicted, labels)
+    wrong_order = rematched > 0.5 and rematched > accuracy + 0.3
+    if one_class or (accuracy > chance + 0.15 * (1 - chance) and not wrong_order):
+        return
+    hint = (
+        f" With its classes in another order it would get {rematched:.0%}." if wrong_order else ""
+    )
+    raise DemurError(
+        f"The model gets {accuracy:.1%} of {len(labels):,} labelled images right, where chance is "
+        f"{chance:.1%}, so the detector would learn from false errors.{hint} Likely causes: the "
+        "class order (--classes), the mean and deviation (--mean, --std; a model of 0..255 pixels "
+        "needs --std 1/255), the channel order (demur feeds RGB), or missing --weights."
+    )
+
+
+def _best_renumbering(predicted: NDArray[np.int64], labels: NDArray[np.int64]) -> float:
+    rows, columns = (np.unique(values, return_inverse=True)[1] for values in (predicted, labels))
+    if len(labels) < 8 * (columns.max() + 1):
+        return 0.0  # with few images a class, some renumbering fits any answers
+    counts = np.zeros((rows.max() + 1, columns.max() + 1))
+    np.add.at(counts, (rows, columns), 1)
+    return float(counts[linear_sum_assignment(counts, maximize=True)].sum() / len(labels))
+
+
+def training_set_note(logits: NDArray[np.floating], labels: NDArray[np.int64]) -> list[str]:
+    wrong = (logits.argmax(1) != labels).mean()
+    confidence = softmax(logits, 1).max(1).mean()
+    if wrong > 0.005 or not confidence > 0.99:
+        return []
+    return [
+        f"These images look like the classifier's own training set ({wrong:.1%} errors, "
+        f"{confidence:.1%} mean confidence). The promise needs images that it never saw: on new "
+        "ones, it would reject more than promised."
+    ]
+
+
+def precision_note(precision: str, before: NDArray[np.bool_], after: NDArray[np.bool_]) -> str:
+    loss = before.mean() - after.mean()
+    note = (
+        f"Top-1 accuracy is {after.mean():.1%} in {precision} and {before.mean():.1%} in fp32, on "
+        f"{len(before):,} images that set no range."
+    )
+    if loss > LARGE_ACCURACY_LOSS:
+        note += f" A loss of {100 * loss:.1f} points is large: consider a wider --precision."
+    return note

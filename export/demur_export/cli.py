@@ -1,0 +1,31 @@
+"""`demur export`."""
+
+from pathlib import Path
+
+import click
+
+from demur import commands
+from demur.commands import PATH, RATE
+
+
+@click.command("export")
+@click.argument("calibration", metavar="DIR", type=PATH)
+@click.option("-o", "--output", required=True, type=PATH, help="The guard file to write.")
+@click.option("--false-reject", type=RATE, help="Default: the calibration's rate.")
+@click.option(
+    "--input",
+    "input_type",
+    default="uint8",
+    type=click.Choice(["uint8", "float"]),
+    help="uint8 images (default), or the classifier's own normalised tensor.",
+)
+def export_command(
+    calibration: Path, output: Path, false_reject: float | None, input_type: str
+) -> None:
+    """Fuse classifier, detector and threshold into one checked ONNX file."""
+    with commands.workstation_imports("export"):
+        from demur_export.exporting import export
+
+    export(calibration, output, false_reject=false_reject, input=input_type)
+    size = output.stat().st_size / 1e6
+    click.echo(f"Wrote {output} ({size:.1f} MB). Its scores and decisions match the calibration's.")

@@ -1,0 +1,69 @@
+"""`export`: from a calibration to a guard file."""
+
+import os
+import warnings
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from demur.errors import DemurError, require_choice
+from demur_calibrate import calibration as folder
+from demur_calibrate.calibration import Calibration
+from demur_calibrate.carding import Scores
+from demur_calibrate.files import npz_arrays, write_atomically
+from demur_calibrate.options import require_rate
+from demur_export import checks
+from demur_export.fusing import fuse
+from demur_export.portability import portability_notes
+
+
+def export(
+    calibration: Calibration | str | os.PathLike[str],
+    path: str | os.PathLike[str],
+    *,
+    false_reject: float | None = None,
+    input: str = "uint8",
+) -> Path:
+    """Write the guard to `path`, once it has passed every check. A failure leaves `path` as it was.
+
+    `false_reject` may be any rate that the calibration's images support. With `input="float"` the
+    graph takes the classifier's own normalised tensor.
+    """
+    path = Path(path)
+    require_choice("--input", input, ("uint8", "float"))
+    _check_target(path)
+    if not isinstance(calibration, Calibration):
+        calibration = Calibration(calibration)
+    changes: dict[str, Any] = {"input": input}
+    if false_reject is not None:
+        require_rate(false_reject)
+        scores = Scores.from_bytes(calibration._read(folder.SCORES))
+        changes |= scores.card_fields(false_reject, calibration._card.classes)
+
+    classifier = onnx.load_from_string(calibration._read(folder.CLASSIFIER))
+    detector = onnx.load_from_string(calibration._read(folder.DETECTOR))
+    notes = portability_notes(classifier)
+    card = replace(calibration._card, notes=(*calibration.notes, *notes), **changes)
+    checks.check_operators(detector)
+    guard = fuse(classifier, detector, card)
+    checks.check_graph(guard)
+    checks.check_stored_activations(guard, npz_arrays(calibration._read(folder.CHECKS)), card)
+    checks.check_join(guard, card)
+    for note in notes:
+        warnings.warn(note, stacklevel=2)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(path, guard.SerializeToString())
+    return path
+
+
+def _check_target(path: Path) -> None:
+    """An earlier guard may be replaced, even a truncated one; a user's own model may not."""
+    if path.is_file():
+        with path.open("rb") as file:
+            start = file.read(16)  # the producer's name is an ONNX file's second field
+        if not start or b"\x05demur" in start:
+            return
+    if path.exists():
+        raise DemurError(f"{path} exists and is not a guard, so it was left alone. Change -o.")

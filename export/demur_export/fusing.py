@@ -1,0 +1,39 @@
+"""Join the tapped classifier and the detector into the guard's graph."""
+
+import numpy as np
+import onnx
+from onnx import numpy_helper, version_converter
+
+from demur.card import Card
+from demur.guard_file import CARD_KEY, INPUT, THRESHOLD
+from demur.version import __version__
+from demur_calibrate.detectors.verdict import OUTPUT_TYPES
+from demur_calibrate.graphs import editing
+from demur_calibrate.graphs.builder import declare
+from demur_calibrate.graphs.normalising import TENSOR
+
+
+def fuse(classifier: onnx.ModelProto, detector: onnx.ModelProto, card: Card) -> onnx.ModelProto:
+    """Turns `classifier` into the guard. Taps that the detector does not read are dropped."""
+    graph, batch = classifier.graph, 1 if card.one_at_a_time else "N"
+    if card.opset != editing.opset_of(detector):
+        detector = version_converter.convert_version(detector, card.opset)
+        # The converter makes up names that the classifier's own conversion may have used.
+        made = [n for node in detector.graph.node for n in node.output if n.startswith("_v_")]
+        editing.rename(detector.graph, {name: f"{THRESHOLD}/{name}" for name in made})
+    graph.node.extend(detector.graph.node)
+    graph.initializer.extend(detector.graph.initializer)
+    threshold = next(tensor for tensor in graph.initializer if tensor.name == THRESHOLD)
+    threshold.CopyFrom(numpy_helper.from_array(np.array(card.threshold, np.float32), THRESHOLD))
+
+    if card.input == "float":
+        editing.replace_all(graph.input, [declare(TENSOR, [batch, *card.tensor.shape])])
+    outputs = [declare(name, [batch], dtype) for name, dtype in OUTPUT_TYPES.items()]
+    editing.keep_outputs(graph, [*outputs, declare("logits", [batch, len(card.classes)])])
+    if card.input == "float":
+        editing.rename(graph, {TENSOR: INPUT})
+
+    editing.strip_provenance(classifier)
+    classifier.producer_name, classifier.producer_version = "demur", __version__
+    classifier.metadata_props.add(key=CARD_KEY, value=card.to_json())
+    return classifier

@@ -1,0 +1,76 @@
+"""Which operators run everywhere, and which of a classifier's do not."""
+
+import onnx
+
+from demur_calibrate.graphs import editing
+from demur_calibrate.graphs.builder import OPSET
+
+# At opset 17, TensorRT 8.5 and the CUDA provider of ONNX Runtime 1.16 both run these.
+PORTABLE = frozenset(
+    [
+        "Abs",
+        "Add",
+        "And",
+        "Cast",
+        "Clip",
+        "Concat",
+        "Div",
+        "Exp",
+        "Flatten",
+        "Gather",
+        "Gemm",
+        "GlobalAveragePool",
+        "GlobalMaxPool",
+        "Greater",
+        "Identity",
+        "Less",
+        "LessOrEqual",
+        "Log",
+        "MatMul",
+        "Max",
+        "Min",
+        "Mul",
+        "Neg",
+        "Not",
+        "ReduceMax",
+        "ReduceMean",
+        "ReduceMin",
+        "ReduceSum",
+        "Relu",
+        "Reshape",
+        "Sigmoid",
+        "Slice",
+        "Softmax",
+        "Sqrt",
+        "Sub",
+        "TopK",
+        "Transpose",
+        "Where",
+    ]
+)
+_NEEDS_TENSORRT = {
+    "8.6": {"HardSwish", "LayerNormalization", "OneHot", "IsInf"},
+    "10": {"Gelu"},
+}
+_NEVER_IN_TENSORRT = ("QLinear", "ConvInteger", "MatMulInteger", "DynamicQuantize")
+
+
+def portability_notes(model: onnx.ModelProto) -> list[str]:
+    nodes = [node for graph in editing.all_graphs(model.graph) for node in graph.node]
+    operators, notes = {node.op_type for node in nodes}, []
+    if (opset := editing.opset_of(model)) > OPSET:
+        notes.append(f"The classifier needs opset {opset}; TensorRT 8 stops at {OPSET}.")
+    for version, newer in _NEEDS_TENSORRT.items():
+        if found := sorted(operators & newer):
+            notes.append(
+                f"TensorRT before {version} lacks {', '.join(found)}; there, those nodes run on "
+                "another provider."
+            )
+    foreign = {
+        node.op_type
+        for node in nodes
+        if node.domain not in ("", "ai.onnx") or node.op_type.startswith(_NEVER_IN_TENSORRT)
+    }
+    if foreign:
+        notes.append(f"TensorRT lacks {', '.join(sorted(foreign))}; they run on another provider.")
+    return notes

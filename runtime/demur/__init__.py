@@ -1,0 +1,16 @@
+"""Run a guard: an image classifier fused with a detector of inputs that it should not be trusted on.
+
+>>> guard = demur.load("guard.onnx")
+>>> verdict = guard.predict("photo.jpg")
+"""
+
+import os
+
+from demur.errors import DemurError, ImageError
+from demur.guard import Guard, Verdict, load
+from demur.version import __version__
+
+# ONNX Runtime reads this once, when it is imported; none of the modules above imports it yet.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
+__all__ = ["DemurError", "Guard", "ImageError", "Verdict", "__version__", "load"]

@@ -1,0 +1,22 @@
+"""Errors that a user can mend. Each message gives the cause, then the fix."""
+
+from collections.abc import Collection
+
+
+class DemurError(Exception):
+    """Something is wrong with a model, a file, an option or the installation."""
+
+
+class ImageError(DemurError):
+    """One image cannot be used; others may still be fine."""
+
+
+def require_choice(option: str, value: str, allowed: Collection[str]) -> None:
+    if value not in allowed:
+        raise DemurError(f"{option} cannot be {value!r}. Choose from: {', '.join(allowed)}.")
+
+
+def first_line(error: BaseException) -> str:
+    """A library's message, short enough to quote inside ours."""
+    lines = str(error).strip().splitlines()
+    return lines[0][:300].rstrip(". ") if lines else type(error).__name__

@@ -1,0 +1,179 @@
+"""Load a guard and ask it for verdicts."""
+
+import logging
+import math
+import os
+import warnings
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from demur import providers
+from demur.card import Card
+from demur.errors import DemurError, ImageError, first_line
+from demur.guard_file import INPUT, VERDICT_OUTPUTS, read_guard, with_threshold
+from demur.images import ImageLike, Pixels, prepare
+from demur.runners import make_runner
+from demur.self_test import run_self_test, synthetic_image
+
+_log = logging.getLogger("demur")
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    """One answer. `label` is the classifier's own, whether or not it is rejected."""
+
+    label: str
+    index: int
+    confidence: float
+    score: float
+    rejected: bool
+    reason: str | None
+
+
+class Guard:
+    """A loaded guard; `demur.load` makes one. Several threads may share it."""
+
+    def __init__(
+        self,
+        session: Any,
+        card: Card,
+        settings: providers.SessionSettings,
+        false_reject: float,
+        threshold: float,
+    ) -> None:
+        self._card, self._settings = card, settings
+        self._run = make_runner(session, VERDICT_OUTPUTS, settings)
+        self.provider: str = providers.short_name(session.get_providers()[0])
+        self.cpu_nodes: list[str] | None = providers.nodes_on_cpu(session)
+        self.classes: tuple[str, ...] = card.classes
+        self.false_reject: float = false_reject
+        self.threshold: float = threshold
+
+    def prepare(self, image: ImageLike, *, bgr: bool = False) -> Pixels:
+        """The image at the classifier's size, as uint8 height x width x channels."""
+        return prepare(image, self._card.preparation, bgr=bgr)
+
+    def predict(self, image: ImageLike, *, bgr: bool = False) -> Verdict:
+        """Judge a path, a Pillow image, or a uint8 array of height x width x channels."""
+        return self._judge(self._graph_input(image, bgr)[None])[0]
+
+    def predict_batch(self, images: Iterable[ImageLike], *, bgr: bool = False) -> list[Verdict]:
+        """Judge any number of images, of any sizes, `max_batch` at a time."""
+        if isinstance(images, str | os.PathLike):
+            raise ImageError("predict_batch takes several images. Use predict, or pass a list.")
+        inputs = (self._graph_input(image, bgr) for image in images)
+        verdicts = []
+        while batch := list(islice(inputs, self._settings.max_batch)):
+            verdicts += self._judge(np.stack(batch))
+        return verdicts
+
+    def _graph_input(self, image: ImageLike, bgr: bool) -> NDArray[Any]:
+        card = self._card
+        if card.input == "uint8":
+            return prepare(image, card.preparation, bgr=bgr)
+        if not (isinstance(image, np.ndarray) and image.dtype.kind == "f"):
+            tensor: NDArray[Any] = card.tensor.from_pixels(self.prepare(image, bgr=bgr)[None])[0]
+            return tensor
+        if image.shape != card.tensor.shape or bgr:
+            raise ImageError(
+                f"This guard takes normalised RGB tensors of shape {card.tensor.shape}, not "
+                f"{'BGR ' if bgr else ''}{image.shape}. Pass that, or the uint8 image itself."
+            )
+        return np.ascontiguousarray(image, np.float32)
+
+    def _judge(self, batch: NDArray[Any]) -> list[Verdict]:
+        classes, kinds = self.classes, self._card.kinds
+        columns = [output.tolist() for output in self._run(batch)]
+        return [
+            Verdict(
+                # Logits that are not numbers leave the index undefined on some providers.
+                classes[index] if 0 <= index < len(classes) else "",
+                index,
+                confidence,
+                score,
+                rejected or not math.isfinite(score),
+                kinds[reason] if 0 <= reason < len(kinds) else None,
+            )
+            for index, confidence, score, rejected, reason in zip(*columns, strict=True)
+        ]
+
+
+def load(
+    path: str | os.PathLike[str],
+    provider: str = "auto",
+    *,
+    false_reject: float | None = None,
+    threads: int | None = None,
+    spin: bool = True,
+    max_batch: int = 8,
+    cache_dir: str | os.PathLike[str] | None = None,
+    cuda_graph: bool = False,
+    self_test: bool = True,
+) -> Guard:
+    """Load a guard file, warm it up and check its numbers. docs/runtime.md has the options.
+
+    `auto` takes TensorRT, then CUDA, then the CPU, and warns of each installed one that failed.
+    A provider given by name is used, or `DemurError` says why not.
+    """
+    if max_batch < 1 or (threads is not None and threads < 1):
+        raise DemurError(f"max_batch ({max_batch}) and threads ({threads}) must be 1 or more.")
+    content, card = read_guard(Path(path))
+    rate, threshold = card.false_reject, card.threshold
+    if false_reject is not None:
+        point = card.operating_point(false_reject)
+        rate, threshold = point.false_reject, point.threshold
+        content = with_threshold(content, threshold)
+    settings = providers.SessionSettings(
+        INPUT,
+        card.preparation.shape if card.input == "uint8" else card.tensor.shape,
+        max_batch=1 if card.one_at_a_time else max_batch,
+        threads=threads,
+        spin=spin,
+        cuda_graph=cuda_graph,
+        int8=card.precision == "int8-tensorrt",
+        cache_dir=None if cache_dir is None else Path(cache_dir),
+    )
+
+    def start(name: str) -> Guard:
+        if name == providers.TENSORRT and card.precision == "int8":
+            raise DemurError(
+                "TensorRT cannot run this guard's form of INT8. "
+                "Calibrate with --precision int8-tensorrt."
+            )
+        session = providers.open_session(content, name, settings)
+        guard = Guard(session, card, settings, rate, threshold)
+        _warm_up(guard, card, self_test)
+        _log.info("Loaded %s on the %s provider.", path, guard.provider)
+        return guard
+
+    *preferred, last = providers.candidates(provider)
+    if provider == "auto" and not preferred and (conflict := providers.wheel_conflict()):
+        warnings.warn(f"No GPU provider is available. {conflict}", RuntimeWarning, stacklevel=2)
+    for name in preferred:
+        try:
+            return start(name)
+        except DemurError as error:
+            warnings.warn(f"{error} Trying the next provider.", RuntimeWarning, stacklevel=2)
+    return start(last)
+
+
+def _warm_up(guard: Guard, card: Card, self_test: bool) -> None:
+    """The first run builds engines and captures graphs; it should not be a real frame."""
+    try:
+        if self_test:
+            run_self_test(card, guard.predict, guard.provider)
+        elif guard.provider != "cpu":
+            guard.predict(synthetic_image(0, card.preparation))
+    except DemurError:
+        raise
+    except Exception as error:  # ONNX Runtime's errors share no narrower base
+        raise DemurError(
+            f"The {guard.provider} provider cannot run this guard ({first_line(error)}). "
+            "Use another provider, or export the guard again."
+        ) from error

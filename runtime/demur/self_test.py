@@ -1,0 +1,42 @@
+"""Synthetic inputs with known answers, which show that a provider computes what was calibrated."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from demur.card import Card
+from demur.errors import DemurError
+from demur.images import Pixels, Preparation
+
+if TYPE_CHECKING:
+    from demur.guard import Verdict
+
+
+def synthetic_image(seed: int, preparation: Preparation) -> Pixels:
+    """An 8 x 8 grid of colours, from integer arithmetic that any language can repeat."""
+    cells = np.arange(8 * 8 * preparation.channels, dtype=np.uint32).reshape(8, 8, -1)
+    mixed = (cells + np.uint32(seed * 1009 % 2**32)) * np.uint32(2654435761)
+    mixed = (mixed ^ (mixed >> np.uint32(15))) * np.uint32(2246822519)
+    colours = (mixed >> np.uint32(24)).astype(np.uint8)
+    rows = np.arange(preparation.height) * 8 // preparation.height
+    columns = np.arange(preparation.width) * 8 // preparation.width
+    return np.ascontiguousarray(colours.take(rows, 0).take(columns, 1))
+
+
+def run_self_test(card: Card, predict: Callable[[Pixels], "Verdict"], provider: str) -> None:
+    """One call for each input: a stale device buffer answers them all like the first."""
+    for vector in card.self_test:
+        verdict = predict(synthetic_image(vector.seed, card.preparation))
+        if not (
+            verdict.index == vector.index
+            and abs(verdict.confidence - vector.confidence) <= vector.confidence_tolerance
+            and abs(verdict.score - vector.score) <= vector.score_tolerance
+        ):
+            raise DemurError(
+                f"The self-test failed on the {provider} provider: it gave class {verdict.index}, "
+                f"confidence {verdict.confidence:.4f} and score {verdict.score:.4f}, where "
+                f"calibration gave {vector.index}, {vector.confidence:.4f} and {vector.score:.4f}. "
+                "The threshold's promise would not hold: use another provider, or copy the file "
+                "again."
+            )
