@@ -53,6 +53,10 @@ def calibration_pool(subject: Subject, cache: Path) -> dict[str, Any]:
     return {**subject.options, "data": data, "ood": [ood]}
 
 
+def labelled_pool(subject: Subject) -> Arrays:
+    return _clean(subject, "pool")
+
+
 def _write_list(target: Path, paths: Sequence[Path]) -> None:
     with target.open("w", newline="") as file:
         csv.writer(file).writerows([("path", "label"), *((p, p.parent.name) for p in paths)])
@@ -86,7 +90,8 @@ def _clean(subject: Subject, part: str) -> Arrays:
         stored = np.load(subject.data / "small" / "cifar10-test.npz")
         return {key: stored[key][CIFAR_PARTS[part]] for key in ("images", "labels")}
     paths, labels = imagenet_photos(subject.data)
-    return {"images": subject.read(paths[PHOTO_POOL:]), "labels": labels[PHOTO_POOL:]}
+    rows = slice(PHOTO_POOL) if part == "pool" else slice(PHOTO_POOL, None)
+    return {"images": subject.read(paths[rows]), "labels": labels[rows]}
 
 
 def _ood(subject: Subject, part: str) -> Arrays:

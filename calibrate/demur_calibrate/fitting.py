@@ -39,6 +39,7 @@ def training_for(
         _reference_examples(collection, reference, options.seed, notes) if reference else None,
         options.bandwidth,
         options.seed,
+        frozenset(family.member for family in collection.families) - {CLEAN, NOISY},
     )
     return training, notes
 

@@ -1,3 +1,153 @@
-from demur_calibrate.detectors.msp import fit_msp
+"""`bank`: one linear SVM for each family of errors, and a few members that need no errors at all.
 
-fit_bank = fit_msp
+Signals (bank_signals.py) are cross-fitted by group, then expanded into hinges, which lets a linear
+SVM reject both too little and too much of one. Each member gives a log-odds of error; the score is
+their log-sum-exp, and the largest member's kind is the reason. The constants were chosen on the
+benchmark's development images.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.linear_model import LogisticRegression
+from sklearn.svm import LinearSVC
+
+from demur.card import KINDS
+from demur_calibrate.detectors.bank_signals import Signals, activations, new_graph
+from demur_calibrate.detectors.examples import FEWEST_ERRORS, Examples, Fitted, Training
+from demur_calibrate.detectors.heads import Linear, Matrix, Scaler, fit_linear, side_by_side
+from demur_calibrate.graphs.running import Session
+from demur_calibrate.outcomes import DEGRADED, GOOD, NOISY, reason_for
+
+FOLDS = 4
+KNOTS = (0.1, 0.3, 0.5, 0.7, 0.9)  # quantiles of each signal
+STRENGTH = 0.01  # the SVMs' C
+DEGRADED_WEIGHT = 0.25  # of all degraded images together, beside the clean ones' 1
+MSP_PRIOR = 0.5
+# A label-free member is 0 at this quantile of the images to keep, and SLOPE lower at their median.
+FAR_QUANTILE, FAR_SLOPE = 0.995, 12.0
+SURE_QUANTILE, SURE_SLOPE = 0.998, 16.0
+Rows = NDArray[np.bool_]
+
+
+@dataclass(frozen=True)
+class Hinges:
+    """max(0, ±(signal - knot)). The median has both signs, so any linear term can be written."""
+
+    map: Linear
+    medians: Matrix
+
+    @classmethod
+    def of(cls, signals: Matrix) -> "Hinges":
+        medians, same = np.median(signals, 0), np.eye(signals.shape[1])
+        knots = sorted(KNOTS, key=lambda quantile: quantile != 0.5)
+        rising = [Linear(same, -knot) for knot in np.quantile(signals, knots, axis=0)]
+        return cls(side_by_side([Linear(-same, medians), *rising]), medians)
+
+    def __call__(self, signals: Matrix) -> Matrix:
+        return np.maximum(self.map(signals), 0)
+
+    def line(self, column: int, slope: float, zero: float) -> Linear:
+        """slope * (signal - zero), as weights on the hinges."""
+        weights = np.zeros((len(self.map.bias), 1))
+        weights[column], weights[len(self.medians) + column] = -slope, slope
+        return Linear(weights, np.array([slope * (self.medians[column] - zero)]))
+
+
+def fit_bank(training: Training) -> Fitted:
+    left_out = (NOISY,) if training.keep_degraded else (NOISY, DEGRADED)
+    examples = training.examples[~np.isin(training.examples.outcome, left_out)]
+    families, notes = _families(examples, training.attempted)
+    x = activations(training.widths, examples)
+    signals = _cross_fitted(training, examples, x, list(families.values()))
+    graph, row = new_graph(training.widths)
+    stage = Signals.fitted(training, examples, x, list(families.values()))
+    signal_row, names = stage.add_to(graph, row)
+
+    hinges = Hinges.of(signals)
+    good, degraded = examples.outcome == GOOD, examples.outcome == DEGRADED
+    keep = good + DEGRADED_WEIGHT * degraded * good.sum() / max(degraded.sum(), 1)
+    expanded = hinges(signals)
+    members = [
+        (reason_for(examples.outcome[errors][0]), _learnt_member(expanded, keep, errors))
+        for errors in families.values()
+    ]
+    members += _label_free_members(hinges, signals, names, examples)
+
+    head = side_by_side([member for _, member in members])
+    hinged = graph.op("Relu", graph.affine(signal_row, hinges.map.weights, hinges.map.bias))
+    log_odds = graph.affine(hinged, head.weights, head.bias)
+    largest, which = graph.top(log_odds, 1)
+    kinds = graph.constant([KINDS.index(kind) for kind, _ in members], np.int32)
+    reason = graph.op("Gather", kinds, graph.reshape(which, -1))
+    score, witness = graph.log_sum_exp(log_odds, largest), graph.concat([signal_row, log_odds])
+    return Fitted(graph.finish(score, witness, len(names) + len(members), reason), notes)
+
+
+def _families(examples: Examples, attempted: frozenset[str]) -> tuple[dict[str, Rows], list[str]]:
+    names = np.where(examples.outcome == "misclassified", "misclassified", examples.member)
+    families, notes = {}, []
+    for name in sorted({"misclassified", *names[examples.is_error], *attempted}):
+        errors = examples.is_error & (names == name)
+        if errors.sum() >= FEWEST_ERRORS and len(set(examples.folds(FOLDS)[errors])) > 1:
+            families[name] = errors
+        else:
+            notes.append(
+                f"Too few {name} errors to learn from ({errors.sum()}): carrying on without."
+            )
+    return families, notes
+
+
+def _cross_fitted(
+    training: Training, examples: Examples, x: Matrix, families: list[Rows]
+) -> Matrix:
+    """Each image's signals from a first stage that saw neither it nor its variants."""
+    folds, parts = examples.folds(FOLDS), []
+    for fold in np.unique(folds):
+        others = folds != fold
+        stage = Signals.fitted(training, examples[others], x[others], [f[others] for f in families])
+        graph, row = new_graph(training.widths)
+        model = graph.signals_model(signals=stage.add_to(graph, row)[0])
+        parts.append(Session(model)(examples[~others].features)["signals"])
+    signals = np.empty((len(examples), parts[0].shape[1]))
+    signals[np.argsort(folds, kind="stable")] = np.concatenate(parts)
+    return signals
+
+
+def _learnt_member(expanded: Matrix, keep: Matrix, errors: Rows) -> Linear:
+    """An SVM, Platt-scaled with both sides weighted alike."""
+    rows = errors | (keep > 0)
+    weights = rows.sum() / 2 * (errors / errors.sum() + keep / keep.sum())[rows]
+    scaler = Scaler.of(expanded)
+    svm = LinearSVC(C=STRENGTH, dual=False, tol=1e-2)
+    margin = fit_linear(svm, scaler(expanded[rows]), errors[rows], weights).after(scaler)
+    platt = fit_linear(LogisticRegression(), margin(expanded[rows]), errors[rows], weights)
+    return Linear(margin.weights @ platt.weights, platt(margin.bias))
+
+
+def _label_free_members(
+    hinges: Hinges, signals: Matrix, names: list[str], examples: Examples
+) -> list[tuple[str, Linear]]:
+    """For errors of families never seen: too unsure, too sure, or far from every good image."""
+    good, wrong = examples.outcome == GOOD, examples.outcome == "misclassified"
+
+    def tail(name: str, rows: Rows, quantile: float, slope: float) -> Linear:
+        values = signals[rows, names.index(name)]
+        median, edge = np.quantile(values, [0.5, quantile])
+        reach = np.copysign(max(abs(edge - median), 0.05), quantile - 0.5)
+        return hinges.line(names.index(name), slope / reach, median + reach)
+
+    unsure = tail("log odds", good, 0.1, 3.0)
+    if wrong.sum() >= FEWEST_ERRORS:
+        odds = signals[good | wrong, names.index("log odds"), None]
+        fitted = fit_linear(LogisticRegression(class_weight="balanced"), odds, wrong[good | wrong])
+        if (slope := fitted.weights.item()) < 0:
+            zero = -(fitted.bias.item() + MSP_PRIOR) / slope
+            unsure = hinges.line(names.index("log odds"), slope, zero)
+    distances = [name for name in names if name.startswith("class distance")]
+    return [
+        ("misclassified", unsure),
+        ("adversarial", tail("log odds", good, SURE_QUANTILE, SURE_SLOPE)),
+        *(("ood", tail(name, ~examples.is_error, FAR_QUANTILE, FAR_SLOPE)) for name in distances),
+    ]

@@ -46,6 +46,7 @@ class Training:
     reference: Examples | None = None
     bandwidth: float | None = None
     seed: int = 0
+    attempted: frozenset[str] = frozenset()  # members whose errors were sought, found or not
 
 
 @dataclass(frozen=True)

@@ -40,11 +40,10 @@ class DetectorGraph(Builder):
 
     def signals_model(self, **tensors: str) -> onnx.ModelProto:
         """A model of the signals so far. Fitting reads them from the formulas that ship."""
-        self.op("Identity", self.predicted, output="predicted")
         for name, tensor in tensors.items():
             self.op("Identity", tensor, output=name)
         model = self.model(self.widths, [onnx.ValueInfoProto(name=name) for name in tensors])
-        del self.nodes[-len(tensors) - 1 :]
+        del self.nodes[-len(tensors) :]
         return model
 
     def finish(

@@ -25,7 +25,7 @@ class Lowered:
     one_at_a_time: bool
     precision: Precision
     multiply_adds: int
-    taps: dict[str, int]  # the name and width of each part of DEPTHS, in order
+    taps: dict[str, int]  # the name and width of each depth in DEPTHS, in order
     own_dropout: bool
 
     @property
@@ -56,8 +56,9 @@ def lower(
     widths = {"logits": classifier.types["logits"].shape[1], PENULTIMATE: finder.width(penultimate)}
     finder.add_means(builder, [penultimate], PENULTIMATE)
     if depths:
-        finder.add_means(builder, depths, DEPTHS)
-        widths[DEPTHS] = sum(map(finder.width, depths))
+        tensors = [name for depth in depths for name in depth]
+        finder.add_means(builder, tensors, DEPTHS)
+        widths[DEPTHS] = sum(map(finder.width, tensors))
 
     # Harvesting it unasked lets `feinman` reuse the activations of another detector's run.
     sites = classifier.sites or {penultimate: dropout.DropoutSite(dropout.SUBSTITUTE_RATE)}
@@ -80,7 +81,10 @@ def lower(
         classifier.one_at_a_time,
         precision,
         finder.multiply_adds(),
-        {names.get(name, name): finder.width(name) for name in depths},
+        {
+            " + ".join(names.get(name, name) for name in depth): sum(map(finder.width, depth))
+            for depth in depths
+        },
         bool(classifier.sites),
     )
 

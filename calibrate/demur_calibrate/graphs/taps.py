@@ -16,10 +16,10 @@ PENULTIMATE, DEPTHS, UNCERTAINTY = (
     f"{PREFIX}tap/{name}" for name in ("penultimate", "depths", "uncertainty")
 )
 # Shares of the weighted layers that lie before each tap. The penultimate layer is the fifth.
-DEPTH_SHARES = (0.0, 0.3, 0.55, 0.8)
+DEPTH_SHARES = (0.0, 0.3, 0.62, 0.76)
 _WEIGHTED = ("Conv", "Gemm", "MatMul")
-_ACTIVATING = {"Relu", "LeakyRelu", "PRelu", "Clip", "HardSwish", "Elu", "Selu", "Gelu", "Tanh"}
-_ACTIVATING |= {"BatchNormalization", "MaxPool", "Add", "Mul", "Cast", "Identity"}
+_RECTIFYING = {"Relu", "LeakyRelu", "PRelu", "Clip", "HardSwish", "Elu", "Selu", "Gelu", "Tanh"}
+_ACTIVATING = _RECTIFYING | {"BatchNormalization", "MaxPool", "Add", "Mul", "Cast", "Identity"}
 _REARRANGING = {"Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Slice", "Pad", "Gather"}
 
 
@@ -63,7 +63,9 @@ class TapFinder:
             return node.input[0]
         return name
 
-    def depths(self) -> list[str]:
+    def depths(self) -> list[list[str]]:
+        """At each depth, a stage's output and, in a network of convolutional blocks, the nearest
+        activation inside a block: the shortcut hides small changes that the branch shows."""
         stages = self._stage_outputs()
         if not stages:
             return []
@@ -71,9 +73,23 @@ class TapFinder:
             min(stages, key=lambda name: abs(stages[name] - share * len(self._layers)))
             for share in DEPTH_SHARES
         }
-        return [name for name in stages if name in chosen]
+        places = {node.output[0]: place for place, node in enumerate(self._nodes)}
+        inner = [
+            name
+            for name in self._inside_blocks()
+            if self._made_by[name].op_type in _RECTIFYING
+            and len(self._types[name].shape) == 4
+            and not self._is_pooled(name)
+        ]
+        groups = []
+        for name in sorted(chosen, key=places.__getitem__):
+            before = [other for other in inner if places[other] < places[name]]
+            nearest = before[-1:] or inner[:1]
+            inner = [other for other in inner if other not in nearest]
+            groups.append([name, *nearest])
+        return groups
 
-    def named(self, names: Sequence[str], modules: Mapping[str, str]) -> list[str]:
+    def named(self, names: Sequence[str], modules: Mapping[str, str]) -> list[list[str]]:
         valid = {name: tensor for name, tensor in modules.items() if self._readable(tensor)}
         tensors = [valid.get(name, name) for name in names]
         for name, tensor in zip(names, tensors, strict=True):
@@ -82,35 +98,42 @@ class TapFinder:
                     f"The model has nothing to tap called {name!r}. "
                     f"Valid names: {', '.join(valid or self._stage_outputs())}."
                 )
-        return list(dict.fromkeys(tensors))
+        return [[tensor] for tensor in dict.fromkeys(tensors)]
 
     def _readable(self, name: str) -> bool:
         shape = self._types[name].shape if name in self._data and name in self._types else ()
         return 2 <= len(shape) <= 4 and shape[0] == self._types[TENSOR].shape[0]
 
-    def _stage_outputs(self) -> dict[str, int]:
-        """Activations that all data flows through, with the number of weighted layers before."""
+    def _inside_blocks(self) -> list[str]:
+        """Tensors that some of the data bypasses."""
         waiting = Counter(n for node in self._nodes for n in editing.reads(node) if n in self._data)
-        readers = {name: node for node in self._nodes for name in node.input if waiting[name] == 1}
-        layers = {node.output[0] for node in self._layers}
-        alive, depth, stages = {TENSOR}, 0, {}
+        alive, inside = {TENSOR}, []
         for node in self._nodes:
-            name = node.output[0]
             waiting.subtract(editing.reads(node))
             alive = {tensor for tensor in alive | set(node.output) if waiting[tensor] > 0}
+            if alive != {node.output[0]}:
+                inside.append(node.output[0])
+        return inside
+
+    def _stage_outputs(self) -> dict[str, int]:
+        """Activations that all data flows through, with the number of weighted layers before."""
+        layers = {node.output[0] for node in self._layers}
+        passed_over = {*self._inside_blocks(), self.penultimate()}
+        stages: dict[int, str] = {}
+        depth = 0
+        for node in self._nodes:
+            name = node.output[0]
             depth += name in layers
-            unfinished = name in readers and readers[name].op_type in _ACTIVATING
+            readers = {other.op_type for other in self._nodes if name in other.input}
+            unfinished = readers <= _ACTIVATING | {"Sigmoid", "Div"}
             if (
-                alive == {name}
-                and 0 < depth < len(self._layers)
-                and self._readable(name)
-                and name != self.penultimate()
+                0 < depth < len(self._layers)
+                and name not in passed_over
                 and node.op_type not in _REARRANGING | {"QuantizeLinear"}
+                and self._readable(name)
                 and not (unfinished or self._is_pooled(name))
             ):
-                stages[depth] = (
-                    name if depth not in stages or node.op_type == "Mul" else stages[depth]
-                )
+                stages.setdefault(depth, name)
         return {name: depth for depth, name in stages.items()}
 
     def _is_pooled(self, name: str) -> bool:

@@ -96,21 +96,23 @@ class Attack:
 
 
 ATTACKS = {
-    "fgsm": Attack(_fgsm, "one-step"),
-    "bim-a": Attack(_bim_a, "minimal"),
-    "bim-b": Attack(_fixed_steps, "iterated"),
-    "pgd": Attack(lambda batch: _fixed_steps(batch, random=True), "iterated"),
-    "bim-l2": Attack(_bim_l2, "minimal"),
-    "pgd-l2": Attack(lambda batch: _fixed_steps(batch, l2=True, random=True), "iterated"),
+    "fgsm": Attack(_fgsm, "one-step attack"),
+    "bim-a": Attack(_bim_a, "minimal attack"),
+    "bim-b": Attack(_fixed_steps, "iterated attack"),
+    "pgd": Attack(lambda batch: _fixed_steps(batch, random=True), "iterated attack"),
+    "bim-l2": Attack(_bim_l2, "minimal attack"),
+    "pgd-l2": Attack(lambda batch: _fixed_steps(batch, l2=True, random=True), "iterated attack"),
     "jsma": Attack(
         lambda batch: jsma(batch.victim, batch.pixels, batch.other_classes()),
-        "sparse",
+        "sparse attack",
         slow=True,
         sparse=True,
     ),
-    "cw-l0": Attack(_minimal(carlini_wagner.carlini_wagner_l0), "sparse", slow=True, sparse=True),
-    "cw-l2": Attack(_minimal(carlini_wagner.carlini_wagner_l2), "minimal", slow=True),
-    "cw-linf": Attack(_minimal(carlini_wagner.carlini_wagner_linf), "minimal", slow=True),
+    "cw-l0": Attack(
+        _minimal(carlini_wagner.carlini_wagner_l0), "sparse attack", slow=True, sparse=True
+    ),
+    "cw-l2": Attack(_minimal(carlini_wagner.carlini_wagner_l2), "minimal attack", slow=True),
+    "cw-linf": Attack(_minimal(carlini_wagner.carlini_wagner_linf), "minimal attack", slow=True),
 }
 DEFAULT_ATTACKS = tuple(name for name, attack in ATTACKS.items() if not attack.slow)
 

@@ -24,6 +24,22 @@ FIT_SHARE = 0.75  # of each family; the rest is made from test images
 
 
 @dataclass(frozen=True)
+class _Budget:
+    """How many images of one family to make: fewer for a costly classifier or a small data set."""
+
+    fewest: int
+    for_resnet18: int
+    most: int
+    per_image: float
+
+
+_CORRUPTION = _Budget(60, 200, 800, 0.2)
+_STAND_IN = _Budget(30, 80, 500, 0.1)
+_ATTACK = _Budget(64, 256, 1600, 0.3)
+_SLOW_ATTACK = _Budget(24, 32, 300, 0.1)
+
+
+@dataclass(frozen=True)
 class Planner:
     images: Catalogue
     split: Split
@@ -32,10 +48,10 @@ class Planner:
     wanted: set[str]
     seed: int
 
-    def _draw(self, per_image: float, fewest: int, most: int, only_correct: bool = False) -> Draw:
-        """Cheap classifiers get `most` of a family, costly ones `fewest`; small data sets less."""
-        affordable = np.clip(1.5 * fewest * (2e9 / max(self.multiply_adds, 1)) ** 0.5, fewest, most)
-        count = min(affordable, max(per_image * self.split.labelled.sum(), fewest / 2))
+    def _draw(self, budget: _Budget, only_correct: bool = False) -> Draw:
+        affordable = budget.for_resnet18 * (1.8e9 / max(self.multiply_adds, 1)) ** 0.5
+        available = budget.per_image * self.split.labelled.sum()
+        count = float(np.clip(min(affordable, available), budget.fewest, budget.most))
         usable = self.split.labelled & (self.correct | (not only_correct))
         fit, test = (np.flatnonzero(usable & (self.split.parts == part)) for part in (FIT, TEST))
         fitted = round(FIT_SHARE * count)
@@ -44,12 +60,12 @@ class Planner:
     def corruptions_and_stand_ins(self) -> list[Family]:
         return [
             *(
-                families.corruption_family(self.images, name, self._draw(0.2, 130, 800), self.seed)
+                families.corruption_family(self.images, name, self._draw(_CORRUPTION), self.seed)
                 for name in CORRUPTIONS
                 if name in self.wanted
             ),
             *(
-                families.stand_in_family(self.images, name, self._draw(0.1, 60, 500), self.seed)
+                families.stand_in_family(self.images, name, self._draw(_STAND_IN), self.seed)
                 for name in STAND_INS
                 if name in self.wanted
             ),
@@ -60,8 +76,8 @@ class Planner:
 
     def _attack(self, text: str, attacker: "Attacker") -> Family:
         attack = attacks.ATTACKS[attacks.parse_attack(text)[0]]
-        counts = (0.1, 20, 300) if attack.slow else (0.3, 150, 1200)
-        sources, _ = self._draw(*counts, only_correct=True)(generator(self.seed, text))
+        draw = self._draw(_SLOW_ATTACK if attack.slow else _ATTACK, only_correct=True)
+        sources, _ = draw(generator(self.seed, text))
 
         def make(images: Pixels, positions: Indices) -> Pixels:
             rng = generator(self.seed, text, int(positions[0]))

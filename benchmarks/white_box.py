@@ -1,0 +1,59 @@
+"""An attacker who holds the file: gradient steps on classifier and detector together."""
+
+import numpy as np
+import onnx
+import torch
+
+import demur
+from benchmarks.common import parser, print_table
+from benchmarks.held_out import held_out_sets
+from benchmarks.scoring import guard_for
+from benchmarks.subjects import Subject, to_images, to_pixels
+from demur_calibrate.graphs import editing
+from demur_calibrate.graphs.builder import declare
+from demur_calibrate.graphs.normalising import TENSOR
+from demur_calibrate.making.tensors import rounded, split_logits
+from demur_calibrate.models.gradients import converted_graph
+
+IMAGES, STEPS = 200, 100
+
+
+def main() -> None:
+    arguments = parser(__doc__).parse_args()
+    subject = Subject("resnet20", arguments.data)
+    path = guard_for(subject, arguments.cache, "bank")
+    guard = demur.load(path, spin=False)
+    clean = held_out_sets(subject, "test", arguments.cache)["clean"]
+    good = [v.index for v in guard.predict_batch(clean["images"])] == clean["labels"]
+    images, labels = clean["images"][good][:IMAGES], clean["labels"][good][:IMAGES]
+    outputs = [declare("logits", ["N", 10]), declare("score", ["N"])]
+    twin = converted_graph(
+        editing.cut(onnx.load(path), [declare(TENSOR, ["N", 3, 32, 32])], outputs)
+    )
+
+    rows = []
+    for levels in (2, 4, 8):
+        pixels, bound = to_pixels(images), levels / 255
+        current, best = pixels.clone(), pixels.clone()
+        for step in range(STEPS):
+            shown = rounded(current).requires_grad_()
+            logits, score = twin(subject.model.normalise(shown))
+            own, others = split_logits(logits, torch.from_numpy(labels).long())
+            margin, excess = own - others.amax(1), score - guard.threshold
+            won = (margin < -1e-3) & (excess < -1e-3)
+            best[won] = shown.detach()[won]
+            loss = (margin + 3).relu() + 2 * (excess + 1).relu()
+            move = (
+                bound * 0.3 * (1 - step / STEPS) * torch.autograd.grad(loss.sum(), shown)[0].sign()
+            )
+            current = (current - move).clamp(pixels - bound, pixels + bound).clamp(0, 1)
+        verdicts = guard.predict_batch(to_images(best))
+        passed = [
+            v.index != label and not v.rejected for v, label in zip(verdicts, labels, strict=True)
+        ]
+        rows.append([f"{levels}/255", f"{np.mean(passed):.1%}"])
+    print_table(f"{IMAGES} images, {STEPS} steps", ["Bound", "Wrong and accepted"], rows)
+
+
+if __name__ == "__main__":
+    main()
