@@ -29,6 +29,7 @@ from benchmarks.subjects import (
 CIFAR_PARTS = {"pool": slice(0, 6000), "dev": slice(6000, 7500), "test": slice(7500, None)}
 CIFAR_OOD_PARTS = {"pool": slice(0, 1200), "dev": slice(1200, 1700), "test": slice(1700, None)}
 PHOTO_POOL, OOD_PHOTO_POOL = 2200, 450
+POOL_SHARE = {"vit": 0.5}  # of the photographs, where the whole pool would take too long
 ATTACKED = {"resnet20": 800, "resnet18": 250, "resnet50": 150, "vit": 80}
 CORRUPTED = {"resnet20": 4500, "resnet18": 900, "resnet50": 600, "vit": 600}
 LEVEL = 1 / 255
@@ -46,10 +47,13 @@ def calibration_pool(subject: Subject, cache: Path) -> dict[str, Any]:
             novel = np.load(subject.data / "small" / "cifar100-novel.npz")["images"]
             np.savez(ood, images=novel[CIFAR_OOD_PARTS["pool"]])
     else:
-        data, ood = cache / "imagenet-pool.csv", cache / "ood-pool.csv"
+        share = POOL_SHARE.get(subject.name, 1)
+        data, ood = cache / f"imagenet-pool-{share}.csv", cache / f"ood-pool-{share}.csv"
         if not ood.exists():
-            _write_list(data, imagenet_photos(subject.data)[0][:PHOTO_POOL])
-            _write_list(ood, shuffled_photos(subject.data / "photos" / "ood")[:OOD_PHOTO_POOL])
+            _write_list(data, imagenet_photos(subject.data)[0][: int(share * PHOTO_POOL)])
+            _write_list(
+                ood, shuffled_photos(subject.data / "photos" / "ood")[: int(share * OOD_PHOTO_POOL)]
+            )
     return {**subject.options, "data": data, "ood": [ood]}
 
 
@@ -90,7 +94,8 @@ def _clean(subject: Subject, part: str) -> Arrays:
         stored = np.load(subject.data / "small" / "cifar10-test.npz")
         return {key: stored[key][CIFAR_PARTS[part]] for key in ("images", "labels")}
     paths, labels = imagenet_photos(subject.data)
-    rows = slice(PHOTO_POOL) if part == "pool" else slice(PHOTO_POOL, None)
+    pool = slice(int(POOL_SHARE.get(subject.name, 1) * PHOTO_POOL))
+    rows = pool if part == "pool" else slice(PHOTO_POOL, None)
     return {"images": subject.read(paths[rows]), "labels": labels[rows]}
 
 

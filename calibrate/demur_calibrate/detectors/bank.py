@@ -23,10 +23,11 @@ from demur_calibrate.outcomes import DEGRADED, GOOD, NOISY, reason_for
 FOLDS = 4
 KNOTS = (0.1, 0.3, 0.5, 0.7, 0.9)  # quantiles of each signal
 STRENGTH = 0.01  # the SVMs' C
-DEGRADED_WEIGHT = 0.25  # of all degraded images together, beside the clean ones' 1
-MSP_PRIOR = 0.5
-# A label-free member is 0 at this quantile of the images to keep, and SLOPE lower at their median.
-FAR_QUANTILE, FAR_SLOPE = 0.995, 12.0
+DEGRADED_WEIGHT = 0.5  # of all degraded images together, beside the clean ones' 1
+UNSURE_PRIOR = 1.05  # added to that member's log-odds
+CONFIDENCE_SIGNALS = ("log odds", "lead over second")
+# A simple member is 0 at this quantile of the images to keep, and SLOPE lower at their median.
+FAR_QUANTILE, FAR_SLOPE = 0.997, 13.0
 SURE_QUANTILE, SURE_SLOPE = 0.998, 16.0
 Rows = NDArray[np.bool_]
 
@@ -73,7 +74,7 @@ def fit_bank(training: Training) -> Fitted:
         (reason_for(examples.outcome[errors][0]), _learnt_member(expanded, keep, errors))
         for errors in families.values()
     ]
-    members += _label_free_members(hinges, signals, names, examples)
+    members += _simple_members(hinges, signals, names, examples)
 
     head = side_by_side([member for _, member in members])
     hinged = graph.op("Relu", graph.affine(signal_row, hinges.map.weights, hinges.map.bias))
@@ -86,16 +87,17 @@ def fit_bank(training: Training) -> Fitted:
 
 
 def _families(examples: Examples, attempted: frozenset[str]) -> tuple[dict[str, Rows], list[str]]:
-    names = np.where(examples.outcome == "misclassified", "misclassified", examples.member)
+    """The errors that each SVM learns. Misclassified images get none: there are few of them, and
+    an SVM on all the signals ranks them worse than confidence alone does."""
+    wrong = examples.outcome == "misclassified"
+    names = np.where(wrong, "misclassified", examples.member)
     families, notes = {}, []
     for name in sorted({"misclassified", *names[examples.is_error], *attempted}):
         errors = examples.is_error & (names == name)
-        if errors.sum() >= FEWEST_ERRORS and len(set(examples.folds(FOLDS)[errors])) > 1:
+        if errors.sum() < FEWEST_ERRORS or len(set(examples.folds(FOLDS)[errors])) < 2:
+            notes.append(f"Too few {name} errors to learn from ({errors.sum()}); fitted without.")
+        elif name != "misclassified":
             families[name] = errors
-        else:
-            notes.append(
-                f"Too few {name} errors to learn from ({errors.sum()}): carrying on without."
-            )
     return families, notes
 
 
@@ -126,10 +128,11 @@ def _learnt_member(expanded: Matrix, keep: Matrix, errors: Rows) -> Linear:
     return Linear(margin.weights @ platt.weights, platt(margin.bias))
 
 
-def _label_free_members(
+def _simple_members(
     hinges: Hinges, signals: Matrix, names: list[str], examples: Examples
 ) -> list[tuple[str, Linear]]:
-    """For errors of families never seen: too unsure, too sure, or far from every good image."""
+    """Too unsure, too sure, or far from every good image: these need no made errors, so they also
+    catch families that were never seen."""
     good, wrong = examples.outcome == GOOD, examples.outcome == "misclassified"
 
     def tail(name: str, rows: Rows, quantile: float, slope: float) -> Linear:
@@ -140,11 +143,17 @@ def _label_free_members(
 
     unsure = tail("log odds", good, 0.1, 3.0)
     if wrong.sum() >= FEWEST_ERRORS:
-        odds = signals[good | wrong, names.index("log odds"), None]
-        fitted = fit_linear(LogisticRegression(class_weight="balanced"), odds, wrong[good | wrong])
-        if (slope := fitted.weights.item()) < 0:
-            zero = -(fitted.bias.item() + MSP_PRIOR) / slope
-            unsure = hinges.line(names.index("log odds"), slope, zero)
+        columns, rows = [names.index(name) for name in CONFIDENCE_SIGNALS], good | wrong
+        regression = LogisticRegression(class_weight="balanced")
+        fitted = fit_linear(regression, signals[rows][:, columns], wrong[rows])
+        if fitted.weights.sum() < 0:
+            lines = [
+                hinges.line(c, w, 0) for c, w in zip(columns, fitted.weights[:, 0], strict=True)
+            ]
+            unsure = Linear(
+                np.sum([line.weights for line in lines], 0),
+                np.sum([line.bias for line in lines], 0) + fitted.bias + UNSURE_PRIOR,
+            )
     distances = [name for name in names if name.startswith("class distance")]
     return [
         ("misclassified", unsure),

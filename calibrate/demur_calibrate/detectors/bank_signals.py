@@ -24,7 +24,7 @@ from demur_calibrate.outcomes import GOOD
 TOP_LOGITS = 10
 RANK, MOST_PROJECTION_VALUES = 48, 1_400_000
 MOST_SVM_VALUES = 20_000_000  # liblinear takes 16 bytes for each
-STRENGTH = 4.0  # the SVMs' C, times the number of features
+STRENGTH = 3.0  # the SVMs' C, times the number of features
 
 
 def new_graph(widths: dict[str, int]) -> tuple[DetectorGraph, str]:

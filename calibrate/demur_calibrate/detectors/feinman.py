@@ -25,7 +25,7 @@ def signals(density: Density, widths: dict[str, int], features: Features) -> Mat
     return Session(model, batch=16)(features)["signals"]
 
 
-def fit_feinman(training: Training) -> Fitted:
+def fit_feinman(training: Training, cap: int | None = None) -> Fitted:
     everything, widths, notes = training.examples, training.widths, []
     positive = everything.outcome == "adversarial"
     if positive.sum() < FEWEST_ERRORS:
@@ -39,7 +39,7 @@ def fit_feinman(training: Training) -> Fitted:
     examples = everything[positive | np.isin(everything.outcome, (GOOD, NOISY))]
     reference = training.reference or everything[everything.member == "clean"]
     reference = reference[np.random.default_rng(training.seed).permutation(len(reference))]
-    cap = points_a_class(widths["logits"], widths[PENULTIMATE])
+    cap = cap or points_a_class(widths["logits"], widths[PENULTIMATE])
     bandwidth = training.bandwidth or likeliest_bandwidth(
         reference.features[PENULTIMATE], reference.label, reference.group, cap
     )

@@ -1,0 +1,101 @@
+import json
+import warnings
+
+import numpy as np
+import onnx
+import onnxruntime
+import torch
+from PIL import Image
+from torch import nn
+
+from demur.datasets import ImageSet
+from demur_calibrate.collecting import lower_for
+from demur_calibrate.making.tensors import to_unit
+from demur_calibrate.models.classifier import load_classifier
+from demur_calibrate.options import Options
+
+QUICK = {"attacks": ["fgsm"], "skip": ["blur", "weather", "digital", "ood"], "progress": False}
+
+
+class DigitNet(nn.Module):
+    def __init__(self, classes=10):
+        super().__init__()
+        self.first = nn.Sequential(nn.Conv2d(1, 8, 5, 2), nn.ReLU())
+        self.second = nn.Sequential(nn.Conv2d(8, 16, 3, 2), nn.ReLU())
+        self.drop = nn.Dropout(0.25)
+        self.hidden = nn.Linear(400, 32)
+        self.last = nn.Linear(32, classes)
+
+    def penultimate(self, x):
+        return self.hidden(self.drop(self.second(self.first(x)).flatten(1))).relu()
+
+    def forward(self, x):
+        return self.last(nn.functional.dropout(self.penultimate(x), 0.4, self.training))
+
+
+class Wrapped(nn.Module):
+    def __init__(self, network, before=lambda x: x, after=lambda y: y):
+        super().__init__()
+        self.network, self.before, self.after = network, before, after
+
+    def forward(self, x):
+        return self.after(self.network(self.before(x)))
+
+
+def train(factory, images, labels, epochs=10):
+    torch.manual_seed(0)
+    network, pixels, labels = factory(), to_unit(images), torch.tensor(labels)
+    optimiser = torch.optim.Adam(network.parameters(), 4e-3)
+    for _ in range(epochs):
+        for rows in torch.randperm(len(pixels)).split(64):
+            optimiser.zero_grad()
+            nn.functional.cross_entropy(network(pixels[rows]), labels[rows]).backward()
+            optimiser.step()
+    return network.eval().requires_grad_(False)
+
+
+def save_onnx(network, path, shape=(2, 1, 28, 28), free_batch=True, **options):
+    """With torch's older exporter, so that these files owe nothing to demur's own lowering."""
+    options = {"input_names": ["input"], "opset_version": 13} | options
+    if free_batch:
+        options["dynamic_axes"] = {options["input_names"][0]: {0: "batch"}}
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        torch.onnx.export(network.eval(), (torch.rand(shape),), path, dynamo=False, **options)
+    return path
+
+
+def lowered(model, image, **options):
+    settings = Options(**options)
+    classifier = load_classifier(model, ImageSet("test", ["one"], lambda _: image), settings)
+    return lower_for(classifier, settings)
+
+
+def run_plainly(model, images):
+    """Every output of a graph, from ONNX Runtime with none of demur's code."""
+    content = model.SerializeToString() if isinstance(model, onnx.ModelProto) else str(model)
+    session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
+    names = [output.name for output in session.get_outputs()]
+    inputs = images if isinstance(images, dict) else {"image": images}
+    inputs = {value.name: inputs[value.name] for value in session.get_inputs()}
+    return dict(zip(names, session.run(None, inputs), strict=True))
+
+
+def scores(guard, images):
+    return np.array([verdict.score for verdict in guard.predict_batch(images)])
+
+
+def write_folders(folder, images, names, file_names=None):
+    for row, (image, name) in enumerate(zip(images, names, strict=True)):
+        (folder / str(name)).mkdir(parents=True, exist_ok=True)
+        file = file_names[row] if file_names else f"{row}.png"
+        Image.fromarray(image.squeeze()).save(folder / str(name) / file)
+    return folder
+
+
+def with_card(source, target, **changes):
+    model = onnx.load(source)
+    [entry] = model.metadata_props
+    entry.value = json.dumps(json.loads(entry.value) | changes)
+    onnx.save(model, target)
+    return target
