@@ -1,4 +1,4 @@
-"""The scripts behind every figure in docs/. Run them from the checkout: python -m benchmarks.NAME"""
+"""The scripts behind every figure in docs/. From the checkout: python -m benchmarks.NAME"""
 
 import os
 

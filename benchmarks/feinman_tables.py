@@ -174,7 +174,7 @@ def report(data: Path, cache: Path) -> None:
     header = [f"{name} ({COUNTS[name]})" for name in ATTACKS]
     titles = {
         "table 1": "Feinman, Table 1: mean L2 change, and accuracy after the attack",
-        "table 2": "Feinman, Table 2: % with u above clean, d below clean, u above noisy, d below noisy",
+        "table 2": "Feinman, Table 2: % with u above, and d below, the clean copy; then the noisy",
     }
     for (key, title), published in zip(titles.items(), (TABLE_1, TABLE_2), strict=True):
         rows = []

@@ -1,4 +1,4 @@
-"""Gorbett and Blanchard's Tables 1 to 4 and sections 4.3.1 and 4.3.2, beside the published values."""
+"""Gorbett and Blanchard's Tables 1 to 4 and sections 4.3.1 and 4.3.2, beside their values."""
 
 from collections.abc import Callable
 from functools import partial

@@ -18,6 +18,7 @@ from torch import nn
 
 from benchmarks.common import Arrays, cached_arrays
 from benchmarks.subjects import (
+    InBfloat16,
     Subject,
     imagenet_photos,
     predict,
@@ -32,6 +33,7 @@ PHOTO_POOL, OOD_PHOTO_POOL = 2200, 450
 POOL_SHARE = {"vit": 0.5}  # of the photographs, where the whole pool would take too long
 ATTACKED = {"resnet20": 800, "resnet18": 250, "resnet50": 150, "vit": 80}
 CORRUPTED = {"resnet20": 4500, "resnet18": 900, "resnet50": 600, "vit": 600}
+ROUGH_GRADIENTS = ("resnet50", "vit")  # for time; what fools them is still judged in float32
 LEVEL = 1 / 255
 
 
@@ -130,7 +132,7 @@ def _attacked(subject: Subject, clean: Arrays, attack: str) -> Arrays:
     chosen = np.flatnonzero(predict(subject.model, images) == labels)[:count]
     pixels, labels = to_pixels(images[chosen]).numpy(), labels[chosen].astype(np.int64)
     victim = PyTorchClassifier(
-        subject.model,
+        InBfloat16(subject.model) if subject.name in ROUGH_GRADIENTS else subject.model,
         nn.CrossEntropyLoss(),
         pixels.shape[1:],
         10 if small else 1000,

@@ -34,7 +34,8 @@ print(time.perf_counter() - start)
 """
 _GROWTH = """
 import demur, numpy, psutil
-guard, frames = demur.load({path!r}, threads=1), numpy.random.randint(0, 256, (50, 48, 64, 3), "uint8")
+guard = demur.load({path!r}, threads=1)
+frames = numpy.random.randint(0, 256, (50, 48, 64, 3), "uint8")
 for count in range(1, {frames} + 1):
     guard.predict(frames[count % 50])
     if count in (1000, {frames}):
@@ -50,7 +51,7 @@ def _python(code: str) -> list[float]:
 def _two_sessions(
     model: onnx.ModelProto, guard: demur.Guard, pixels: np.ndarray
 ) -> Callable[[], object]:
-    """The paper's detector the usual way: the classifier in ONNX Runtime, the SVM in scikit-learn."""
+    """The paper's detector the usual way: classifier in ONNX Runtime, SVM in scikit-learn."""
     outputs = [declare(name, ["N", name]) for name in ("logits", PENULTIMATE)]
     tapped = editing.cut(model, list(model.graph.input), outputs)
     classify = bare_call(tapped.SerializeToString(), guard, pixels)
@@ -113,7 +114,8 @@ def start_up(path: Path) -> list[float]:
     image = "numpy.zeros((224, 224, 3), 'uint8')"
     scripts = (
         f"import demur; demur.load({str(path)!r}).predict({image})",
-        f"import onnxruntime as o; o.InferenceSession({str(bare)!r}).run(None, {{'image': {image}[None]}})",
+        f"import onnxruntime; session = onnxruntime.InferenceSession({str(bare)!r}); "
+        f"session.run(None, {{'image': {image}[None]}})",
     )
     rounds = [[_python(_START.format(script))[0] for script in scripts] for _ in range(9)]
     bare.unlink()

@@ -1,4 +1,4 @@
-"""What the two paper benchmarks share: attacked images, and demur's detectors on their activations."""
+"""What the two paper benchmarks share: attacked images, and detectors on their activations."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

@@ -40,6 +40,19 @@ class PixelModel(nn.Module):
         return getattr(output, "logits", output)
 
 
+class InBfloat16(nn.Module):
+    """A model in bfloat16 on a processor that has it, and else unchanged."""
+
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, pixels: torch.Tensor) -> torch.Tensor:
+        native = torch.cpu.get_capabilities().get("avx512_bf16", False)
+        with torch.autocast("cpu", torch.bfloat16, enabled=native):
+            return self.model(pixels.contiguous(memory_format=torch.channels_last)).float()
+
+
 def to_pixels(images: np.ndarray) -> torch.Tensor:
     return torch.from_numpy(images).permute(0, 3, 1, 2).contiguous() / 255
 

@@ -1,5 +1,7 @@
 """Small classifiers, as factories for `demur calibrate examples/networks.py:NAME`."""
 
+from itertools import pairwise
+
 import torch
 from torch import nn
 from torch.nn import functional
@@ -7,14 +9,14 @@ from torch.nn import functional
 
 def _convolutions(*channels: int, padding: int = 0) -> list[nn.Module]:
     layers: list[nn.Module] = []
-    for inputs, outputs in zip(channels, channels[1:], strict=False):
+    for inputs, outputs in pairwise(channels):
         layers += [nn.Conv2d(inputs, outputs, 3, padding=padding), nn.ReLU()]
     return [*layers, nn.MaxPool2d(2)]
 
 
 def _dense(*widths: int, first_rate: float = 0.5) -> list[nn.Module]:
     layers: list[nn.Module] = [nn.Flatten(), nn.Dropout(first_rate)]
-    for inputs, outputs in zip(widths, widths[1:], strict=False):
+    for inputs, outputs in pairwise(widths):
         layers += [nn.Linear(inputs, outputs), nn.ReLU(), nn.Dropout(0.5)]
     return [*layers, nn.Linear(widths[-1], 10)]
 

@@ -49,7 +49,7 @@ def test_palette_and_grey(photo, tmp_path, mode):
 def test_exif_rotation_is_applied(photo, tmp_path, name):
     exif = Image.Exif()
     exif[0x0112] = 6
-    quality = {"quality": 98} if "jpg" in name else {}
+    quality = {"quality": 100, "subsampling": 0} if "jpg" in name else {}
     photo.transpose(Image.Transpose.ROTATE_90).save(tmp_path / name, exif=exif, **quality)
     for given_as in (tmp_path / name, Image.open(tmp_path / name)):
         assert difference(prepare(given_as, SMALL), prepare(photo, SMALL)) <= 3

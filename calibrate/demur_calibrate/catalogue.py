@@ -49,7 +49,7 @@ class Catalogue:
         return np.flatnonzero(self.set_of == set_index)
 
     def name(self, entry: int) -> str:
-        return self.sets[self.set_of[entry]][1].names[self.row_of[entry]]
+        return self.sets[int(self.set_of[entry])][1].names[int(self.row_of[entry])]
 
     def pixels(self, entry: int) -> Pixels:
         images = self.sets[self.set_of[entry]][1]

@@ -52,8 +52,8 @@ class Split:
             raise DemurError(
                 f"A false-reject rate of {false_reject:g} needs {needed:,} correctly classified, "
                 f"independent images to set the threshold, and these {self.length:,} leave "
-                f"{found:,} for it. Give about {_total_needed(needed, float(good.mean())):,} images "
-                "(groups, with --group), or raise --false-reject."
+                f"{found:,} for it. Give about {_total_needed(needed, float(good.mean())):,} "
+                "images (groups, with --group), or raise --false-reject."
             )
         return Split(self.places, self.labelled, start, stop, self.length)
 

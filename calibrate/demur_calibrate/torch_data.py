@@ -48,4 +48,4 @@ def _as_image(image: Any) -> ImageLike:
             )
         image = (image * 255).round().to(torch.uint8)
     channels_first = image.ndim == 3 and image.shape[0] in (1, 3)
-    return (image.permute(1, 2, 0) if channels_first else image).numpy(force=True)
+    return np.asarray((image.permute(1, 2, 0) if channels_first else image).numpy(force=True))

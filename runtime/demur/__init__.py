@@ -1,4 +1,4 @@
-"""Run a guard: an image classifier fused with a detector of inputs that it should not be trusted on.
+"""Run a guard: an image classifier fused with a detector of inputs not to trust it on.
 
 >>> guard = demur.load("guard.onnx")
 >>> verdict = guard.predict("photo.jpg")

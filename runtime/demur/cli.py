@@ -25,7 +25,7 @@ class _Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_: commands.warn(str(message))  # type: ignore[assignment]
+            warnings.showwarning = lambda message, *_: commands.warn(str(message))
             try:
                 return super().invoke(ctx)
             except DemurError as error:

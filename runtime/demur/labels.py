@@ -29,9 +29,9 @@ def class_indices(
         folded[_folded(name)].add(index)
     labels = images.labels or []
     # A number is an index only where it cannot be taken for a class's name.
-    if not any(_folded(str(label)) in folded for label in set(labels)):
-        if not any(name.isdigit() for name in folded):
-            folded.update({str(index): {index} for index in range(len(classes))})
+    named = any(_folded(str(label)) in folded for label in set(labels))
+    if not named and not any(name.isdigit() for name in folded):
+        folded.update({str(index): {index} for index in range(len(classes))})
 
     def index_of(label: str | int) -> int:
         if isinstance(label, int):

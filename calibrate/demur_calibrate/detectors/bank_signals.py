@@ -7,6 +7,7 @@ squares, so that a handful of matrix products computes them together.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -52,7 +53,7 @@ class Signals:
     ) -> "Signals":
         good = examples.outcome == GOOD
         edges = np.cumsum([0, training.widths[PENULTIMATE], *training.tap_widths])
-        blocks = [slice(start, stop) for start, stop in zip(edges, edges[1:], strict=False)]
+        blocks = [slice(start, stop) for start, stop in pairwise(edges)]
         parts = [Scaler.of(x[good, block], 0.1) for block in (*blocks, slice(edges[-1], None))]
         scaler = Scaler(
             np.concatenate([part.mean for part in parts]),
@@ -106,9 +107,9 @@ class Signals:
         bias = np.zeros(len(formulas))
         bias[len(bias) - len(self.margins.bias) :] = self.margins.bias
         matrix = _matrix(terms, formulas)
-        top = slice(len(deviation) - graph.top_count, len(deviation))
+        top_logits = slice(len(deviation) - graph.top_count, len(deviation))
         plain = np.array([not name.startswith("margin") for name in formulas])
-        bias += plain * (self.scaler.mean[top] @ matrix[top])
+        bias += plain * (self.scaler.mean[top_logits] @ matrix[top_logits])
         return graph.affine(inputs, matrix, bias), list(formulas)
 
     def _sums(self) -> dict[str, dict[str, Matrix | float]]:
@@ -134,7 +135,7 @@ class Signals:
         deviation = self.scaler.deviation
 
         def logit(rank: int) -> Matrix:
-            return 1.0 * (np.arange(len(deviation)) == len(deviation) - top_count + rank)
+            return np.eye(1, len(deviation), len(deviation) - top_count + rank).ravel()
 
         formulas: dict[str, dict[str, Matrix | float]] = {
             "log odds": {"log odds": 1.0},

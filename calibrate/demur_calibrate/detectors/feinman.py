@@ -65,9 +65,8 @@ def fit_feinman(training: Training, cap: int | None = None) -> Fitted:
     graph = DetectorGraph(widths)
     both = graph.concat([density.add_to(graph), UNCERTAINTY])
     score = graph.affine(both, head.weights, head.bias)
-    notes.append(
-        f"The kernel density has bandwidth {bandwidth:.3g} and up to {density.points.shape[1]:,} points a class."
-    )
+    slots = density.points.shape[1]
+    notes.append(f"The density has bandwidth {bandwidth:.3g} and up to {slots:,} points a class.")
     if empty := widths["logits"] - len(np.unique(reference.label)):
         notes.append(
             f"{empty:,} classes have no reference image, so their images will be rejected more "

@@ -42,7 +42,7 @@ class _DropoutOff(TorchFunctionMode):
         x, rate = args[0], float(args[1] if len(args) > 1 else kwargs["p"])
         if not rate or not torch.onnx.is_in_onnx_export():
             return x
-        marker = {"rate": rate, "channels": int(_DROPOUTS[func])}
+        marker: dict[str, Any] = {"rate": rate, "channels": int(_DROPOUTS[func])}
         return torch.onnx.ops.symbolic(
             f"{SITE_DOMAIN}::DropoutSite", (x,), marker, dtype=x.dtype, shape=x.shape, version=1
         )

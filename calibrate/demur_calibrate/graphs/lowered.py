@@ -35,7 +35,7 @@ class Lowered:
 
     @property
     def batch(self) -> int:
-        """Images made and run at a time. It must not depend on the machine: attacks draw by batch."""
+        """Images made and run at a time. Attacks draw by batch, so the machine has no say."""
         return int(np.clip(15 * 10**9 // (self.multiply_adds + 1), 4, 48))
 
 

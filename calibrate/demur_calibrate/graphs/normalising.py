@@ -1,4 +1,4 @@
-"""Bring any ONNX classifier to one form: float32 TENSOR in, float32 `logits` out, any batch size."""
+"""Bring any ONNX classifier to one form: float32 TENSOR in, float32 `logits` out, any batch."""
 
 import re
 from dataclasses import dataclass

@@ -30,7 +30,7 @@ def _plane(x: Picture) -> tuple[int, int, int]:
 
 
 def _gaussian_noise(x: Picture, deviation: float, rng: Generator) -> Picture:
-    return x + deviation * _length_scale(x) ** 0.5 * rng.standard_normal(x.shape, np.float32)
+    return x + deviation * math.sqrt(_length_scale(x)) * rng.standard_normal(x.shape, np.float32)
 
 
 def _shot_noise(x: Picture, darkness: float, rng: Generator) -> Picture:
@@ -72,7 +72,8 @@ def _motion_blur(x: Picture, length: float, rng: Generator) -> Picture:
 
 
 def _zoom_blur(x: Picture, zoom: float, rng: Generator) -> Picture:
-    return np.mean([textures.zoomed(x, factor) for factor in np.linspace(1, 1 + zoom, 9)], 0)
+    copies = [textures.zoomed(x, factor) for factor in np.linspace(1, 1 + zoom, 9)]
+    return np.asarray(np.mean(copies, 0))
 
 
 def _snow(x: Picture, amount: float, rng: Generator) -> Picture:
@@ -81,14 +82,14 @@ def _snow(x: Picture, amount: float, rng: Generator) -> Picture:
     flakes = (field > np.quantile(field, 1 - 0.25 * amount)).astype(np.float32)
     falling = textures.streak(rng.uniform(6, 16) * scale, rng.uniform(0.25, 0.75) * math.pi)
     overcast = np.maximum(x, 1.5 * x.mean(2, keepdims=True) + 0.5)
-    return x + 0.9 * amount * (overcast - x) + 1.2 * textures.convolved(flakes, falling)
+    return np.asarray(x + 0.9 * amount * (overcast - x) + 1.2 * textures.convolved(flakes, falling))
 
 
 def _frost(x: Picture, amount: float, rng: Generator) -> Picture:
     veins = 1 - np.abs(2 * textures.fractal(_plane(x), rng.uniform(0.8, 1.4), rng) - 1)
     ice = 0.55 * veins**5 + 0.55 * textures.fractal(_plane(x), 1.6, rng)
     tint = np.array([0.85, 0.95, 1.0])[-x.shape[2] :]
-    return (1.3 - 0.9 * amount) * x + amount * ice * tint
+    return np.asarray((1.3 - 0.9 * amount) * x + amount * ice * tint)
 
 
 def _fog(x: Picture, density: float, rng: Generator) -> Picture:

@@ -20,7 +20,7 @@ def _shuffled_patches(x: Picture, other: Picture, rng: Generator) -> Picture:
         for left in range(0, x.shape[1], side):
             patch = result[top : top + side, left : left + side]
             y, z = (rng.integers(x.shape[axis] - side + 1) for axis in (0, 1))
-            piece = np.rot90(x[y : y + side, z : z + side], rng.integers(4))
+            piece = np.rot90(x[y : y + side, z : z + side], int(rng.integers(4)))
             patch[:] = piece[: patch.shape[0], : patch.shape[1]]
     return result
 
@@ -59,7 +59,7 @@ def _noise_field(x: Picture, other: Picture, rng: Generator) -> Picture:
     if rng.random() < 0.4:
         field = 0.5 + 0.5 * np.sin(field * rng.uniform(2, 12) * math.pi)
     # A contrast near 0 gives the blank frame of a covered or dazzled camera.
-    return rng.random() + (field - 0.5) * rng.choice([0.02, 0.5, 1, 2])
+    return rng.random() + (field - 0.5) * float(rng.choice([0.02, 0.5, 1, 2]))
 
 
 def _drawing(x: Picture, other: Picture, rng: Generator) -> Picture:

@@ -36,7 +36,8 @@ def load_classifier(model: ModelLike, data: ImageSet, options: Options) -> Class
     source = load_model(model, options.weights)
     preparation, tensor = settle_input(source, data, options)
     examples = tensor.from_pixels(np.stack([synthetic_image(n, preparation) for n in range(3)]))
-    module, module_outputs = None, {}
+    module = None
+    module_outputs: dict[str, str] = {}
     if isinstance(source.network, onnx.ModelProto):
         graph = normalise(source.network, examples)
     else:

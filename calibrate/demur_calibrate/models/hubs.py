@@ -80,7 +80,8 @@ def from_hugging_face(name: str, state: State | None) -> SourceModel:
     model = SourceModel(
         network,
         _processor_preparation(processor, channels),
-        *(tuple((np.atleast_1d(values) / scale).tolist()) for values in (mean, std)),  # type: ignore[arg-type]
+        tuple((np.atleast_1d(mean) / scale).tolist()),
+        tuple((np.atleast_1d(std) / scale).tolist()),
         classes=labels,
     )
     if len(labels) == 1000 and labels[0].startswith("tench"):

@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors.torch import load_file
@@ -15,6 +16,7 @@ State = dict[str, torch.Tensor]
 def read_weights(path: Path) -> State:
     if not path.is_file():
         raise DemurError(f"The weights file {path} does not exist. Check the path.")
+    stored: Any
     try:
         if path.suffix.lower() == ".safetensors":
             stored = load_file(path)
