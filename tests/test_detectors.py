@@ -162,12 +162,12 @@ def test_the_bandwidth_is_near_scikit_learns_likeliest():
 
 def test_the_exported_variance_is_that_of_stochastic_passes_in_torch(network, digits):
     images = digits["fresh"][0][:60]
-    graphs = [lowered(network, images[0], detector="feinman", seed=s).model for s in range(4)]
+    graphs = [lowered(network, images[0], detector="feinman", seed=s).model for s in range(8)]
     found = np.mean([run_plainly(graph, images)[UNCERTAINTY][:, 0] for graph in graphs], 0)
     noisy = DigitNet().train().requires_grad_(False)
     noisy.load_state_dict(network.state_dict())
     torch.manual_seed(0)
-    passes = torch.stack([noisy(to_unit(images)).softmax(1) for _ in range(10 * PASSES)])
+    passes = torch.stack([noisy(to_unit(images)).softmax(1) for _ in range(40 * PASSES)])
     expected = passes.var(0).mean(1).numpy()
     assert found.mean() == pytest.approx(expected.mean(), rel=0.15)
     assert np.corrcoef(found, expected)[0, 1] > 0.97
@@ -183,9 +183,12 @@ def test_a_dropout_rate_of_zero_is_no_dropout(digits):
     assert not lowered(nn.Sequential(*layers), digits["data"][0][0]).own_dropout
 
 
-def test_degraded_reject_rejects_more_degraded_images(quick):
-    keep, reject = (quick(degraded=way).figures["degraded_rejected"] for way in ("keep", "reject"))
-    assert reject["value"] > keep["value"] + 0.2
+def test_degraded_reject_rejects_more_degraded_images(quick, files):
+    keep, reject = (
+        quick(data=files / "data.npz", degraded=way).figures["degraded_rejected"]
+        for way in ("keep", "reject")
+    )
+    assert reject["value"] > 1.5 * keep["value"]
 
 
 def test_the_training_set_is_noticed(calibration):

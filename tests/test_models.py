@@ -128,7 +128,7 @@ def test_one_sigmoid_output_is_two_classes(quick_guard, digits, tmp_path, as_onn
     verdicts = guard.predict_batch(images[:50])
     assert [v.label for v in verdicts] == [["even", "odd"][i] for i in index]
     assert [v.confidence for v in verdicts] == pytest.approx(confidence, abs=1e-4)
-    assert "adversarial" in guard._card.figures["kinds"]
+    assert "adversarial" in guard._card.figures["kinds"], guard._card.notes
 
 
 def test_other_sorts_of_model_are_refused(files, network, images, tmp_path):

@@ -44,10 +44,12 @@ def pictures(frames, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def cpp_example(tmp_path_factory):
-    build = tmp_path_factory.mktemp("cpp")
+    build, libraries = tmp_path_factory.mktemp("cpp"), PLATFORMS / "cpp" / "lib"
     options = [
         f"-DCMAKE_PREFIX_PATH={PLATFORMS / 'cpp'}",
         "-DCMAKE_CXX_FLAGS=-Wall -Wextra -Werror",
+        # conda-forge's library needs its own libstdc++, which may be newer than the system's.
+        f"-DCMAKE_EXE_LINKER_FLAGS=-L{libraries} -Wl,-rpath,{libraries}",
     ]
     subprocess.run(["cmake", "-S", CHECKOUT / "runtime/cpp", "-B", build, *options], check=True)
     subprocess.run(["cmake", "--build", build], check=True)

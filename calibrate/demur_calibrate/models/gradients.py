@@ -68,7 +68,7 @@ def differentiable_twin(classifier: Classifier, images: Pixels, device: torch.de
             twin = Twin(classifier, converted, singly).to(device)
             pixels = to_unit(images, device).requires_grad_()
             logits = twin(pixels)
-            [gradient] = torch.autograd.grad(logits[:, 0].sum(), pixels)
+            [gradient] = torch.autograd.grad((logits[:, 0] - logits[:, 1]).sum(), pixels)
         except Exception as error:  # the converter fails in many ways on what it lacks
             problem = f"its graph cannot be differentiated: {first_line(error)}"
             continue
