@@ -16,10 +16,10 @@ from examples import networks
 
 # factory name: data set, epochs
 RECIPES = {
-    "feinman_mnist": ("mnist", 6),
-    "gorbett_mnist": ("mnist", 4),
-    "feinman_svhn": ("svhn", 40),
-    "feinman_cifar10": ("cifar10", 24),
+    "feinman_mnist": ("mnist", 3),
+    "gorbett_mnist": ("mnist", 2),
+    "feinman_svhn": ("svhn", 30),
+    "feinman_cifar10": ("cifar10", 15),
 }
 BATCH = 128
 

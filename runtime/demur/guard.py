@@ -61,16 +61,19 @@ class Guard:
 
     def predict(self, image: ImageLike, *, bgr: bool = False) -> Verdict:
         """Judge a path, a Pillow image, or a uint8 array of height x width x channels."""
-        return self._judge(self._graph_input(image, bgr)[None])[0]
+        outputs = self._run(self._graph_input(image, bgr)[None])
+        return self._verdict(*map(np.ndarray.item, outputs))
 
     def predict_batch(self, images: Iterable[ImageLike], *, bgr: bool = False) -> list[Verdict]:
         """Judge any number of images, of any sizes, `max_batch` at a time."""
         if isinstance(images, str | os.PathLike):
             raise ImageError("predict_batch takes several images. Use predict, or pass a list.")
         inputs = (self._graph_input(image, bgr) for image in images)
-        verdicts = []
+        verdicts: list[Verdict] = []
         while batch := list(islice(inputs, self._settings.max_batch)):
-            verdicts += self._judge(np.stack(batch))
+            verdicts += map(
+                self._verdict, *(output.tolist() for output in self._run(np.stack(batch)))
+            )
         return verdicts
 
     def _graph_input(self, image: ImageLike, bgr: bool) -> NDArray[Any]:
@@ -87,21 +90,19 @@ class Guard:
             )
         return np.ascontiguousarray(image, np.float32)
 
-    def _judge(self, batch: NDArray[Any]) -> list[Verdict]:
+    def _verdict(
+        self, index: int, confidence: float, score: float, rejected: bool, reason: int
+    ) -> Verdict:
         classes, kinds = self.classes, self._card.kinds
-        columns = [output.tolist() for output in self._run(batch)]
-        return [
-            Verdict(
-                # Logits that are not numbers leave the index undefined on some providers.
-                classes[index] if 0 <= index < len(classes) else "",
-                index,
-                confidence,
-                score,
-                rejected or not math.isfinite(score),
-                kinds[reason] if 0 <= reason < len(kinds) else None,
-            )
-            for index, confidence, score, rejected, reason in zip(*columns, strict=True)
-        ]
+        return Verdict(
+            # Logits that are not numbers leave the index undefined on some providers.
+            classes[index] if 0 <= index < len(classes) else "",
+            index,
+            confidence,
+            score,
+            rejected or not math.isfinite(score),
+            kinds[reason] if 0 <= reason < len(kinds) else None,
+        )
 
 
 def load(

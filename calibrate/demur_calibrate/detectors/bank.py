@@ -23,7 +23,7 @@ from demur_calibrate.outcomes import DEGRADED, GOOD, NOISY, reason_for
 FOLDS = 4
 KNOTS = (0.1, 0.3, 0.5, 0.7, 0.9)  # quantiles of each signal
 STRENGTH = 0.01  # the SVMs' C
-DEGRADED_WEIGHT = 0.5  # of all degraded images together, beside the clean ones' 1
+DEGRADED_WEIGHT = 0.6  # of all degraded images together, beside the clean ones' 1
 UNSURE_PRIOR = 1.05  # added to that member's log-odds
 CONFIDENCE_SIGNALS = ("log odds", "lead over second")
 # A simple member is 0 at this quantile of the images to keep, and SLOPE lower at their median.
