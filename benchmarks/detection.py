@@ -21,7 +21,7 @@ OTHERS = {
 }
 
 
-def results(subject: Subject, cache_folder: Path) -> dict[str, list[dict[str, Any]]]:
+def results(subject: Subject, cache_folder: Path, seeds: int) -> dict[str, list[dict[str, Any]]]:
     sets = held_out_sets(subject, "test", cache_folder)
 
     @cache
@@ -52,7 +52,7 @@ def results(subject: Subject, cache_folder: Path) -> dict[str, list[dict[str, An
     folder = cache_folder / "results"
     runs = [
         cached_json(folder / f"{subject.name}-{seed}.json", partial(ours, seed))
-        for seed in range(SEEDS[subject.name])
+        for seed in range(seeds)
     ]
     others = cached_json(folder / f"{subject.name}-peers.json", peers)
     return {name: [run[name] for run in runs] for name in runs[0]} | {
@@ -105,9 +105,11 @@ def report(name: str, found: dict[str, list[dict[str, Any]]]) -> None:
 def main() -> None:
     options = parser(__doc__)
     options.add_argument("--models", nargs="+", choices=NAMES, default=NAMES)
+    options.add_argument("--seeds", type=int, help="default: 3, and 1 for the large models")
     arguments = options.parse_args()
     for name in arguments.models:
-        report(name, results(Subject(name, arguments.data), arguments.cache))
+        seeds = arguments.seeds or SEEDS[name]
+        report(name, results(Subject(name, arguments.data), arguments.cache, seeds))
 
 
 if __name__ == "__main__":

@@ -102,7 +102,7 @@ def test_a_bad_csv_names_the_line(tmp_path, text, message):
         ("café\ndog, large\n", "utf-8"),
         ('café\r\n"dog, large"\r\n\r\n', "utf-8-sig"),
         ("Class;\r\ncafé ;\r\ndog, large;", "cp1252"),
-        ("café\r\ndog, large\r\n", "utf-16"),
+        ("café\r\ndog,\xa0large\r\n", "utf-16"),
     ],
 )
 def test_a_class_list_as_people_save_it(tmp_path, text, encoding):

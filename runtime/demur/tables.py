@@ -89,7 +89,7 @@ def read_class_list(path: Path, count: int) -> list[str]:
     """One name a line, in the order of the classifier's `count` outputs."""
     if not path.is_file():
         raise DemurError(f"The class list {path} does not exist. Check the path.")
-    text = _read_text(path)
+    text = _read_text(path).replace("\xa0", " ")
     lines = [line.strip().rstrip(_DELIMITERS + " ") for line in text.splitlines()]
     names = [_unquoted(line) for line in lines if line and not line.startswith("sep=")]
     if len(names) == count + 1 and header_key(names[0]) in _LIST_HEADERS:
