@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 import pytest
 import torch
+from click.testing import CliRunner
 from PIL import Image
 from safetensors.torch import save_file
 from scipy.stats import binomtest
@@ -14,6 +15,7 @@ import demur
 import demur_calibrate
 import demur_export
 from demur.card import KINDS
+from demur.cli import main
 from demur_calibrate.making.tensors import to_unit
 from demur_export import export
 from demur_export.portability import PORTABLE
@@ -124,6 +126,12 @@ def test_a_rejection_is_a_result(cli, guard_path, tmp_path):
     Image.new("L", (28, 28), 255).save(tmp_path / "white.png")
     result = cli("run", guard_path, tmp_path / "white.png")
     assert result.exit_code == 0 and "REJECT" in result.stdout
+
+
+def test_a_name_that_the_output_cannot_encode_is_escaped(guard_path, tmp_path):
+    Image.new("L", (28, 28)).save(tmp_path / "猫.png")
+    result = CliRunner(charset="cp1252").invoke(main, ["run", str(guard_path), str(tmp_path)])
+    assert result.exit_code == 0 and "\\u732b.png" in result.stdout
 
 
 def test_export_at_another_rate(calibration, guard, tmp_path):

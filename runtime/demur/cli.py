@@ -1,6 +1,7 @@
 """The `demur` command. Workstation subcommands join it through entry points."""
 
 import errno
+import sys
 import warnings
 from importlib.metadata import entry_points
 from typing import Any
@@ -44,3 +45,5 @@ class _Commands(click.Group):
 @click.version_option(__version__, prog_name="demur")
 def main() -> None:
     """Teach an image classifier to say "don't trust this one"."""
+    # A pipe on Windows is not UTF-8, and a name that it cannot carry must not end the run.
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
