@@ -10,6 +10,7 @@ from sklearn.svm import LinearSVC
 from torch import nn
 
 import demur
+from demur.card import KINDS
 from demur.guard_file import with_threshold
 from demur_calibrate import sanity
 from demur_calibrate.detectors import DETECTORS, feinman
@@ -73,13 +74,27 @@ def test_a_value_that_is_not_finite_anywhere_rejects(name):
 def test_a_nan_in_any_one_member_rejects():
     training = invented()
     model = accepting_all(DETECTORS["bank"](training))
-    head = [node for node in model.graph.node if node.op_type == "Gemm"][-1]
+    *_, head, _reasons = [node for node in model.graph.node if node.op_type == "Gemm"]
     [stored] = [tensor for tensor in model.graph.initializer if tensor.name == head.input[2]]
     bias = onnx.numpy_helper.to_array(stored)
     assert len(bias) >= 7
     for member in np.eye(len(bias), dtype=bool):
         stored.CopyFrom(onnx.numpy_helper.from_array(np.where(member, np.nan, bias), stored.name))
         assert run_plainly(model, training.examples.features)["reject"].all()
+
+
+def test_the_reason_names_the_kind_even_where_confidence_gives_it_away():
+    training = invented()
+    examples = training.examples
+    for column, kind in enumerate(("corrupted", "adversarial")):
+        examples.features[DEPTHS][examples.outcome == kind, column] += 6
+    examples.features["logits"][examples.is_error] /= 10
+    unseen = examples.group % 4 == 0
+    fitted = DETECTORS["bank"](replace(training, examples=examples[~unseen]))
+    errors = examples[unseen & examples.is_error]
+    reasons = np.array(KINDS)[run_plainly(fitted.model, errors.features)["reason"]]
+    assert set(reasons) == set(errors.outcome)
+    assert (reasons == errors.outcome).mean() > 0.9
 
 
 def test_bank_carries_on_without_errors_and_says_so():

@@ -2,23 +2,24 @@
 
 Signals (bank_signals.py) are cross-fitted by group, then expanded into hinges, which lets a linear
 SVM reject both too little and too much of one. Each member gives a log-odds of error; the score is
-their log-sum-exp, and the largest member's kind is the reason. The constants were chosen on the
-benchmark's development images.
+their log-sum-exp. The constants were chosen on the benchmark's development images.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
+import onnx
 from numpy.typing import NDArray
+from scipy.special import logsumexp
 from sklearn.linear_model import LogisticRegression
 from sklearn.svm import LinearSVC
 
-from demur.card import KINDS
 from demur_calibrate.detectors.bank_signals import Signals, activations, new_graph
 from demur_calibrate.detectors.examples import FEWEST_ERRORS, Examples, Fitted, Training
 from demur_calibrate.detectors.heads import Linear, Matrix, Scaler, fit_linear, side_by_side
+from demur_calibrate.detectors.reasons import fit_reasons
 from demur_calibrate.graphs.running import Session
-from demur_calibrate.outcomes import DEGRADED, GOOD, NOISY, reason_for
+from demur_calibrate.outcomes import DEGRADED, GOOD, NOISY
 
 FOLDS = 4
 KNOTS = (0.1, 0.3, 0.5, 0.7, 0.9)  # quantiles of each signal
@@ -70,19 +71,17 @@ def fit_bank(training: Training) -> Fitted:
     good, degraded = examples.outcome == GOOD, examples.outcome == DEGRADED
     keep = good + DEGRADED_WEIGHT * degraded * good.sum() / max(degraded.sum(), 1)
     expanded = hinges(signals)
-    members = [
-        (reason_for(examples.outcome[errors][0]), _learnt_member(expanded, keep, errors))
-        for errors in families.values()
-    ]
+    members = [_learnt_member(expanded, keep, errors) for errors in families.values()]
     members += _simple_members(hinges, signals, names, examples)
+    head = side_by_side(members)
+    reasons = fit_reasons(expanded, logsumexp(head(expanded), 1), examples.outcome)
 
-    head = side_by_side([member for _, member in members])
     hinged = graph.op("Relu", graph.affine(signal_row, hinges.map.weights, hinges.map.bias))
     log_odds = graph.affine(hinged, head.weights, head.bias)
-    largest, which = graph.top(log_odds, 1)
-    kinds = graph.constant([KINDS.index(kind) for kind, _ in members], np.int32)
-    reason = graph.op("Gather", kinds, graph.reshape(which, -1))
-    score, witness = graph.log_sum_exp(log_odds, largest), graph.concat([signal_row, log_odds])
+    score = graph.log_sum_exp(log_odds)
+    _, kind = graph.top(graph.affine(hinged, reasons.weights, reasons.bias), 1)
+    reason = graph.op("Cast", graph.reshape(kind, -1), to=onnx.TensorProto.INT32)
+    witness = graph.concat([signal_row, log_odds])
     return Fitted(graph.finish(score, witness, len(names) + len(members), reason), notes)
 
 
@@ -130,7 +129,7 @@ def _learnt_member(expanded: Matrix, keep: Matrix, errors: Rows) -> Linear:
 
 def _simple_members(
     hinges: Hinges, signals: Matrix, names: list[str], examples: Examples
-) -> list[tuple[str, Linear]]:
+) -> list[Linear]:
     """Too unsure, too sure, or far from every good image: these need no made errors, so they also
     catch families that were never seen."""
     good, wrong = examples.outcome == GOOD, examples.outcome == "misclassified"
@@ -156,7 +155,7 @@ def _simple_members(
             )
     distances = [name for name in names if name.startswith("class distance")]
     return [
-        ("misclassified", unsure),
-        ("adversarial", tail("log odds", good, SURE_QUANTILE, SURE_SLOPE)),
-        *(("ood", tail(name, ~examples.is_error, FAR_QUANTILE, FAR_SLOPE)) for name in distances),
+        unsure,
+        tail("log odds", good, SURE_QUANTILE, SURE_SLOPE),
+        *(tail(name, ~examples.is_error, FAR_QUANTILE, FAR_SLOPE) for name in distances),
     ]

@@ -61,8 +61,9 @@ class Builder:
         self.nodes[-1].output.append(f"{values}/indices")
         return values, f"{values}/indices"
 
-    def log_sum_exp(self, x: str, largest: str) -> str:
+    def log_sum_exp(self, x: str) -> str:
         """Spelt out, because TensorRT's ReduceLogSumExp does not subtract the maximum."""
+        largest = self.reduce("ReduceMax", x)
         total = self.reduce("ReduceSum", self.op("Exp", self.op("Sub", x, largest)))
         return self.op("Add", self.op("Log", total), largest)
 
