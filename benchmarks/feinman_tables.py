@@ -164,12 +164,12 @@ def results(data_set: str, data: Path, cache: Path) -> dict[str, Any]:
     }
 
 
-def report(data: Path, cache: Path) -> None:
+def report(sets: list[str], data: Path, cache: Path) -> None:
     found = {
         name: cached_json(
             cache / "results" / f"feinman-{name}.json", partial(results, name, data, cache)
         )
-        for name in SETTINGS
+        for name in sets
     }
     header = [f"{name} ({COUNTS[name]})" for name in ATTACKS]
     titles = {
@@ -178,21 +178,21 @@ def report(data: Path, cache: Path) -> None:
     }
     for (key, title), published in zip(titles.items(), (TABLE_1, TABLE_2), strict=True):
         rows = []
-        for name in SETTINGS:
+        for name in sets:
             rows += [
                 [name, "published", *published[name]],
                 [name, "ours", *found[name][key].values()],
             ]
         print_table(title, ["Data", "", *header], rows)
     rows = []
-    for name in SETTINGS:
+    for name in sets:
         rows.append([name, "published", *TABLE_3[name]])
         rows += [[name, row, *values] for row, values in found[name]["table 3"].items()]
     print_table("Feinman, Table 3: AUROC", ["Data", "", *header, "overall"], rows)
     print("\nAccuracy on noisy images:", {n: round(found[n]["noisy accuracy"], 3) for n in found})
 
-    figure = Figure((10.5, 3.4), layout="constrained")
-    for axes, name in zip(figure.subplots(1, 3), SETTINGS, strict=True):
+    figure = Figure((3.5 * len(sets), 3.4), layout="constrained")
+    for axes, name in zip(figure.subplots(1, len(sets), squeeze=False)[0], sets, strict=True):
         for label, curve in found[name]["roc"].items():
             axes.plot(*curve, label=label)
         axes.set(title=name, xlabel="false positive rate", ylabel="true positive rate")

@@ -118,8 +118,8 @@ def results(setting: Experiment) -> dict[str, Any]:
     return rows
 
 
-def report(data: Path, cache: Path, extras: dict[str, Path]) -> None:
-    for name, published in PUBLISHED.items():
+def report(sets: list[str], data: Path, cache: Path, extras: dict[str, Path]) -> None:
+    for name in sets:
         found = {}
         if name != "tiny-imagenet" or "tiny-imagenet" in extras:
             key = "-".join([name, *(sorted(extras) if "imagenet" in name else [])])
@@ -127,7 +127,7 @@ def report(data: Path, cache: Path, extras: dict[str, Path]) -> None:
                 cache / "results" / f"gorbett-{key}.json",
                 lambda name=name: results(experiment(name, data, cache, extras)),
             )
-        _print(name, published, found)
+        _print(name, PUBLISHED[name], found)
 
 
 def _print(
