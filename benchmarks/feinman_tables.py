@@ -19,6 +19,7 @@ from benchmarks.paper_images import (
     scores,
     together,
 )
+from benchmarks.subjects import predict
 from benchmarks.training import read_set, trained
 from demur_calibrate.detectors import density, feinman
 from demur_calibrate.detectors.bank import fit_bank
@@ -153,10 +154,17 @@ def results(data_set: str, data: Path, cache: Path) -> dict[str, Any]:
         "bank, held out": by_attack(held_out_scores(fit_as_bank, examples)),
     }
     curves = {"uncertainty": uncertainty, "density": -log_density, "combined": combined}
+    test = read_set(data, f"{data_set}-test")
     return {
         "table 1": table_1,
         "table 2": table_2,
         "table 3": table_3,
+        "clean accuracy": float(
+            np.mean(
+                predict(trained(f"feinman_{data_set}", data, cache), test["images"])
+                == test["labels"]
+            )
+        ),
         "noisy accuracy": float(np.mean([1 - triples[name][2].wrong.mean() for name in ATTACKS])),
         "roc": {
             n: [a.tolist() for a in roc_curve(examples.is_error, v)[:2]] for n, v in curves.items()
@@ -189,7 +197,8 @@ def report(sets: list[str], data: Path, cache: Path) -> None:
         rows.append([name, "published", *TABLE_3[name]])
         rows += [[name, row, *values] for row, values in found[name]["table 3"].items()]
     print_table("Feinman, Table 3: AUROC", ["Data", "", *header, "overall"], rows)
-    print("\nAccuracy on noisy images:", {n: round(found[n]["noisy accuracy"], 3) for n in found})
+    rows = [[n, *(f"{found[n][f'{k} accuracy']:.1%}" for k in ("clean", "noisy"))] for n in sets]
+    print_table("The networks' accuracy", ["Data", "Clean", "Noisy"], rows)
 
     figure = Figure((3.5 * len(sets), 3.4), layout="constrained")
     for axes, name in zip(figure.subplots(1, len(sets), squeeze=False)[0], sets, strict=True):
