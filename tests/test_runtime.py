@@ -205,3 +205,14 @@ def test_a_gpu_gives_the_cpus_verdicts(request, tmp_path, provider, cuda_graph):
     images = digits["fresh"][0][:21]
     assert scores(on_gpu, images) == pytest.approx(scores(guard, images), abs=0.05)
     assert bool(list(tmp_path.rglob("*.engine"))) == (provider == providers.TENSORRT)
+
+
+@pytest.mark.parametrize("shape", [(28, 28, 1), (28, 28, 3), (40, 30, 4)])
+def test_one_frame_is_not_taken_for_a_batch_of_its_rows(guard, shape):
+    with pytest.raises(demur.ImageError, match="several images"):
+        guard.predict_batch(np.zeros(shape, np.uint8))
+
+
+def test_a_stack_of_grey_images_is_a_batch(guard, digits):
+    images = digits["fresh"][0][:3]
+    assert guard.predict_batch(images[..., 0]) == guard.predict_batch(images)

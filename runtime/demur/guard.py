@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL.Image import Image
 
 from demur import providers
 from demur.card import Card
@@ -66,7 +67,7 @@ class Guard:
 
     def predict_batch(self, images: Iterable[ImageLike], *, bgr: bool = False) -> list[Verdict]:
         """Judge any number of images, of any sizes, `max_batch` at a time."""
-        if isinstance(images, str | os.PathLike):
+        if self._could_be_one_image(images):
             raise ImageError("predict_batch takes several images. Use predict, or pass a list.")
         inputs = (self._graph_input(image, bgr) for image in images)
         verdicts: list[Verdict] = []
@@ -75,6 +76,12 @@ class Guard:
                 self._verdict, *(output.tolist() for output in self._run(np.stack(batch)))
             )
         return verdicts
+
+    def _could_be_one_image(self, images: object) -> bool:
+        """Iterating over one frame would judge each of its rows as a grey image."""
+        if isinstance(images, np.ndarray) and images.dtype == np.uint8 and images.ndim == 3:
+            return self._card.preparation.channels == 3 or images.shape[2] <= 4
+        return isinstance(images, str | os.PathLike | Image)
 
     def _graph_input(self, image: ImageLike, bgr: bool) -> NDArray[Any]:
         card = self._card
