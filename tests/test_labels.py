@@ -159,3 +159,11 @@ def test_a_torch_dataset_gives_the_same_calibration(quick, digits):
     assert quick(data=dataset).threshold == quick().threshold
     with pytest.raises(DemurError, match="already normalised"):
         quick(data=torch.utils.data.TensorDataset(to_unit(images) - 0.5, torch.tensor(labels)))
+
+
+def test_two_swapped_classes_are_named(quick, digits, tmp_path):
+    images, labels = (values[:400] for values in digits["data"])
+    np.savez(tmp_path / "data.npz", images=images, labels=np.array([1, 0, *range(2, 10)])[labels])
+    [note] = [note for note in quick(data=tmp_path / "data.npz").notes if "misnamed" in note]
+    assert "of '0' are called '1'" in note and "of '1' are called '0'" in note
+    assert not any("misnamed" in note for note in quick().notes)

@@ -96,9 +96,13 @@ def collect(
     harvest = Harvest(work, lowered, images, provider, options.seed, progress)
     families = given_families(images)
     harvest.gather("Classifying", families)
-    correct = np.zeros(len(labelled), bool)
+    predicted = np.zeros(len(labelled), np.int64)
     for entries, features in harvest.read(families[0]):
-        correct[entries] = features["logits"].argmax(1) == images.labels[entries]
+        predicted[entries] = features["logits"].argmax(1)
+    correct = labelled & (predicted == images.labels)
+    notes += sanity.misnamed_classes_note(
+        predicted[labelled], images.labels[labelled], classifier.classes
+    )
     if lowered is not original:
         unseen = np.setdiff1d(images.entries(0), ranging)
         unseen = np.random.default_rng(options.seed).permutation(unseen)[:_PRECISION_CHECK]

@@ -1,5 +1,7 @@
 """Checks on the classifier's answers to clean images, before anything is learnt from them."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import linear_sum_assignment
@@ -8,6 +10,7 @@ from scipy.special import softmax
 from demur.errors import DemurError
 
 LARGE_ACCURACY_LOSS = 0.015
+_MISNAMED_SHARE, _MISNAMED_IMAGES, _MISNAMED_SHOWN = 0.6, 8, 4
 
 
 def refuse_chance_accuracy(
@@ -30,8 +33,9 @@ def refuse_chance_accuracy(
     raise DemurError(
         f"The model gets {accuracy:.1%} of {len(labels):,} labelled images right, where chance is "
         f"{chance:.1%}, so the detector would learn from false errors.{hint} Likely causes: the "
-        "class order (--classes), the mean and deviation (--mean, --std; a model of 0..255 pixels "
-        "needs --std 1/255), the channel order (demur feeds RGB), or missing --weights."
+        "class order (--classes), the mean and deviation (--mean and --std are for pixels in "
+        "0..1; a model of 0..255 pixels needs --std 1/255), the channel order (demur feeds RGB), "
+        "or missing --weights."
     )
 
 
@@ -42,6 +46,25 @@ def _best_renumbering(predicted: NDArray[np.int64], labels: NDArray[np.int64]) -
     counts = np.zeros((rows.max() + 1, columns.max() + 1))
     np.add.at(counts, (rows, columns), 1)
     return float(counts[linear_sum_assignment(counts, maximize=True)].sum() / len(labels))
+
+
+def misnamed_classes_note(
+    predicted: NDArray[np.int64], labels: NDArray[np.int64], classes: Sequence[str]
+) -> list[str]:
+    """Two swapped names cost too little accuracy to stop the run, but would ship in the guard."""
+    wrong, totals = predicted != labels, np.bincount(labels)
+    pairs, counts = np.unique(np.c_[labels, predicted][wrong], axis=0, return_counts=True)
+    found = [
+        f"{count} of {totals[label]} images of {classes[label]!r} are called {classes[answer]!r}"
+        for (label, answer), count in zip(pairs, counts, strict=True)
+        if count >= max(_MISNAMED_IMAGES, _MISNAMED_SHARE * totals[label])
+    ]
+    if not found:
+        return []
+    return [
+        f"Some classes may be misnamed: {'; '.join(found[:_MISNAMED_SHOWN])}. "
+        "Check the labels, and that --classes is in the order of the model's outputs."
+    ]
 
 
 def training_set_note(logits: NDArray[np.floating], labels: NDArray[np.int64]) -> list[str]:
