@@ -11,6 +11,7 @@ from sklearn.metrics import average_precision_score, roc_auc_score, roc_curve
 from demur_calibrate import evaluate
 from demur_calibrate.reporting.figures import risk_coverage, share
 from demur_calibrate.reporting.metrics import Ranking
+from demur_calibrate.reporting.summary import summary
 from tests.helpers import run_plainly, with_card, write_folders
 
 MARKUP = '<img src=x onerror="alert(1)"> & $\\frac$'
@@ -115,3 +116,12 @@ def test_names_stay_text_and_thumbnails_are_a_choice(guard_path, digits, tmp_pat
     assert MARKUP in page.text and ("<script>" in page.text) == thumbnails
     assert all(tag != "script" and "onerror" not in attributes for tag, attributes in page.tags)
     assert any("image/png" in source for source in page.sources) == thumbnails
+
+
+def test_figures_from_few_errors_are_called_rough(quick, tmp_path):
+    figures = quick().figures
+    count = figures["kinds"]["misclassified"]["count"]
+    assert f"Few errors were tested (misclassified: {count}" in summary(figures, 0.05)
+    assert f"(misclassified: {count}" in Page(tmp_path / "cal" / "report.html").text
+    enough = {name: kind | {"count": 30} for name, kind in figures["kinds"].items()}
+    assert "Few errors" not in summary(figures | {"kinds": enough}, 0.05)

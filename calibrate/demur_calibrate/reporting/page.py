@@ -18,7 +18,7 @@ from demur_calibrate.making.families import Family
 from demur_calibrate.outcomes import GOOD, STAND_IN
 from demur_calibrate.reporting import charts
 from demur_calibrate.reporting.scored import Scored
-from demur_calibrate.reporting.summary import headline, with_interval
+from demur_calibrate.reporting.summary import few_errors_caution, headline, with_interval
 
 _THUMBNAILS_A_ROW, _THUMBNAIL_SIZE = 7, 112
 
@@ -48,6 +48,7 @@ def render_report(
         card=card,
         figures=card.figures,
         headline=headline(card.figures),
+        caution=few_errors_caution(card.figures),
         method=method,
         charts={name: _data_address("svg+xml", svg) for name, svg in drawn.items()},
         corruptions=_corruption_map(scored, card.threshold),

@@ -3,12 +3,25 @@
 from demur_calibrate.outcomes import STAND_IN
 from demur_calibrate.reporting.figures import Figures
 
+FEW_ERRORS = 30
+
 
 def headline(figures: Figures) -> str:
     alarms = f"{figures['false_reject']['value']:.1%} of good images"
     if figures["caught"] is None:
         return f"Rejects {alarms}; there were no real errors to catch"
     return f"Catches {figures['caught']:.0%} of errors for {alarms}"
+
+
+def few_errors_caution(figures: Figures) -> str | None:
+    counts = {name: kind["count"] for name, kind in figures["kinds"].items()}
+    few = [f"{name}: {count}" for name, count in counts.items() if count < FEW_ERRORS]
+    if not few:
+        return None
+    return (
+        f"Few errors were tested ({', '.join(few)}), so these figures are rough, and those kinds' "
+        "AUROC intervals too narrow. Give more images."
+    )
 
 
 def with_interval(figure: Figures | None, form: str = ".1%") -> str:
@@ -47,4 +60,6 @@ def summary(figures: Figures, promised: float) -> str:
         )
     scope = " (mean of the kinds" + (f", without {STAND_IN})" if STAND_IN in kinds else ")")
     lines.append(headline(figures) + (scope if figures["caught"] is not None else "") + ".")
+    if caution := few_errors_caution(figures):
+        lines.append(caution)
     return "\n".join(lines)
