@@ -142,7 +142,7 @@ def test_camera_frames(photo, size):
         (Image.new("F", (9, 9)), "8 or 16 bits"),
         (Image.new("L", (1, 60_000)), "limit"),
         (None, "not an image"),
-        ("no/such.png", "Cannot read"),
+        ("no/such.png", "no/such.png does not exist"),
     ],
 )
 def test_bad_images_are_refused_with_the_fix(image, message):

@@ -33,9 +33,9 @@ def export(
     """
     path = Path(path)
     require_choice("--input", input, ("uint8", "float"))
-    _check_target(path)
     if not isinstance(calibration, Calibration):
         calibration = Calibration(calibration)
+    _check_target(path)
     changes: dict[str, Any] = {"input": input}
     if false_reject is not None:
         require_rate(false_reject)

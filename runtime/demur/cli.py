@@ -40,7 +40,9 @@ class _Commands(click.Group):
 
 
 @click.group(
-    cls=_Commands, commands=[commands.run, commands.verify, commands.bench, commands.inspect]
+    cls=_Commands,
+    commands=[commands.run, commands.verify, commands.bench, commands.inspect],
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="demur")
 def main() -> None:

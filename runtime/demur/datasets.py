@@ -74,7 +74,7 @@ def _from_folder(folder: Path, labelled: bool) -> ImageSet:
     if labelled and loose:
         raise DemurError(
             f"{folder / loose[0]} is in no class folder, so it has no label. "
-            f"Put each image in {folder}/CLASS/."
+            f"Put each image in {folder}/CLASS/, or give the folder above a class's own."
         )
     return ImageSet(
         str(folder),

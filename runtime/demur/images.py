@@ -77,6 +77,8 @@ def decode(image: ImageLike, *, bgr: bool = False) -> Image.Image:
             opened = Image.open(image)
         with opened:
             return _as_shown(opened)
+    except FileNotFoundError as error:
+        raise ImageError(f"{image} does not exist. Check the path.") from error
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         raise ImageError(
             f"Cannot read the image ({first_line(error)}). Check the file, or save it again."
