@@ -16,7 +16,7 @@ from demur_calibrate.graphs.taps import PENULTIMATE
 from demur_calibrate.harvest import joined
 from demur_calibrate.making.families import Family
 from demur_calibrate.options import Options
-from demur_calibrate.outcomes import CLEAN, GOOD, IGNORED, NOISY, outcomes
+from demur_calibrate.outcomes import CLEAN, DEGRADED, GOOD, IGNORED, NOISY, outcomes
 from demur_calibrate.reporting.scored import Scored
 from demur_calibrate.split import FIT, TEST
 
@@ -26,7 +26,7 @@ _CHECK_ROWS = 64
 def training_for(
     collection: Collection, options: Options, reference: Catalogue | None
 ) -> tuple[Training, list[str]]:
-    examples = fit_examples(collection)
+    examples = fit_examples(collection, options.degraded == "keep")
     if (examples.outcome == GOOD).sum() < 10:
         raise DemurError("The fit part has under 10 correctly classified images. Give more images.")
     clean = examples[examples.member == CLEAN]
@@ -35,7 +35,6 @@ def training_for(
         examples,
         collection.lowered.widths,
         list(collection.lowered.taps.values()),
-        options.degraded == "keep",
         _reference_examples(collection, reference, options.seed, notes) if reference else None,
         options.bandwidth,
         options.seed,
@@ -44,8 +43,9 @@ def training_for(
     return training, notes
 
 
-def fit_examples(collection: Collection) -> Examples:
+def fit_examples(collection: Collection, keep_degraded: bool) -> Examples:
     images, batches = collection.images, []
+    left_out = (IGNORED,) if keep_degraded else (IGNORED, DEGRADED)
     for family in collection.families:
         for positions, features in collection.harvest.read(family, collection.in_part(family, FIT)):
             sources = family.sources[positions]
@@ -57,7 +57,7 @@ def fit_examples(collection: Collection) -> Examples:
                 "label": images.labels[sources],
                 "group": images.groups[sources],
             }
-            rows = finite & (outcome != IGNORED)
+            rows = finite & ~np.isin(outcome, left_out)
             batches.append({name: values[rows] for name, values in (features | columns).items()})
     arrays = joined(batches)
     described = [arrays.pop(name) for name in ("outcome", "member", "label", "group")]

@@ -9,17 +9,16 @@ from dataclasses import dataclass
 
 import numpy as np
 import onnx
-from numpy.typing import NDArray
 from scipy.special import logsumexp
 from sklearn.linear_model import LogisticRegression
 from sklearn.svm import LinearSVC
 
-from demur_calibrate.detectors.bank_signals import Signals, activations, new_graph
+from demur_calibrate.detectors.bank_signals import Rows, Signals, activations, new_graph
 from demur_calibrate.detectors.examples import FEWEST_ERRORS, Examples, Fitted, Training
 from demur_calibrate.detectors.heads import Linear, Matrix, Scaler, fit_linear, side_by_side
 from demur_calibrate.detectors.reasons import fit_reasons
 from demur_calibrate.graphs.running import Session
-from demur_calibrate.outcomes import DEGRADED, GOOD, NOISY
+from demur_calibrate.outcomes import DEGRADED, GOOD
 
 FOLDS = 4
 KNOTS = (0.1, 0.3, 0.5, 0.7, 0.9)  # quantiles of each signal
@@ -30,7 +29,6 @@ CONFIDENCE_SIGNALS = ("log odds", "lead over second")
 # A simple member is 0 at this quantile of the images to keep, and SLOPE lower at their median.
 FAR_QUANTILE, FAR_SLOPE = 0.997, 13.0
 SURE_QUANTILE, SURE_SLOPE = 0.998, 16.0
-Rows = NDArray[np.bool_]
 
 
 @dataclass(frozen=True)
@@ -58,17 +56,16 @@ class Hinges:
 
 
 def fit_bank(training: Training) -> Fitted:
-    left_out = (NOISY,) if training.keep_degraded else (NOISY, DEGRADED)
-    examples = training.examples[~np.isin(training.examples.outcome, left_out)]
+    examples = training.examples
     families, notes = _families(examples, training.attempted)
     x = activations(training.widths, examples)
-    signals = _cross_fitted(training, examples, x, list(families.values()))
+    signals = _cross_fitted(training, x, list(families.values()))
     graph, row = new_graph(training.widths)
-    stage = Signals.fitted(training, examples, x, list(families.values()))
+    good, degraded = examples.outcome == GOOD, examples.outcome == DEGRADED
+    stage = Signals.fitted(training, x, good, list(families.values()))
     signal_row, names = stage.add_to(graph, row)
 
     hinges = Hinges.of(signals)
-    good, degraded = examples.outcome == GOOD, examples.outcome == DEGRADED
     keep = good + DEGRADED_WEIGHT * degraded * good.sum() / max(degraded.sum(), 1)
     expanded = hinges(signals)
     members = [_learnt_member(expanded, keep, errors) for errors in families.values()]
@@ -100,14 +97,13 @@ def _families(examples: Examples, attempted: frozenset[str]) -> tuple[dict[str, 
     return families, notes
 
 
-def _cross_fitted(
-    training: Training, examples: Examples, x: Matrix, families: list[Rows]
-) -> Matrix:
+def _cross_fitted(training: Training, x: Matrix, families: list[Rows]) -> Matrix:
     """Each image's signals from a first stage that saw neither it nor its variants."""
-    folds, parts = examples.folds(FOLDS), []
+    examples = training.examples
+    folds, good, parts = examples.folds(FOLDS), examples.outcome == GOOD, []
     for fold in np.unique(folds):
         others = folds != fold
-        stage = Signals.fitted(training, examples[others], x[others], [f[others] for f in families])
+        stage = Signals.fitted(training, x, good & others, [errors & others for errors in families])
         graph, row = new_graph(training.widths)
         model = graph.signals_model(signals=stage.add_to(graph, row)[0])
         parts.append(Session(model)(examples[~others].features)["signals"])

@@ -20,12 +20,12 @@ from demur_calibrate.detectors.heads import Linear, Matrix, Scaler, fit_linear, 
 from demur_calibrate.detectors.verdict import DetectorGraph
 from demur_calibrate.graphs.running import Session
 from demur_calibrate.graphs.taps import DEPTHS, PENULTIMATE
-from demur_calibrate.outcomes import GOOD
 
 TOP_LOGITS = 10
 RANK, MOST_PROJECTION_VALUES = 48, 1_400_000
 MOST_SVM_VALUES = 20_000_000  # liblinear takes 16 bytes for each
 STRENGTH = 3.0  # the SVMs' C, times the number of features
+Rows = NDArray[np.bool_]
 
 
 def new_graph(widths: dict[str, int]) -> tuple[DetectorGraph, str]:
@@ -49,9 +49,9 @@ class Signals:
 
     @classmethod
     def fitted(
-        cls, training: Training, examples: Examples, x: Matrix, members: Sequence[NDArray[np.bool_]]
+        cls, training: Training, x: Matrix, good: Rows, members: Sequence[Rows]
     ) -> "Signals":
-        good = examples.outcome == GOOD
+        """From the rows of x that `good` and each of `members` mark."""
         edges = np.cumsum([0, training.widths[PENULTIMATE], *training.tap_widths])
         blocks = [slice(start, stop) for start, stop in pairwise(edges)]
         parts = [Scaler.of(x[good, block], 0.1) for block in (*blocks, slice(edges[-1], None))]
@@ -59,12 +59,12 @@ class Signals:
             np.concatenate([part.mean for part in parts]),
             np.concatenate([part.deviation for part in parts]),
         )
-        standard, labels = scaler(x[good]), examples.label[good]
+        standard, labels = scaler(x[good]), training.examples.label[good]
         rank = min(RANK, MOST_PROJECTION_VALUES // (x.shape[1] * len(blocks)))
         classes = training.widths["logits"]
         gaussians = [Gaussian.of(standard[:, block], labels, classes, rank) for block in blocks]
 
-        def margin(errors: NDArray[np.bool_]) -> Linear:
+        def margin(errors: Rows) -> Linear:
             most, rng = MOST_SVM_VALUES // (2 * x.shape[1]), np.random.default_rng(training.seed)
             sides = [rng.permutation(np.flatnonzero(side))[:most] for side in (good, errors)]
             rows = np.concatenate(sides)

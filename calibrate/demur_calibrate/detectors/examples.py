@@ -42,7 +42,6 @@ class Training:
     examples: Examples
     widths: dict[str, int]
     tap_widths: list[int]
-    keep_degraded: bool = True
     reference: Examples | None = None
     bandwidth: float | None = None
     seed: int = 0
