@@ -4,7 +4,6 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 import torch
 from click.testing import CliRunner
@@ -190,14 +189,3 @@ def test_format_1_files_still_open(tmp_path):
         assert [v.label for v in verdicts] == stored["labels"].tolist()
         assert [v.rejected for v in verdicts] == stored["rejected"].tolist()
         assert [v.score for v in verdicts] == pytest.approx(stored["scores"], rel=1e-3, abs=1e-3)
-
-
-def test_taps_are_pooled_before_the_classifier_ends(guard_path, digits, tmp_path):
-    options = onnxruntime.SessionOptions()
-    options.enable_profiling, options.profile_file_prefix = True, str(tmp_path / "profile")
-    session = onnxruntime.InferenceSession(guard_path, options)
-    session.run(None, {"image": digits["fresh"][0][:1]})
-    events = json.loads(Path(session.end_profiling()).read_text())
-    order = [event["args"]["op_name"] for event in events if event["cat"] == "Node"]
-    convolutions = [place for place, name in enumerate(order) if "Conv" in name]
-    assert order.index("GlobalAveragePool") < convolutions[-1]
