@@ -82,7 +82,7 @@ def main() -> None:
             rows.append(
                 [name, f"{count:,}", *measure([*models[name], images, "-o", f"{folder}/cal"], data)]
             )
-    print_table("Calibration", ["Model", "Images", "Seconds", "Peak memory, GB"], rows)
+    print_table("Calibration", ["Model", "Images", "Seconds", "Peak memory, GiB"], rows)
 
 
 if __name__ == "__main__":

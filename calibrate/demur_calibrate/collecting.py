@@ -27,7 +27,7 @@ from demur_calibrate.options import Options
 from demur_calibrate.progress import progress_bar
 from demur_calibrate.split import Split, split_groups
 
-MOST_FITTED, MOST_FITTED_VALUES = 10_000, 60_000_000
+MOST_FITTED, MOST_FITTED_VALUES = 10_000, 30_000_000
 _EARLY_CHECK, _RANGE_IMAGES, _PRECISION_CHECK, _PROBE = 200, 256, 2000, 24
 
 
