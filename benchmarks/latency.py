@@ -66,7 +66,9 @@ def _two_sessions(
     return lambda: svm.decision_function(features())
 
 
-def ratios(subject: Subject, cache: Path, threads: int, seconds: float) -> list[object]:
+def ratios(
+    subject: Subject, cache: Path, threads: int, seconds: float, with_int8: bool
+) -> list[object]:
     path = guard_for(subject, cache, "bank")
     guard, model = demur.load(path, "cpu", threads=threads, spin=False), onnx.load(path)
     pixels = synthetic_image(0, guard._card.preparation)[None]
@@ -81,7 +83,7 @@ def ratios(subject: Subject, cache: Path, threads: int, seconds: float) -> list[
         "two": _two_sessions(model, guard, pixels),
         "peer": torch.inference_mode()(lambda: peer(tensor)),
     }
-    if subject.name in QUANTISED:
+    if with_int8 and subject.name in QUANTISED:
         quantised = guard_for(subject, cache, "int8", precision="int8")
         int8 = demur.load(quantised, "cpu", threads=threads, spin=False)
         calls["int8"] = lambda: int8.predict(pixels[0])
@@ -127,11 +129,13 @@ def main() -> None:
     options.add_argument("--models", nargs="+", choices=NAMES, default=NAMES)
     options.add_argument("--threads", type=int, default=1)
     options.add_argument("--seconds", type=float, default=30, help="for each model")
+    options.add_argument("--no-int8", action="store_true", help="saves a calibration a model")
     arguments = options.parse_args()
     torch.set_num_threads(arguments.threads)
     subjects = {name: Subject(name, arguments.data) for name in arguments.models}
     rows = [
-        ratios(s, arguments.cache, arguments.threads, arguments.seconds) for s in subjects.values()
+        ratios(s, arguments.cache, arguments.threads, arguments.seconds, not arguments.no_int8)
+        for s in subjects.values()
     ]
     header = [
         "Model",
