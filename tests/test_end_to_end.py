@@ -171,6 +171,9 @@ def test_reduced_precision_keeps_accuracy_and_a_float_head(
     assert not {t.data_type for t in stored if t.name.startswith("demur/detector")} & narrow
     zero_points = [onnx.numpy_helper.to_array(t) for t in stored if t.name.endswith("zero_point")]
     assert precision != "int8-tensorrt" or not any(point.any() for point in zero_points)
+    # Larger weights saturate on x86 without VNNI, so the file would score differently there.
+    weights = [onnx.numpy_helper.to_array(t) for t in stored if t.data_type == 3]
+    assert all(2 * 255 * np.abs(values.astype(int)).max() < 2**15 for values in weights)
 
 
 def test_the_public_surface_is_pinned():

@@ -112,6 +112,8 @@ def _to_int8(
             _Ranges(batches),
             op_types_to_quantize=operators,
             per_channel=True,
+            # x86 without VNNI adds pairs of products in 16 bits, which 8-bit weights overflow.
+            reduce_range=True,
             activation_type=quantization.QuantType.QInt8
             if symmetric
             else quantization.QuantType.QUInt8,
