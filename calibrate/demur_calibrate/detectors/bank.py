@@ -75,11 +75,11 @@ def fit_bank(training: Training) -> Fitted:
 
     hinged = graph.op("Relu", graph.affine(signal_row, hinges.map.weights, hinges.map.bias))
     log_odds = graph.affine(hinged, head.weights, head.bias)
-    score = graph.log_sum_exp(log_odds)
+    terms = graph.log_sum_exp_terms(log_odds)
     _, kind = graph.top(graph.affine(hinged, reasons.weights, reasons.bias), 1)
     reason = graph.op("Cast", graph.reshape(kind, -1), to=onnx.TensorProto.INT32)
-    witness = graph.concat([signal_row, log_odds])
-    return Fitted(graph.finish(score, witness, len(names) + len(members), reason), notes)
+    witnesses = {signal_row: len(names), log_odds: len(members)}
+    return Fitted(graph.finish(terms, witnesses, reason), notes)
 
 
 def _families(examples: Examples, attempted: frozenset[str]) -> tuple[dict[str, Rows], list[str]]:

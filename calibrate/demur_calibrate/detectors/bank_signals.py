@@ -80,13 +80,14 @@ class Signals:
         whitening = block_diag(*(g.whitening for g in gaussians), np.zeros((graph.top_count, 0)))
         centred = graph.op("Sub", row, self.scaler.mean)
         whitened = graph.op("MatMul", centred, whitening / deviation[:, None])
-        from_class = graph.op(
-            "Sub",
-            graph.op("MatMul", whitened, block_diag(*(g.within for g in gaussians))),
+        from_class = graph.product_minus(
+            whitened,
+            block_diag(*(g.within for g in gaussians)),
             graph.op("Gather", np.hstack([g.class_means for g in gaussians]), graph.predicted),
         )
         mean_logit = graph.reduce("ReduceMean", "logits")
-        logits, top = (graph.op("Sub", x, mean_logit) for x in ("logits", graph.first))
+        logits = graph.op("Sub", "logits", mean_logit)
+        top = graph.product_minus(graph.top_logits, graph.rank(0), mean_logit)
         squared = {
             "row": (centred, len(deviation)),
             "whitened": (whitened, whitening.shape[1]),

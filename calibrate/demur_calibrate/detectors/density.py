@@ -55,7 +55,7 @@ class Density:
         query = graph.op("Sub", PENULTIMATE, of_class(self.centres))
         products = graph.op("MatMul", of_class(self.points), graph.reshape(query, -1, width, 1))
         exponents = graph.op("Add", graph.reshape(products, -1, slots), of_class(self.offsets))
-        total = graph.log_sum_exp(exponents)
+        total = graph.op("Add", *graph.log_sum_exp_terms(exponents))
         halving = np.full((width, 1), 1 / (2 * self.bandwidth**2))
         return graph.op("Sub", total, graph.op("MatMul", graph.op("Mul", query, query), halving))
 

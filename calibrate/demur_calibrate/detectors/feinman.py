@@ -72,4 +72,4 @@ def fit_feinman(training: Training, cap: int | None = None) -> Fitted:
             f"{empty:,} classes have no reference image, so their images will be rejected more "
             "often. Give the training images as --reference."
         )
-    return Fitted(graph.finish(score, "logits", widths["logits"]), notes)
+    return Fitted(graph.finish([score]), notes)

@@ -7,4 +7,4 @@ from demur_calibrate.detectors.verdict import DetectorGraph
 def fit_msp(training: Training) -> Fitted:
     graph = DetectorGraph(training.widths)
     score = graph.op("Neg", graph.log_odds)
-    return Fitted(graph.finish(score, "logits", training.widths["logits"]), [])
+    return Fitted(graph.finish([score]), [])

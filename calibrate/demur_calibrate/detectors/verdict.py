@@ -1,14 +1,16 @@
 """The part of the graph that every detector shares: the classifier's answer, and the decision."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import onnx
 
 from demur.guard_file import THRESHOLD
+from demur_calibrate.detectors.heads import Matrix
 from demur_calibrate.graphs.builder import Builder, declare
 
 LOWEST = float(np.finfo(np.float32).min)
+_TRACE = 1e-20  # not zero, which an optimiser could fold away
 OUTPUT_TYPES = {
     "label": np.int32,
     "confidence": np.float32,
@@ -21,7 +23,8 @@ OUTPUT_TYPES = {
 class DetectorGraph(Builder):
     """Starts from `logits`; a detector adds its signals and head, then calls `finish`.
 
-    Everywhere, a higher score is worse.
+    Everywhere, a higher score is worse. A node costs more to start than to compute, so slices and
+    sums are written as matrix products wherever that merges two nodes.
     """
 
     def __init__(self, widths: Mapping[str, int], top: int = 2) -> None:
@@ -31,12 +34,16 @@ class DetectorGraph(Builder):
         # TopK's index, because older CUDA providers have no ArgMax.
         self.top_logits, indices = self.top("logits", self.top_count)
         self.predicted = self.op("Gather", indices, self.constant(0, np.int64), axis=1)
-        self.first, second = (self.columns(self.top_logits, at, at + 1) for at in (0, 1))
+        second = self.affine(self.top_logits, self.rank(1), [0])
         # log(p / (1 - p)) of the top class, which does not saturate as p does. Clipping at the
         # runner-up makes the top class's own term exactly 1, so it can be taken out again.
         terms = self.op("Exp", self.op("Sub", self.op("Min", "logits", second), second))
-        rest = self.op("Log", self.op("Sub", self.reduce("ReduceSum", terms), 1))
-        self.log_odds = self.op("Sub", self.op("Sub", self.first, second), rest)
+        rest = self.op("Log", self.affine(terms, np.ones((widths["logits"], 1)), [-1]))
+        self.log_odds = self.product_minus(self.top_logits, self.rank(0) - self.rank(1), rest)
+
+    def rank(self, at: int) -> Matrix:
+        """The weights that pick one of `top_logits`."""
+        return np.eye(self.top_count, 1, -at)
 
     def signals_model(self, **tensors: str) -> onnx.ModelProto:
         """A model of the signals so far. Fitting reads them from the formulas that ship."""
@@ -47,15 +54,23 @@ class DetectorGraph(Builder):
         return model
 
     def finish(
-        self, score: str, witness: str, witness_width: int, reason: str | None = None
+        self,
+        terms: Sequence[str],
+        witnesses: Mapping[str, int] | None = None,
+        reason: str | None = None,
     ) -> onnx.ModelProto:
-        """`score` is [N, 1]. Max, Min, TopK and Relu can swallow a NaN, so a trace of the sum of
-        `witness` is added: if any of it is not finite, neither is the score."""
-        trace = self.op("MatMul", witness, np.full((witness_width, 1), 1e-20))
-        self.reshape(self.op("Add", score, trace), -1, output="score")
+        """The score is the sum of `terms`, each [N, 1].
+
+        Max, Min, TopK and Relu can swallow a NaN. So a trace of every term and of `witnesses`
+        (tensors, with their widths) is added and taken away again, which leaves NaN if any of them
+        is not finite.
+        """
+        watched = dict.fromkeys(terms, 1) | dict(witnesses or {"logits": self.widths["logits"]})
+        weights = np.repeat([_TRACE, -_TRACE], sum(watched.values()))
+        weights[: len(terms)] = 1
+        self.op("MatMul", self.concat([*watched, *watched]), weights, output="score")
         # The lowest threshold rejects everything: export sets the real one.
-        low_enough = self.op("LessOrEqual", "score", self.constant(LOWEST, name=THRESHOLD))
-        accept = self.op("And", low_enough, self.op("Greater", "score", LOWEST))
+        accept = self.op("LessOrEqual", "score", self.constant(LOWEST, name=THRESHOLD))
         self.op("Not", accept, output="reject")
         none = self.constant([-1], np.int32)
         self.op("Where", accept, none, reason or none, output="reason")

@@ -49,11 +49,11 @@ class Builder:
     def concat(self, parts: Sequence[str]) -> str:
         return parts[0] if len(parts) == 1 else self.op("Concat", *parts, axis=1)
 
-    def columns(self, x: str, start: int, stop: int) -> str:
-        return self.op("Slice", x, self.integers(start), self.integers(stop), self.integers(1))
-
     def affine(self, x: str, weights: ArrayLike, bias: ArrayLike) -> str:
         return self.op("Gemm", x, weights, bias)
+
+    def product_minus(self, x: str, weights: ArrayLike, other: str) -> str:
+        return self.op("Gemm", x, weights, other, beta=-1.0)
 
     def top(self, x: str, count: int) -> tuple[str, str]:
         """The largest values of each row, in order, and their indices."""
@@ -61,11 +61,11 @@ class Builder:
         self.nodes[-1].output.append(f"{values}/indices")
         return values, f"{values}/indices"
 
-    def log_sum_exp(self, x: str) -> str:
-        """Spelt out, because TensorRT's ReduceLogSumExp does not subtract the maximum."""
+    def log_sum_exp_terms(self, x: str) -> tuple[str, str]:
+        """Two columns that add up to it. TensorRT's ReduceLogSumExp would overflow."""
         largest = self.reduce("ReduceMax", x)
         total = self.reduce("ReduceSum", self.op("Exp", self.op("Sub", x, largest)))
-        return self.op("Add", self.op("Log", total), largest)
+        return self.op("Log", total), largest
 
     def append_to(self, graph: onnx.GraphProto) -> None:
         graph.node.extend(self.nodes)
