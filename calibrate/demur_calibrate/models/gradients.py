@@ -3,7 +3,6 @@
 import contextlib
 import io
 import warnings
-from collections.abc import Callable
 
 import onnx
 import torch
@@ -14,7 +13,7 @@ from demur.images import Pixels
 from demur_calibrate.graphs import editing
 from demur_calibrate.graphs.normalising import TENSOR
 from demur_calibrate.graphs.running import Session
-from demur_calibrate.making.tensors import to_unit
+from demur_calibrate.making.tensors import Victim, to_unit
 from demur_calibrate.models.classifier import Classifier, as_logits, same_answers
 
 
@@ -31,13 +30,14 @@ class Twin(nn.Module):
     def __init__(self, classifier: Classifier, converted: bool, singly: bool) -> None:
         super().__init__()
         self._classifier, self._converted, self._singly = classifier, converted, singly
+        self.memory_format = torch.contiguous_format
         self.network = converted_graph(classifier.graph.model) if converted else classifier.module
         self.register_buffer("mean", torch.tensor(classifier.tensor.mean).view(-1, 1, 1))
         self.register_buffer("std", torch.tensor(classifier.tensor.std).view(-1, 1, 1))
 
     def forward(self, pixels: torch.Tensor) -> torch.Tensor:
         assert self.network is not None
-        tensor = (pixels - self.mean) / self.std
+        tensor = (pixels.contiguous(memory_format=self.memory_format) - self.mean) / self.std
         form = self._classifier.tensor
         if form.layout == "nhwc":
             tensor = tensor.permute(0, 2, 3, 1)
@@ -77,11 +77,29 @@ def differentiable_twin(classifier: Classifier, images: Pixels, device: torch.de
         elif not (gradient.isfinite().all() and gradient.any()):
             problem = "its gradients are zero or not finite"
         else:
+            _prefer_channels_last(twin, pixels)
             return twin
     raise NoGradientsError(problem)
 
 
-def fast_on_this_cpu(twin: Twin, example: torch.Tensor) -> Callable[[torch.Tensor], torch.Tensor]:
+def _prefer_channels_last(twin: Twin, example: torch.Tensor) -> None:
+    """A CPU convolves faster in that layout, but a network that calls view() may refuse it."""
+    if not example.is_cuda:
+        twin.memory_format = torch.channels_last
+        if not _differentiates(twin, example):
+            twin.memory_format = torch.contiguous_format
+
+
+def _differentiates(victim: Victim, example: torch.Tensor) -> bool:
+    pixels = example.detach().clone().requires_grad_()
+    try:
+        torch.autograd.grad(victim(pixels).sum(), pixels)
+    except RuntimeError:
+        return False
+    return True
+
+
+def fast_on_this_cpu(twin: Twin, example: torch.Tensor) -> Victim:
     """The twin in bfloat16 where the processor has it: twice as fast, and good enough for the
     direction of a step, though not for finding a decision boundary."""
     if example.is_cuda or not torch.cpu.get_capabilities().get("avx512_bf16"):
@@ -89,12 +107,8 @@ def fast_on_this_cpu(twin: Twin, example: torch.Tensor) -> Callable[[torch.Tenso
 
     def in_bfloat16(pixels: torch.Tensor) -> torch.Tensor:
         with torch.autocast("cpu", torch.bfloat16):
-            logits: torch.Tensor = twin(pixels.contiguous(memory_format=torch.channels_last))
+            logits: torch.Tensor = twin(pixels)
         return logits.float()
 
-    try:
-        pixels = example.clone().requires_grad_()
-        torch.autograd.grad(in_bfloat16(pixels).sum(), pixels)
-    except RuntimeError:  # a view() that needs the usual layout, or a layer without a kernel
-        return twin
-    return in_bfloat16
+    # Some layers have no bfloat16 kernel.
+    return in_bfloat16 if _differentiates(in_bfloat16, example) else twin
