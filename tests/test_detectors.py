@@ -71,6 +71,15 @@ def test_a_value_that_is_not_finite_anywhere_rejects(name):
             assert run_plainly(model, rows)["reject"].all(), (key, bad)
 
 
+@pytest.mark.parametrize("name", DETECTORS)
+def test_no_node_has_an_output_that_nothing_reads(name):
+    """Old ONNX Runtimes miscompute such graphs; see `Builder.top`."""
+    graph = DETECTORS[name](invented()).model.graph
+    made = {tensor for node in graph.node for tensor in node.output}
+    read = {tensor for node in graph.node for tensor in node.input}
+    assert made - read <= {output.name for output in graph.output}
+
+
 def test_a_nan_in_any_one_member_rejects():
     training = invented()
     model = accepting_all(DETECTORS["bank"](training))

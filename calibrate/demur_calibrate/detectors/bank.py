@@ -76,9 +76,9 @@ def fit_bank(training: Training) -> Fitted:
     hinged = graph.op("Relu", graph.affine(signal_row, hinges.map.weights, hinges.map.bias))
     log_odds = graph.affine(hinged, head.weights, head.bias)
     terms = graph.log_sum_exp_terms(log_odds)
-    _, kind = graph.top(graph.affine(hinged, reasons.weights, reasons.bias), 1)
+    lead, kind = graph.top(graph.affine(hinged, reasons.weights, reasons.bias), 1)
     reason = graph.op("Cast", graph.reshape(kind, -1), to=onnx.TensorProto.INT32)
-    witnesses = {signal_row: len(names), log_odds: len(members)}
+    witnesses = {signal_row: len(names), log_odds: len(members), lead: 1}
     return Fitted(graph.finish(terms, witnesses, reason), notes)
 
 

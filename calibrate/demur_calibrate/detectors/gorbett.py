@@ -19,7 +19,7 @@ from demur_calibrate.graphs.taps import PENULTIMATE
 from demur_calibrate.outcomes import GOOD, reason_for
 
 FeatureSet = Literal["softmax", "hidden", "combined"]
-_TENSORRT_TOP_K = 3839
+_TENSORRT_TOP_K = 3839  # with more classes, the softmax is over this many top logits
 _MOST_VALUES = 30_000_000  # liblinear takes 16 bytes for each
 
 
@@ -48,12 +48,10 @@ def pooled_sample(examples: Examples, most: int, rng: np.random.Generator) -> ND
 
 
 def fit_svm(examples: Examples, widths: dict[str, int], feature_set: FeatureSet) -> Fitted:
-    graph = DetectorGraph(widths)
+    graph = DetectorGraph(widths, _TENSORRT_TOP_K)
     parts = [] if feature_set == "softmax" else [PENULTIMATE]
     if feature_set != "hidden":
-        parts.append(
-            graph.top(graph.op("Softmax", "logits"), min(widths["logits"], _TENSORRT_TOP_K))[0]
-        )
+        parts.append(graph.op("Softmax", graph.top_logits))
     features = graph.concat(parts)
     values = Session(graph.signals_model(features=features))(examples.features)["features"]
     svm = LinearSVC(tol=1e-5, class_weight="balanced", random_state=0)

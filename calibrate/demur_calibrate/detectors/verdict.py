@@ -7,6 +7,7 @@ import onnx
 
 from demur.guard_file import THRESHOLD
 from demur_calibrate.detectors.heads import Matrix
+from demur_calibrate.graphs import editing
 from demur_calibrate.graphs.builder import Builder, declare
 
 LOWEST = float(np.finfo(np.float32).min)
@@ -49,8 +50,10 @@ class DetectorGraph(Builder):
         """A model of the signals so far. Fitting reads them from the formulas that ship."""
         for name, tensor in tensors.items():
             self.op("Identity", tensor, output=name)
-        model = self.model(self.widths, [onnx.ValueInfoProto(name=name) for name in tensors])
+        outputs = [onnx.ValueInfoProto(name=name) for name in tensors]
+        model = self.model(self.widths, outputs)
         del self.nodes[-len(tensors) :]
+        editing.keep_outputs(model.graph, outputs)
         return model
 
     def finish(

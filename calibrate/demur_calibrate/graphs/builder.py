@@ -56,7 +56,11 @@ class Builder:
         return self.op("Gemm", x, weights, other, beta=-1.0)
 
     def top(self, x: str, count: int) -> tuple[str, str]:
-        """The largest values of each row, in order, and their indices."""
+        """The largest values of each row, in order, and their indices.
+
+        Read both: ONNX Runtime 1.16 can lay an output that nothing reads over a live tensor, which
+        silently changes every run but the first.
+        """
         values = self.op("TopK", x, self.integers(count))
         self.nodes[-1].output.append(f"{values}/indices")
         return values, f"{values}/indices"
