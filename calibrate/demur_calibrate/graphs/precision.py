@@ -17,6 +17,7 @@ from demur.guard_file import INPUT
 from demur.images import Pixels
 from demur_calibrate.graphs import editing
 from demur_calibrate.graphs.builder import PREFIX
+from demur_calibrate.graphs.rounding import Rounding
 from demur_calibrate.graphs.taps import PENULTIMATE
 
 
@@ -37,7 +38,7 @@ def own_precision(model: onnx.ModelProto) -> Precision:
 def convert(
     model: onnx.ModelProto, precision: Precision, batches: Iterable[Pixels]
 ) -> onnx.ModelProto:
-    """A converted copy. `batches` set the INT8 ranges, so they come from the fit part."""
+    """A converted copy. `batches` set the INT8 ranges and weights, so they are fit images."""
     # The last layer stays in float32 too: coarse logits would tie the scores.
     penultimate = editing.producers(model.graph)[PENULTIMATE].input[0]
     last_layer = editing.data_tensors(model.graph, [penultimate])
@@ -103,13 +104,14 @@ def _to_int8(
     convolutional = sum(node.op_type == "Conv" for node in model.graph.node) > 1
     # A transformer's residual stream has outliers that 8 bits cannot hold.
     operators = ["Conv", "Gemm", "MatMul", *(["Add", "MaxPool", "Relu"] if convolutional else [])]
+    rounding = Rounding(model)
     with tempfile.TemporaryDirectory() as folder:
         source, target = Path(folder, "float.onnx"), Path(folder, "int8.onnx")
         onnx.save(model, source)
         quantization.quantize_static(
             source,
             target,
-            _Ranges(batches),
+            _Ranges(rounding.watching(batches)),
             op_types_to_quantize=operators,
             per_channel=True,
             # x86 without VNNI adds pairs of products in 16 bits, which 8-bit weights overflow.
@@ -120,4 +122,6 @@ def _to_int8(
             nodes_to_exclude=kept,
             extra_options=options,
         )
-        return onnx.load(target)
+        quantised = onnx.load(target)
+    rounding.apply(quantised.graph)
+    return quantised
