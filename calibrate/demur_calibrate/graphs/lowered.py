@@ -95,13 +95,14 @@ def _prepend_normalisation(
     builder = Builder("preparation")
     # TensorRT allows nothing but a Cast on a uint8 input.
     x = builder.op("Cast", INPUT, to=onnx.TensorProto.FLOAT)
-    scale, shift = tensor.scale_and_shift()
-    if tensor.layout == "nchw":
-        x = builder.op("Transpose", x, perm=[0, 3, 1, 2])
-        scale, shift = scale.reshape(1, -1, 1, 1), shift.reshape(1, -1, 1, 1)
+    # A whole row of constants: ONNX Runtime broadcasts three values a pixel many times slower.
+    row = np.ones(preparation.shape[1:], np.float32)
+    scale, shift = (row * values for values in tensor.scale_and_shift())
     x = builder.op("Mul", x, scale)
     if shift.any():
         x = builder.op("Add", x, shift)
+    if tensor.layout == "nchw":
+        x = builder.op("Transpose", x, perm=[0, 3, 1, 2])
     if len(tensor.shape) != 3:
         builder.reshape(x, -1, *tensor.shape)
     builder.nodes[-1].output[0] = TENSOR
