@@ -64,6 +64,20 @@ def test_onnx_models_in_every_form(network, images, tmp_path, form):
     assert_reads_the_digit_network(path, network, images)
 
 
+@pytest.mark.parametrize(
+    "normalise",
+    [
+        torchvision.transforms.Normalize([0.1], [0.3]),
+        lambda x: torchvision.transforms.functional.normalize(x, 0.1, 0.3),
+    ],
+    ids=["module", "function"],
+)
+def test_a_model_that_normalises_its_own_input(network, images, normalise):
+    graph = lowered(Wrapped(network, before=normalise), images[0])
+    expected = network((to_unit(images) - 0.1) / 0.3).numpy()
+    assert run_plainly(graph.model, images)["logits"] == pytest.approx(expected, abs=1e-4)
+
+
 def test_the_three_endings_give_the_same_scores(quick_guard, network, images, tmp_path):
     expected = pytest.approx(scores(quick_guard(), images), abs=1e-4)
     for ending in (nn.Softmax(1), nn.LogSoftmax(1)):

@@ -7,12 +7,14 @@ import logging
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
+from unittest import mock
 
 import onnx
 import torch
 from torch import nn
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
+from torchvision.transforms import v2
 
 from demur.errors import DemurError, first_line
 from demur_calibrate.graphs.dropout import SITE_DOMAIN
@@ -95,8 +97,10 @@ def lower_module(
             "It must take one batch of images: check --size, and give --mean one value for a grey "
             "model or three for a colour one."
         ) from error
+    # torchvision's first Normalize branches on a tensor, which cannot be exported; v2's does not.
+    normalize = mock.patch("torchvision.transforms.functional.normalize", v2.functional.normalize)
     try:
-        with _quiet():
+        with _quiet(), normalize:
             batch = ({0: torch.export.Dim.AUTO},)
             exported = torch.onnx.export(
                 network, (example,), dynamic_shapes=batch, opset_version=18, verbose=False
