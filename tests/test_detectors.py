@@ -106,6 +106,20 @@ def test_the_reason_names_the_kind_even_where_confidence_gives_it_away():
     assert (reasons == errors.outcome).mean() > 0.9
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_bank_passes_the_images_it_was_fitted_on_when_each_has_its_own_class(seed):
+    training = invented(classes=1000, count=600, errors=("ood", "corrupted", "adversarial"))
+    examples = training.examples
+    depths = np.random.default_rng(seed).normal(size=(len(examples), 600))
+    examples.features[DEPTHS] = np.float32(depths + 0.1 * examples.is_error[:, None])
+    seen = examples.group % 2 == 0
+    widths = training.widths | {DEPTHS: 600}
+    fitted = DETECTORS["bank"](Training(examples[seen], widths, [200] * 3))
+    score, good = run_plainly(fitted.model, examples.features)["score"], ~examples.is_error
+    threshold = np.quantile(score[good & ~seen], 0.95)
+    assert (score[good & seen] > threshold).mean() <= 0.1
+
+
 def test_bank_carries_on_without_errors_and_says_so():
     training = replace(invented(errors=()), attempted=frozenset({"corrupted"}))
     fitted = DETECTORS["bank"](training)

@@ -72,14 +72,30 @@ def fit_bank(training: Training) -> Fitted:
     members += _simple_members(hinges, signals, names, examples)
     head = side_by_side(members)
     reasons = fit_reasons(expanded, logsumexp(head(expanded), 1), examples.outcome)
+    hinge_map, head, reasons = _floored(hinges, signals, names, head, reasons)
 
-    hinged = graph.op("Relu", graph.affine(signal_row, hinges.map.weights, hinges.map.bias))
+    hinged = graph.op("Relu", graph.affine(signal_row, hinge_map.weights, hinge_map.bias))
     log_odds = graph.affine(hinged, head.weights, head.bias)
     terms = graph.log_sum_exp_terms(log_odds)
     lead, kind = graph.top(graph.affine(hinged, reasons.weights, reasons.bias), 1)
     reason = graph.op("Cast", graph.reshape(kind, -1), to=onnx.TensorProto.INT32)
     witnesses = {signal_row: len(names), log_odds: len(members), lead: 1}
     return Fitted(graph.finish(terms, witnesses, reason), notes)
+
+
+def _floored(hinges: Hinges, signals: Matrix, names: list[str], *heads: Linear) -> list[Linear]:
+    """The hinges and their heads, with each relative distance held at its least cross-fitted value.
+
+    A class of one or two images has its mean almost on them, nearer than any new image comes. A
+    head that ran on down there would reject the very images that it was fitted on. One more hinge
+    cancels the falling one, which costs no node.
+    """
+    columns = [at for at, name in enumerate(names) if name.startswith("relative")]
+    below = Linear(-np.eye(len(names))[:, columns], signals[:, columns].min(0))
+    return [
+        side_by_side([hinges.map, below]),
+        *(Linear(np.vstack([head.weights, -head.weights[columns]]), head.bias) for head in heads),
+    ]
 
 
 def _families(examples: Examples, attempted: frozenset[str]) -> tuple[dict[str, Rows], list[str]]:
