@@ -34,6 +34,7 @@ POOL_SHARE = {"vit": 0.5}  # of the photographs, where the whole pool would take
 ATTACKED = {"resnet20": 800, "resnet18": 250, "resnet50": 150, "vit": 80}
 CORRUPTED = {"resnet20": 4500, "resnet18": 900, "resnet50": 600, "vit": 600}
 ROUGH_GRADIENTS = ("resnet50", "vit")  # for time; what fools them is still judged in float32
+OWN_GENERATOR = ("impulse_noise", "glass_blur")  # corruptions that the global seed does not reach
 LEVEL = 1 / 255
 
 
@@ -118,10 +119,10 @@ def corrupted_copies(clean: Arrays, count: int, names: Sequence[str]) -> Arrays:
     rows = np.arange(count)
     sources, severities = rows % len(clean["images"]), rows // len(names) % 5 + 1
     chosen = np.array(names)[rows % len(names)]
-    images = [
-        corrupt(clean["images"][source], int(severity), corruption_name=name)
-        for source, severity, name in zip(sources, severities, chosen, strict=True)
-    ]
+    images = []
+    for row, name in enumerate(chosen):
+        seed = {"seed": row} if name in OWN_GENERATOR else {}
+        images.append(corrupt(clean["images"][sources[row]], int(severities[row]), name, **seed))
     return {"images": np.stack(images), "labels": clean["labels"][sources], "names": chosen}
 
 
