@@ -1,5 +1,6 @@
 import copy
 import types
+from functools import partial
 
 import numpy as np
 import onnx
@@ -69,8 +70,9 @@ def test_onnx_models_in_every_form(network, images, tmp_path, form):
     [
         torchvision.transforms.Normalize([0.1], [0.3]),
         lambda x: torchvision.transforms.functional.normalize(x, 0.1, 0.3),
+        partial(torchvision.transforms.functional.normalize, mean=0.1, std=0.3),
     ],
-    ids=["module", "function"],
+    ids=["module", "function", "imported by name"],
 )
 def test_a_model_that_normalises_its_own_input(network, images, normalise):
     graph = lowered(Wrapped(network, before=normalise), images[0])

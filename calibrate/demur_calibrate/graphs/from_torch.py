@@ -98,7 +98,9 @@ def lower_module(
             "model or three for a colour one."
         ) from error
     # torchvision's first Normalize branches on a tensor, which cannot be exported; v2's does not.
-    normalize = mock.patch("torchvision.transforms.functional.normalize", v2.functional.normalize)
+    # Its kernel is what gets swapped, since a model may have imported the function by name.
+    kernel = "torchvision.transforms._functional_tensor.normalize"
+    normalize = mock.patch(kernel, v2.functional.normalize)
     try:
         with _quiet(), normalize:
             batch = ({0: torch.export.Dim.AUTO},)
