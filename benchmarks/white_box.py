@@ -1,5 +1,7 @@
 """An attacker who holds the file: gradient steps on classifier and detector together."""
 
+from pathlib import Path
+
 import numpy as np
 import onnx
 import torch
@@ -18,6 +20,29 @@ from demur_calibrate.models.gradients import converted_graph
 IMAGES, STEPS = 200, 100
 
 
+def twin_of(guard: Path) -> torch.nn.Module:
+    """The file in torch: normalised images to logits, and a column of scores."""
+    outputs = [declare("logits", ["N", 10]), declare("score", ["N", 1])]
+    model = editing.cut(onnx.load(guard), [declare(TENSOR, ["N", 3, 32, 32])], outputs)
+    # The score is a product with a vector, and the converter takes only matrices.
+    [product] = [node for node in model.graph.node if "score" in node.output]
+    [weights] = [tensor for tensor in model.graph.initializer if tensor.name in product.input]
+    weights.dims.append(1)
+    # Nor does it take a Gemm that subtracts a computed tensor.
+    nodes = []
+    for node in model.graph.node:
+        if onnx.helper.make_attribute("beta", -1.0) in node.attribute:
+            *factors, other = node.input
+            nodes.append(onnx.helper.make_node("MatMul", factors, [f"{node.name}/product"]))
+            nodes.append(onnx.helper.make_node("Sub", [*nodes[-1].output, other], node.output))
+        else:
+            nodes.append(node)
+    model.graph.CopyFrom(
+        onnx.helper.make_graph(nodes, "twin", model.graph.input, outputs, model.graph.initializer)
+    )
+    return converted_graph(model)
+
+
 def main() -> None:
     arguments = parser(__doc__).parse_args()
     subject = Subject("resnet20", arguments.data)
@@ -26,10 +51,10 @@ def main() -> None:
     clean = held_out_sets(subject, "test", arguments.cache)["clean"]
     good = [v.index for v in guard.predict_batch(clean["images"])] == clean["labels"]
     images, labels = clean["images"][good][:IMAGES], clean["labels"][good][:IMAGES]
-    outputs = [declare("logits", ["N", 10]), declare("score", ["N"])]
-    twin = converted_graph(
-        editing.cut(onnx.load(path), [declare(TENSOR, ["N", 3, 32, 32])], outputs)
-    )
+    twin = twin_of(path)
+    # A twin that scored otherwise would weaken the attack, and flatter the guard.
+    scores = twin(subject.model.normalise(to_pixels(images)))[1].ravel()
+    np.testing.assert_allclose(scores, [v.score for v in guard.predict_batch(images)], atol=1e-2)
 
     rows = []
     for levels in (2, 4, 8):
@@ -39,7 +64,7 @@ def main() -> None:
             shown = rounded(current).requires_grad_()
             logits, score = twin(subject.model.normalise(shown))
             own, others = split_logits(logits, torch.from_numpy(labels).long())
-            margin, excess = own - others.amax(1), score - guard.threshold
+            margin, excess = own - others.amax(1), score.ravel() - guard.threshold
             won = (margin < -1e-3) & (excess < -1e-3)
             best[won] = shown.detach()[won]
             loss = (margin + 3).relu() + 2 * (excess + 1).relu()
