@@ -37,9 +37,7 @@ def twin_of(guard: Path) -> torch.nn.Module:
             nodes.append(onnx.helper.make_node("Sub", [*nodes[-1].output, other], node.output))
         else:
             nodes.append(node)
-    model.graph.CopyFrom(
-        onnx.helper.make_graph(nodes, "twin", model.graph.input, outputs, model.graph.initializer)
-    )
+    editing.replace_all(model.graph.node, nodes)
     return converted_graph(model)
 
 
