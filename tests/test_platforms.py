@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import demur
 from demur_export import export
 from tests.helpers import with_card, write_folders
 
@@ -82,6 +83,20 @@ def test_a_device_gives_the_same_verdicts(guard, guard_path, frames, pictures, p
     )
     assert status == 0 and f"Provider: {provider}" in log, log
     assert_same_verdicts(out, guard, frames)
+
+
+@pytest.mark.parametrize("precision", ["int8", "int8-tensorrt", "fp16"])
+def test_reduced_precision_runs_on_other_runtimes(quick, frames, pictures, tmp_path, precision):
+    path = export(quick(precision=precision), tmp_path / "reduced.onnx")
+    expected = demur.load(path, "cpu").predict_batch(frames)
+    for platform, provider in (("old", "cpu"), ("openvino", "openvino")):
+        # Loading runs the self-test, which holds the scores to this precision's tolerance.
+        status, out, log = demur_in(
+            platform, "run", path, pictures, "--json", "--provider", provider
+        )
+        assert status == 0, log
+        found = [json.loads(line) for line in out.splitlines()]
+        assert [row["index"] for row in found[:20]] == [v.index for v in expected[:20]]
 
 
 @pytest.mark.parametrize("platform", ["cpu", "old"])

@@ -11,7 +11,7 @@ from demur_calibrate.detectors.verdict import OUTPUT_TYPES
 from demur_calibrate.graphs import editing
 from demur_calibrate.graphs.builder import declare
 from demur_calibrate.graphs.normalising import TENSOR
-from demur_calibrate.graphs.taps import DEPTHS
+from demur_export.tuning import tune_taps
 
 
 def fuse(classifier: onnx.ModelProto, detector: onnx.ModelProto, card: Card) -> onnx.ModelProto:
@@ -24,7 +24,7 @@ def fuse(classifier: onnx.ModelProto, detector: onnx.ModelProto, card: Card) -> 
         editing.rename(detector.graph, {name: f"{THRESHOLD}/{name}" for name in made})
     graph.node.extend(detector.graph.node)
     graph.initializer.extend(detector.graph.initializer)
-    _read_depths_while_cached(graph)
+    tune_taps(classifier, card.precision)
     threshold = next(tensor for tensor in graph.initializer if tensor.name == THRESHOLD)
     threshold.CopyFrom(numpy_helper.from_array(np.array(card.threshold, np.float32), THRESHOLD))
 
@@ -39,10 +39,3 @@ def fuse(classifier: onnx.ModelProto, detector: onnx.ModelProto, card: Card) -> 
     classifier.producer_name, classifier.producer_version = "demur", __version__
     classifier.metadata_props.add(key=CARD_KEY, value=card.to_json())
     return classifier
-
-
-def _read_depths_while_cached(graph: onnx.GraphProto) -> None:
-    """ONNX Runtime schedules depth first, from the last node back. With all that follows from the
-    taps at the end, it pools each map as soon as it is made, not after the classifier has run."""
-    late = editing.data_tensors(graph, [DEPTHS])
-    editing.replace_all(graph.node, sorted(graph.node, key=lambda node: node.output[0] in late))

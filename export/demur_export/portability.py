@@ -11,6 +11,7 @@ PORTABLE = frozenset(
         "Abs",
         "Add",
         "And",
+        "AveragePool",
         "Cast",
         "Clip",
         "Concat",
