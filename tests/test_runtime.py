@@ -19,7 +19,7 @@ from demur.guard_file import VERDICT_OUTPUTS, bare_classifier
 from demur.limits import MAX_CARD_BYTES
 from demur.runners import BoundRunner
 from demur.self_test import run_self_test
-from tests.helpers import run_plainly, scores, with_card
+from tests.helpers import Wrapped, run_plainly, save_onnx, scores, with_card
 
 JSON_VALUES = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=5),
@@ -216,3 +216,19 @@ def test_one_frame_is_not_taken_for_a_batch_of_its_rows(guard, shape):
 def test_a_stack_of_grey_images_is_a_batch(guard, digits):
     images = digits["fresh"][0][:3]
     assert guard.predict_batch(images[..., 0]) == guard.predict_batch(images)
+
+
+def test_a_frame_of_the_right_size_is_still_checked_and_turned(
+    quick_guard, network, digits, tmp_path
+):
+    images, labels = (part[:400] for part in digits["data"])
+    red = np.pad(images, [(0, 0), (0, 0), (0, 0), (0, 2)])
+    np.savez(tmp_path / "red.npz", images=red, labels=labels)
+    reads_red = Wrapped(network, before=lambda x: x[:, :1])
+    path = save_onnx(reads_red, tmp_path / "red.onnx", (2, 3, 28, 28))
+    guard = quick_guard(path, tmp_path / "red.npz", detector="msp")
+    [expected], blue = guard.predict_batch(red[:1]), red[0, ..., ::-1].copy()
+    assert guard.predict(red[0]) == guard.predict(np.asfortranarray(red[0])) == expected
+    assert guard.predict(blue, bgr=True) == expected != guard.predict(blue)
+    with pytest.raises(demur.ImageError, match="not uint8"):
+        guard.predict(red[0].astype(np.float32))

@@ -23,6 +23,7 @@ from demur.runners import make_runner
 from demur.self_test import run_self_test, synthetic_image
 
 _log = logging.getLogger("demur")
+_BYTES = np.dtype(np.uint8)
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +50,7 @@ class Guard:
         threshold: float,
     ) -> None:
         self._card, self._settings = card, settings
+        self._prepared_shape = card.preparation.shape if card.input == "uint8" else None
         self._run = make_runner(session, VERDICT_OUTPUTS, settings)
         self.provider: str = providers.short_name(session.get_providers()[0])
         self.cpu_nodes: list[str] | None = providers.nodes_on_cpu(session)
@@ -62,8 +64,16 @@ class Guard:
 
     def predict(self, image: ImageLike, *, bgr: bool = False) -> Verdict:
         """Judge a path, a Pillow image, or a uint8 array of height x width x channels."""
-        outputs = self._run(self._graph_input(image, bgr)[None])
-        return self._verdict(*map(np.ndarray.item, outputs))
+        # The network leaves the caches cold, so each call skipped shows on a small one.
+        if not (
+            type(image) is np.ndarray
+            and image.shape == self._prepared_shape
+            and image.dtype is _BYTES
+            and image.flags.c_contiguous
+            and not bgr
+        ):
+            image = self._graph_input(image, bgr)
+        return self._verdict(*map(np.ndarray.item, self._run(image[None])))
 
     def predict_batch(self, images: Iterable[ImageLike], *, bgr: bool = False) -> list[Verdict]:
         """Judge any number of images, of any sizes, `max_batch` at a time."""
