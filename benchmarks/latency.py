@@ -1,5 +1,6 @@
 """Latency ratios at batch 1, interleaved in one run. Use a quiet machine."""
 
+import compileall
 import subprocess
 import sys
 from collections.abc import Callable
@@ -110,12 +111,15 @@ def ratios(
 
 
 def start_up(path: Path) -> list[float]:
-    """Seconds from the first import to the first answer: demur, and plain ONNX Runtime."""
+    """Seconds from the first import to the first answer: demur with and without its self-test,
+    and plain ONNX Runtime."""
+    compileall.compile_dir(Path(demur.__file__).parent, quiet=1)  # as an install does
     bare = path.with_suffix(".bare")
     bare.write_bytes(bare_classifier(path.read_bytes()))
     image = "numpy.zeros((224, 224, 3), 'uint8')"
     scripts = (
         f"import demur; demur.load({str(path)!r}).predict({image})",
+        f"import demur; demur.load({str(path)!r}, self_test=False).predict({image})",
         f"import onnxruntime; session = onnxruntime.InferenceSession({str(bare)!r}); "
         f"session.run(None, {{'image': {image}[None]}})",
     )
@@ -152,8 +156,9 @@ def main() -> None:
     ]
     print_table(f"{hardware('cpu')}; {arguments.threads} thread(s)", header, rows)
     if "resnet18" in subjects:
-        ours, plain = start_up(guard_for(subjects["resnet18"], arguments.cache, "bank"))
-        print(f"\nFirst verdict of ResNet-18 after {ours:.3f} s; bare ONNX Runtime: {plain:.3f} s")
+        seconds = start_up(guard_for(subjects["resnet18"], arguments.cache, "bank"))
+        ways = ["Guard", "Without the self-test", "Bare ONNX Runtime"]
+        print_table("Seconds to ResNet-18's first verdict", ways, [seconds])
     if "resnet20" in subjects:
         path = guard_for(subjects["resnet20"], arguments.cache, "bank")
         early, late = _python(_GROWTH.format(path=str(path), frames=FRAMES))
