@@ -43,3 +43,9 @@ def test_tuned_taps_keep_their_values(tapped, precision, added):
     assert before[DEPTHS].std(0).all()
     for name, values in before.items():
         np.testing.assert_allclose(after[name], values, rtol=1e-4, atol=1e-6)
+
+
+def test_a_newer_opset_keeps_the_pooling_that_cuda_has(tapped):
+    newer = onnx.version_converter.convert_version(tapped, 19)
+    tune_taps(newer, "fp32")
+    assert "AveragePool" not in {node.op_type for node in newer.graph.node}

@@ -9,6 +9,7 @@ from demur_calibrate.graphs.builder import PREFIX, Builder
 from demur_calibrate.graphs.taps import DEPTHS
 
 _LARGEST_WINDOW = 16 * 16  # a GPU gives each window one thread
+_LAST_POOLING_OPSET = 18  # after it, older CUDA providers have no AveragePool
 
 
 def tune_taps(model: onnx.ModelProto, precision: Precision) -> None:
@@ -17,6 +18,7 @@ def tune_taps(model: onnx.ModelProto, precision: Precision) -> None:
         inferred = onnx.shape_inference.infer_shapes(model).graph.value_info
         types = {value.name: value.type.tensor_type for value in inferred}
         made_by = editing.producers(graph)
+        blocks = precision == "fp32" and editing.opset_of(model) <= _LAST_POOLING_OPSET
         nodes: list[onnx.NodeProto] = []
         for node in graph.node:
             builder = Builder(f"tuned{len(nodes)}")
@@ -24,7 +26,7 @@ def tune_taps(model: onnx.ModelProto, precision: Precision) -> None:
                 source = made_by[node.input[0]]
                 if _dequantises_bytes(graph, source, types):
                     _sum_as_integers(builder, source, shape, node.output[0])
-                elif precision == "fp32" and shape[1] * shape[2] <= _LARGEST_WINDOW:
+                elif blocks and shape[1] * shape[2] <= _LARGEST_WINDOW:
                     _pool_in_blocks(builder, node.input[0], shape, node.output[0])
             nodes += builder.nodes or [node]
             graph.initializer.extend(builder.constants)
