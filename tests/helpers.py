@@ -33,6 +33,14 @@ class DigitNet(nn.Module):
         return self.last(nn.functional.dropout(self.penultimate(x), 0.4, self.training))
 
 
+class ColourStem(nn.Sequential):
+    """Grey digits in three channels, through a first layer like ResNet's."""
+
+    def __init__(self):
+        stem = nn.Conv2d(3, 16, 7, 2, 3), nn.ReLU(), nn.MaxPool2d(2)
+        super().__init__(*stem, nn.Conv2d(16, 16, 3), nn.ReLU(), nn.Flatten(), nn.Linear(400, 10))
+
+
 class Wrapped(nn.Module):
     def __init__(self, network, before=lambda x: x, after=lambda y: y):
         super().__init__()

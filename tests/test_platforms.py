@@ -11,7 +11,7 @@ import pytest
 
 import demur
 from demur_export import export
-from tests.helpers import with_card, write_folders
+from tests.helpers import ColourStem, save_onnx, train, with_card, write_folders
 
 CHECKOUT = Path(__file__).parent.parent
 PLATFORMS = Path(os.environ.get("DEMUR_TEST_PLATFORMS", ""))
@@ -85,9 +85,19 @@ def test_a_device_gives_the_same_verdicts(guard, guard_path, frames, pictures, p
     assert_same_verdicts(out, guard, frames)
 
 
+@pytest.fixture(scope="module")
+def colour_stem(digits, tmp_path_factory):
+    images, labels = digits["train"]
+    network = train(ColourStem, images.repeat(3, 3), labels, epochs=4)
+    return save_onnx(network, tmp_path_factory.mktemp("stem") / "net.onnx", (2, 3, 28, 28))
+
+
 @pytest.mark.parametrize("precision", ["int8", "int8-tensorrt", "fp16"])
-def test_reduced_precision_runs_on_other_runtimes(quick, frames, pictures, tmp_path, precision):
-    path = export(quick(precision=precision), tmp_path / "reduced.onnx")
+def test_reduced_precision_runs_on_other_runtimes(
+    quick, colour_stem, frames, pictures, tmp_path, precision
+):
+    path = export(quick(colour_stem, precision=precision), tmp_path / "reduced.onnx")
+    assert (b"demur/stem/" in path.read_bytes()) == (precision == "int8")
     expected = demur.load(path, "cpu").predict_batch(frames)
     for platform, provider in (("old", "cpu"), ("openvino", "openvino")):
         # Loading runs the self-test, which holds the scores to this precision's tolerance.

@@ -1,7 +1,8 @@
-"""Export rewrites the taps for speed; they must read what calibration read."""
+"""Export rewrites the graph for speed; it must compute what calibration did."""
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 import torch
 from torch import nn
@@ -9,7 +10,7 @@ from torch import nn
 from demur_calibrate.graphs import editing
 from demur_calibrate.graphs.precision import convert
 from demur_calibrate.graphs.taps import DEPTHS
-from demur_export.tuning import tune_taps
+from demur_export.tuning import tune
 from tests.helpers import lowered, run_plainly, save_onnx
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (5, 40, 24, 3), np.uint8)
@@ -35,7 +36,7 @@ def tapped(tmp_path_factory):
 def test_tuned_taps_keep_their_values(tapped, precision, added):
     model = tapped if precision == "fp32" else convert(tapped, precision, [IMAGES])
     tuned = editing.copy_of(model)
-    tune_taps(tuned, precision)
+    tune(tuned, precision)
     onnx.checker.check_model(tuned, full_check=True)
     ours = {node.op_type for node in tuned.graph.node if node.name.startswith("demur/tuned")}
     assert added in ours if added else not ours
@@ -47,5 +48,67 @@ def test_tuned_taps_keep_their_values(tapped, precision, added):
 
 def test_a_newer_opset_keeps_the_pooling_that_cuda_has(tapped):
     newer = onnx.version_converter.convert_version(tapped, 19)
-    tune_taps(newer, "fp32")
+    tune(newer, "fp32")
     assert "AveragePool" not in {node.op_type for node in newer.graph.node}
+
+
+def quantised_behind(stem, folder, images=IMAGES):
+    torch.manual_seed(0)
+    stem.reset_parameters()
+    rest = nn.Conv2d(stem.out_channels, 8, 3), nn.Flatten(), nn.LazyLinear(4)
+    network, shape = nn.Sequential(stem, nn.ReLU(), *rest), (2, 3, *images.shape[1:3])
+    network(torch.zeros(shape))
+    path = save_onnx(network, folder / "net.onnx", shape)
+    # Normalising gives the input a zero point, which padding has to respect.
+    return convert(lowered(path, images[0], mean=(0.4,), std=(0.2,)).model, "int8", [images])
+
+
+def regrouped(model):
+    tuned = editing.copy_of(model)
+    tune(tuned, "int8")
+    onnx.checker.check_model(tuned, full_check=True)
+    return tuned if any(n.name.startswith("demur/stem/") for n in tuned.graph.node) else None
+
+
+@pytest.mark.parametrize(
+    "stem",
+    [
+        nn.Conv2d(3, 16, 7, 2, 3),
+        nn.Conv2d(3, 5, 7, 2, 3, bias=False),
+        nn.Conv2d(3, 16, (3, 7), (1, 2), (0, 3)),
+        nn.Conv2d(3, 16, 6, 2, 2),
+        nn.Conv2d(3, 16, 11, 2, 5),
+    ],
+    ids=str,
+)
+def test_a_regrouped_stem_gives_the_same_bits(stem, tmp_path):
+    model = quantised_behind(stem, tmp_path)
+    expected = run_plainly(model, IMAGES)["logits"]
+    assert expected.std(0).all()
+    np.testing.assert_array_equal(run_plainly(regrouped(model), IMAGES)["logits"], expected)
+
+
+def test_a_regrouped_stem_still_runs_as_integers(tmp_path):
+    tuned = regrouped(quantised_behind(nn.Conv2d(3, 16, 7, 2, 3), tmp_path))
+    editing.keep_outputs(tuned.graph, tuned.graph.output[:1])
+    options = onnxruntime.SessionOptions()
+    options.optimized_model_filepath = str(tmp_path / "optimised.onnx")
+    onnxruntime.InferenceSession(tuned.SerializeToString(), options, ["CPUExecutionProvider"])
+    operators = [node.op_type for node in onnx.load(tmp_path / "optimised.onnx").graph.node]
+    assert [name for name in operators if "Conv" in name] == ["QLinearConv"] * 2
+
+
+@pytest.mark.parametrize(
+    ("stem", "width"),
+    [
+        (nn.Conv2d(3, 16, 3, 2, 1), 24),
+        (nn.Conv2d(3, 16, 7, 1, 3), 24),
+        (nn.Conv2d(3, 16, 7, 2, 0), 24),
+        (nn.Conv2d(3, 16, 7, 2, 6, dilation=2), 24),
+        (nn.Conv2d(3, 15, 7, 2, 3, groups=3), 24),
+        (nn.Conv2d(3, 16, 7, 2, 3), 22),
+    ],
+    ids=str,
+)
+def test_other_stems_are_left_alone(stem, width, tmp_path):
+    assert regrouped(quantised_behind(stem, tmp_path, IMAGES[:, :, :width])) is None

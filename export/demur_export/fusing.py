@@ -11,7 +11,7 @@ from demur_calibrate.detectors.verdict import OUTPUT_TYPES
 from demur_calibrate.graphs import editing
 from demur_calibrate.graphs.builder import declare
 from demur_calibrate.graphs.normalising import TENSOR
-from demur_export.tuning import tune_taps
+from demur_export.tuning import tune
 
 
 def fuse(classifier: onnx.ModelProto, detector: onnx.ModelProto, card: Card) -> onnx.ModelProto:
@@ -24,7 +24,7 @@ def fuse(classifier: onnx.ModelProto, detector: onnx.ModelProto, card: Card) -> 
         editing.rename(detector.graph, {name: f"{THRESHOLD}/{name}" for name in made})
     graph.node.extend(detector.graph.node)
     graph.initializer.extend(detector.graph.initializer)
-    tune_taps(classifier, card.precision)
+    tune(classifier, card.precision)
     threshold = next(tensor for tensor in graph.initializer if tensor.name == THRESHOLD)
     threshold.CopyFrom(numpy_helper.from_array(np.array(card.threshold, np.float32), THRESHOLD))
 

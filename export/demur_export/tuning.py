@@ -1,4 +1,4 @@
-"""Rewrites of the taps that keep their values and save time in ONNX Runtime's CPU provider."""
+"""Rewrites of a guard that keep its values and save time in ONNX Runtime's CPU provider."""
 
 import numpy as np
 import onnx
@@ -7,51 +7,38 @@ from demur.card import Precision
 from demur_calibrate.graphs import editing
 from demur_calibrate.graphs.builder import PREFIX, Builder
 from demur_calibrate.graphs.taps import DEPTHS
+from demur_export.stem import regroup_stem
 
 _LARGEST_WINDOW = 16 * 16  # a GPU gives each window one thread
 _LAST_POOLING_OPSET = 18  # after it, older CUDA providers have no AveragePool
 
 
-def tune_taps(model: onnx.ModelProto, precision: Precision) -> None:
-    graph = model.graph
-    if precision in ("fp32", "int8") and any(map(_pools_a_tap, graph.node)):
+def tune(model: onnx.ModelProto, precision: Precision) -> None:
+    if precision in ("fp32", "int8"):
         inferred = onnx.shape_inference.infer_shapes(model).graph.value_info
         types = {value.name: value.type.tensor_type for value in inferred}
-        made_by = editing.producers(graph)
+        if precision == "int8":
+            regroup_stem(model, types)
         blocks = precision == "fp32" and editing.opset_of(model) <= _LAST_POOLING_OPSET
-        nodes: list[onnx.NodeProto] = []
-        for node in graph.node:
-            builder = Builder(f"tuned{len(nodes)}")
-            if _pools_a_tap(node) and (shape := _map_shape(types.get(node.input[0]))):
-                source = made_by[node.input[0]]
-                if _dequantises_bytes(graph, source, types):
-                    _sum_as_integers(builder, source, shape, node.output[0])
-                elif blocks and shape[1] * shape[2] <= _LARGEST_WINDOW:
-                    _pool_in_blocks(builder, node.input[0], shape, node.output[0])
-            nodes += builder.nodes or [node]
-            graph.initializer.extend(builder.constants)
-        editing.replace_all(graph.node, nodes)
-    _read_depths_while_cached(graph)
+        _tune_pooling(model.graph, types, blocks)
+    _read_depths_while_cached(model.graph)
 
 
-def _pools_a_tap(node: onnx.NodeProto) -> bool:
-    return node.op_type == "GlobalAveragePool" and node.name.startswith(PREFIX)
-
-
-def _map_shape(tensor: onnx.TypeProto.Tensor | None) -> list[int] | None:
-    """Channels, height and width, if all are known."""
-    sizes = [] if tensor is None else [size.dim_value for size in tensor.shape.dim[1:]]
-    return sizes if len(sizes) == 3 and all(sizes) else None
-
-
-def _dequantises_bytes(
-    graph: onnx.GraphProto, node: onnx.NodeProto, types: dict[str, onnx.TypeProto.Tensor]
-) -> bool:
-    if node.op_type != "DequantizeLinear" or node.domain or node.input[0] not in types:
-        return False
-    scale = editing.constant_value(graph, node.input[1])
-    unsigned = types[node.input[0]].elem_type == onnx.TensorProto.UINT8
-    return unsigned and scale is not None and scale.size == 1
+def _tune_pooling(graph: onnx.GraphProto, types: editing.Types, blocks: bool) -> None:
+    made_by = editing.producers(graph)
+    nodes: list[onnx.NodeProto] = []
+    for node in graph.node:
+        builder = Builder(f"tuned{len(nodes)}")
+        pools_a_tap = node.op_type == "GlobalAveragePool" and node.name.startswith(PREFIX)
+        if pools_a_tap and (shape := editing.map_shape(types.get(node.input[0]))):
+            source = made_by[node.input[0]]
+            if editing.converts_bytes(graph, source, "DequantizeLinear", types):
+                _sum_as_integers(builder, source, shape, node.output[0])
+            elif blocks and shape[1] * shape[2] <= _LARGEST_WINDOW:
+                _pool_in_blocks(builder, node.input[0], shape, node.output[0])
+        nodes += builder.nodes or [node]
+        graph.initializer.extend(builder.constants)
+    editing.replace_all(graph.node, nodes)
 
 
 def _sum_as_integers(

@@ -7,6 +7,8 @@ import onnx
 from numpy.typing import NDArray
 from onnx import numpy_helper
 
+Types = Mapping[str, onnx.TypeProto.Tensor]
+
 
 def opset_of(model: onnx.ModelProto) -> int:
     return max((o.version for o in model.opset_import if o.domain in ("", "ai.onnx")), default=0)
@@ -56,6 +58,22 @@ def constant_value(graph: onnx.GraphProto, name: str) -> NDArray[Any] | None:
         if attribute.name == "value"
     ]
     return numpy_helper.to_array(stored[0]) if stored else None
+
+
+def map_shape(tensor: onnx.TypeProto.Tensor | None) -> list[int] | None:
+    """Channels, height and width, if all are known."""
+    sizes = [] if tensor is None else [size.dim_value for size in tensor.shape.dim[1:]]
+    return sizes if len(sizes) == 3 and all(sizes) else None
+
+
+def converts_bytes(graph: onnx.GraphProto, node: onnx.NodeProto, op: str, types: Types) -> bool:
+    """Whether the node is this QuantizeLinear or DequantizeLinear, of uint8 with one scale."""
+    if node.op_type != op or node.domain:
+        return False
+    stored = types.get(node.output[0] if op == "QuantizeLinear" else node.input[0])
+    scale = constant_value(graph, node.input[1])
+    unsigned = stored is not None and stored.elem_type == onnx.TensorProto.UINT8
+    return unsigned and scale is not None and scale.size == 1
 
 
 def rename(graph: onnx.GraphProto, names: Mapping[str, str]) -> None:
