@@ -30,11 +30,10 @@ def main() -> None:
         for precision in ("fp32", *arguments.precisions):
             compute = partial(result, Subject(model, arguments.data), precision, arguments.cache)
             found = cached_json(arguments.cache / "results" / f"{model}-{precision}.json", compute)
-            shares = f"{found['accuracy']:.1%}", f"{found['false reject']:.1%}"
+            shares = (f"{found[key]:.1%}" for key in ("accuracy", "false reject", "degraded"))
             rows.append([model, precision, *shares, found["mean"], f"{found['megabytes']:.1f}"])
-    print_table(
-        "Precision", ["Model", "Precision", "Top-1", "Good rejected", "Mean AUROC", "MB"], rows
-    )
+    header = ["Model", "Precision", "Top-1", "Good rejected", "Degraded rejected", "Mean AUROC"]
+    print_table("Precision", [*header, "MB"], rows)
 
 
 if __name__ == "__main__":
