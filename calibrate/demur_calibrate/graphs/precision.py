@@ -3,6 +3,7 @@
 import logging
 import tempfile
 from collections.abc import Iterable
+from itertools import tee
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from demur.guard_file import INPUT
 from demur.images import Pixels
 from demur_calibrate.graphs import editing
 from demur_calibrate.graphs.builder import PREFIX
+from demur_calibrate.graphs.equalising import equalised
 from demur_calibrate.graphs.rounding import Rounding
 from demur_calibrate.graphs.taps import PENULTIMATE
 
@@ -52,8 +54,11 @@ def convert(
     try:
         if precision == "fp16":
             converted = _to_half(model, kept)
-        else:
-            converted = _to_int8(model, kept, batches, symmetric=precision == "int8-tensorrt")
+        elif precision == "int8":
+            converted = _to_int8(model, kept, batches, symmetric=False)
+        else:  # After a Relu, half of the symmetric levels go unused: quiet channels need help.
+            peeked, batches = tee(batches)
+            converted = _to_int8(equalised(model, peeked), kept, batches, symmetric=True)
     finally:
         logging.disable(before)
     editing.replace_all(converted.opset_import, model.opset_import)
