@@ -62,6 +62,16 @@ def train(factory, images, labels, epochs=10):
     return network.eval().requires_grad_(False)
 
 
+def save_good_images(guard_path, images, rejected, path):
+    """100 images, labelled as the guard labels them, of which it rejects just so many."""
+    found = run_plainly(guard_path, images)
+    order = np.argsort(found["score"])
+    rows = np.r_[order[: 100 - rejected], order[::-1][:rejected]]
+    assert found["reject"][rows].sum() == rejected
+    np.savez(path, images=images[rows], labels=found["label"][rows])
+    return path
+
+
 def save_onnx(network, path, shape=(2, 1, 28, 28), free_batch=True, **options):
     """With torch's older exporter, so that these files owe nothing to demur's own lowering."""
     options = {"input_names": ["input"], "opset_version": 13} | options

@@ -9,7 +9,6 @@ import torch
 from click.testing import CliRunner
 from PIL import Image
 from safetensors.torch import save_file
-from scipy.stats import binomtest
 
 import demur
 import demur_calibrate
@@ -66,14 +65,17 @@ def test_the_file_keeps_its_contract(guard_path):
         assert str(local).encode() not in guard_path.read_bytes()
 
 
-def test_the_promise_agrees_with_fresh_images(guard, digits):
-    images, labels = digits["fresh"]
-    good = [
-        v for v, label in zip(guard.predict_batch(images), labels, strict=True) if v.index == label
-    ]
-    rejected = sum(verdict.rejected for verdict in good)
-    assert rejected > 0
-    assert binomtest(rejected, len(good), 0.05, "greater").pvalue > 0.01
+def test_the_promise_agrees_with_fresh_images(quick, digits, tmp_path):
+    # One calibration in twenty may break it, so deal the images several times.
+    images, labels = map(np.concatenate, zip(digits["data"], digits["fresh"], strict=True))
+    rates = []
+    for deal in range(6):
+        given, fresh = np.split(np.random.default_rng(deal).permutation(len(labels)), [1000])
+        np.savez(tmp_path / "given.npz", images=images[given], labels=labels[given])
+        calibration = quick(data=tmp_path / "given.npz", output=tmp_path / f"cal-{deal}")
+        found = run_plainly(export(calibration, tmp_path / f"{deal}.onnx"), images[fresh])
+        rates.append(found["reject"][found["label"] == labels[fresh]].mean())
+    assert 0.01 < np.mean(rates) < 0.05
 
 
 def test_bank_beats_msp_on_held_out_errors(calibration):

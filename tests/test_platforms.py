@@ -11,7 +11,7 @@ import pytest
 
 import demur
 from demur_export import export
-from tests.helpers import ColourStem, save_onnx, train, with_card, write_folders
+from tests.helpers import ColourStem, save_good_images, save_onnx, train, with_card, write_folders
 
 CHECKOUT = Path(__file__).parent.parent
 PLATFORMS = Path(os.environ.get("DEMUR_TEST_PLATFORMS", ""))
@@ -110,12 +110,13 @@ def test_reduced_precision_runs_on_other_runtimes(
 
 
 @pytest.mark.parametrize("platform", ["cpu", "old"])
-def test_the_device_commands_need_no_workstation(guard_path, files, platform):
+def test_the_device_commands_need_no_workstation(guard_path, digits, tmp_path, platform):
     installed = start(PLATFORMS / platform / "bin" / "python", "-m", "pip", "list", "--format=json")
     names = {package["name"] for package in json.loads(installed[1])}
     assert not names & {"torch", "onnx", "scikit-learn", "scipy"}
+    good = save_good_images(guard_path, digits["fresh"][0], 3, tmp_path / "good.npz")
     for words in (
-        ["verify", guard_path, files / "fresh.npz"],
+        ["verify", guard_path, good],
         ["bench", guard_path, "--seconds", "0"],
         ["inspect", guard_path, "--false-reject", "0.1"],
     ):

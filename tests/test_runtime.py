@@ -11,6 +11,7 @@ import onnxruntime
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.stats import binomtest
 
 import demur
 from demur import providers
@@ -19,7 +20,7 @@ from demur.guard_file import VERDICT_OUTPUTS, bare_classifier
 from demur.limits import MAX_CARD_BYTES
 from demur.runners import BoundRunner
 from demur.self_test import run_self_test
-from tests.helpers import Wrapped, run_plainly, save_onnx, scores, with_card
+from tests.helpers import Wrapped, run_plainly, save_good_images, save_onnx, scores, with_card
 
 JSON_VALUES = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=5),
@@ -157,13 +158,24 @@ def test_verify_measures_the_promise(cli, guard, guard_path, files, digits):
     good = plain["label"] == labels
     result = cli("verify", guard_path, files / "fresh.npz", "--json")
     found = json.loads(result.stdout)
-    assert result.exit_code == 0 and not found["promise_broken"]
+    interval = binomtest(int(plain["reject"][good].sum()), int(good.sum())).proportion_ci()
+    assert found["false_reject_interval"] == pytest.approx(tuple(interval), abs=1e-4)
+    assert result.exit_code == found["promise_broken"] == (interval.low > 0.05)
     assert found["accuracy"] == pytest.approx(good.mean())
     assert found["false_reject"] == pytest.approx(plain["reject"][good].mean())
     assert "calibrat" in cli("verify", guard_path, files / "small.npz").stderr
 
 
-def test_verify_fails_when_the_promise_is_broken(cli, guard_path, digits, tmp_path):
+@pytest.mark.parametrize(("rejected", "broken"), [(0, False), (10, False), (11, True)])
+def test_verify_fails_when_the_whole_interval_is_above_the_promise(
+    cli, guard_path, digits, tmp_path, rejected, broken
+):
+    chosen = save_good_images(guard_path, digits["fresh"][0], rejected, tmp_path / "chosen.npz")
+    result = cli("verify", guard_path, chosen)
+    assert result.exit_code == ("BROKEN" in result.stdout) == broken
+
+
+def test_verify_fails_on_images_unlike_the_calibrations(cli, guard_path, digits, tmp_path):
     images, labels = digits["fresh"]
     np.savez(tmp_path / "dim.npz", images=images[:200] // 5 + 40, labels=labels[:200])
     result = cli("verify", guard_path, tmp_path / "dim.npz")
