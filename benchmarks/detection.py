@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks import scoring
-from benchmarks.common import cached_json, parser, print_table
-from benchmarks.held_out import held_out_sets, labelled_pool
-from benchmarks.peers import fitted_peers
-from benchmarks.scoring import COLUMNS, guard_for, measure
-from benchmarks.subjects import NAMES, Subject
+from benchmarks.support import scoring
+from benchmarks.support.common import cached_json, parser, print_table
+from benchmarks.support.held_out import held_out_sets, labelled_pool
+from benchmarks.support.peers import fitted_peers
+from benchmarks.support.scoring import COLUMNS, guard_for, measure
+from benchmarks.support.subjects import NAMES, Subject
 
 SEEDS = {"resnet20": 3, "resnet18": 3, "resnet50": 1, "vit": 1}
 OTHERS = {

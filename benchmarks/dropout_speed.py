@@ -4,13 +4,13 @@ import numpy as np
 import torch
 
 import demur
-from benchmarks.common import parser, print_table
-from benchmarks.subjects import to_pixels
-from benchmarks.training import trained
-from demur.guard_file import bare_classifier
-from demur.latency import bare_call, interleaved
+from benchmarks.papers.training import trained
+from benchmarks.support.common import parser, print_table
+from benchmarks.support.subjects import to_pixels
+from demur.format.guard_file import bare_classifier
+from demur.jobs.latency import bare_call, interleaved
 from demur_calibrate import calibrate
-from demur_calibrate.graphs.dropout import PASSES
+from demur_calibrate.classifier.dropout import PASSES
 from demur_export import export
 
 

@@ -13,16 +13,16 @@ from pytorch_ood.detector import MaxSoftmax
 from sklearn.svm import LinearSVC
 
 import demur
-from benchmarks.common import parser, print_table
-from benchmarks.scoring import guard_for
-from benchmarks.subjects import NAMES, Subject, to_pixels
-from demur.guard_file import bare_classifier
-from demur.latency import bare_call, hardware, interleaved
+from benchmarks.support.common import parser, print_table
+from benchmarks.support.scoring import guard_for
+from benchmarks.support.subjects import NAMES, Subject, to_pixels
+from demur.format.guard_file import bare_classifier
+from demur.jobs.latency import bare_call, hardware, interleaved
 from demur.self_test import synthetic_image
-from demur_calibrate.graphs import editing
-from demur_calibrate.graphs.builder import declare
-from demur_calibrate.graphs.normalising import TENSOR
-from demur_calibrate.graphs.taps import PENULTIMATE
+from demur_calibrate.classifier.normalising import TENSOR
+from demur_calibrate.classifier.taps import PENULTIMATE
+from demur_calibrate.graph import editing
+from demur_calibrate.graph.builder import declare
 
 QUANTISED = ("resnet18", "resnet50")
 FRAMES = 100_000

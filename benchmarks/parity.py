@@ -6,10 +6,10 @@ import numpy as np
 import onnxruntime
 
 import demur
-from benchmarks.common import parser, print_table
-from benchmarks.held_out import PHOTO_POOL, held_out_sets
-from benchmarks.scoring import guard_for
-from benchmarks.subjects import NAMES, Subject, imagenet_photos, predict
+from benchmarks.support.common import parser, print_table
+from benchmarks.support.held_out import PHOTO_POOL, held_out_sets
+from benchmarks.support.scoring import guard_for
+from benchmarks.support.subjects import NAMES, Subject, imagenet_photos, predict
 
 
 def row(subject: Subject, cache: Path) -> list[object]:

@@ -4,10 +4,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from benchmarks.common import cached_json, parser, print_table
-from benchmarks.held_out import held_out_sets
-from benchmarks.scoring import guard_for, measure, run_whole
-from benchmarks.subjects import Subject
+from benchmarks.support.common import cached_json, parser, print_table
+from benchmarks.support.held_out import held_out_sets
+from benchmarks.support.scoring import guard_for, measure, run_whole
+from benchmarks.support.subjects import Subject
 
 MODELS = ("resnet20", "resnet18", "resnet50")
 PRECISIONS = ("int8", "int8-tensorrt", "fp16")

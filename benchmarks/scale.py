@@ -11,9 +11,9 @@ import numpy as np
 import torch
 from torch import nn
 
-from benchmarks.common import parser, print_table
-from benchmarks.subjects import IMAGENET_MEAN, IMAGENET_STD, Subject
-from benchmarks.training import read_set
+from benchmarks.papers.training import read_set
+from benchmarks.support.common import parser, print_table
+from benchmarks.support.subjects import IMAGENET_MEAN, IMAGENET_STD, Subject
 
 _DATA = "DEMUR_BENCHMARK_DATA"
 

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks import scoring
-from benchmarks.common import cached_json, parser, print_table
-from benchmarks.held_out import held_out_sets
-from benchmarks.scoring import guard_for
-from benchmarks.subjects import Subject
-from demur_calibrate.making.corruptions import CORRUPTIONS
+from benchmarks.support import scoring
+from benchmarks.support.common import cached_json, parser, print_table
+from benchmarks.support.held_out import held_out_sets
+from benchmarks.support.scoring import guard_for
+from benchmarks.support.subjects import Subject
+from demur_calibrate.families.corruptions import CORRUPTIONS
 
 ATTACKS = ("fgsm", "bim-a", "bim-b", "pgd")
 GROUPS = ("noise", "blur", "weather", "digital")

@@ -7,15 +7,15 @@ import onnx
 import torch
 
 import demur
-from benchmarks.common import parser, print_table
-from benchmarks.held_out import held_out_sets
-from benchmarks.scoring import guard_for
-from benchmarks.subjects import Subject, to_images, to_pixels
-from demur_calibrate.graphs import editing
-from demur_calibrate.graphs.builder import declare
-from demur_calibrate.graphs.normalising import TENSOR
-from demur_calibrate.making.tensors import rounded, split_logits
-from demur_calibrate.models.gradients import converted_graph
+from benchmarks.support.common import parser, print_table
+from benchmarks.support.held_out import held_out_sets
+from benchmarks.support.scoring import guard_for
+from benchmarks.support.subjects import Subject, to_images, to_pixels
+from demur_calibrate.classifier.gradients import converted_graph
+from demur_calibrate.classifier.normalising import TENSOR
+from demur_calibrate.classifier.tensors import rounded, split_logits
+from demur_calibrate.graph import editing
+from demur_calibrate.graph.builder import declare
 
 IMAGES, STEPS = 200, 100
 

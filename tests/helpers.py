@@ -8,11 +8,11 @@ import torch
 from PIL import Image
 from torch import nn
 
-from demur.datasets import ImageSet
-from demur_calibrate.collecting import lower_for
-from demur_calibrate.making.tensors import to_unit
-from demur_calibrate.models.classifier import load_classifier
+from demur.data.opening import ImageSet
+from demur_calibrate.classifier.loading import load_classifier
+from demur_calibrate.classifier.tensors import to_unit
 from demur_calibrate.options import Options
+from demur_calibrate.stages.collect import lower_for
 
 QUICK = {"attacks": ["fgsm"], "skip": ["blur", "weather", "digital", "ood"], "progress": False}
 

@@ -8,11 +8,11 @@ from typing import Any, get_args
 
 import click
 
-from demur import commands
-from demur.card import Precision
-from demur.commands import PATH, RATE
+from demur.cli import common as commands
+from demur.cli.common import PATH, RATE
 from demur.errors import DemurError
-from demur.images import Resize
+from demur.format.card import Precision
+from demur.images.preparing import Resize
 from demur_calibrate.options import DEGRADED, DETECTOR_NAMES
 
 
@@ -97,9 +97,9 @@ def calibrate_command(no_thumbnails: bool, **arguments: Any) -> None:
     model.pt2 or model.onnx. DATA is a folder of class folders, a CSV of path and label, or an .npz.
     """
     with commands.workstation_imports("calibrate"):
-        from demur_calibrate.calibration import REPORT
+        from demur_calibrate.folder.calibration import REPORT
         from demur_calibrate.pipeline import calibrate
-        from demur_calibrate.reporting.summary import summary
+        from demur_calibrate.report.summary import summary
 
     result = calibrate(thumbnails=not no_thumbnails, **arguments)
     for note in result.notes:
@@ -128,7 +128,7 @@ def evaluate_command(
     """Score a guard on new labelled images, through the runtime. It makes the corruptions."""
     with commands.workstation_imports("evaluate"):
         from demur_calibrate.evaluation import evaluate
-        from demur_calibrate.reporting.summary import summary
+        from demur_calibrate.report.summary import summary
 
     report = report or guard_path.with_name(f"{guard_path.stem}-evaluation.html")
     figures = evaluate(guard_path, report=report, thumbnails=not no_thumbnails, **arguments)

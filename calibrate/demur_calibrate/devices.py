@@ -5,9 +5,9 @@ import warnings
 import onnx
 import torch
 
-from demur import providers
+from demur.engine import providers
 from demur.errors import DemurError
-from demur_calibrate.graphs.running import Session
+from demur_calibrate.graph.running import Session
 
 
 def torch_device(name: str) -> torch.device:

@@ -10,18 +10,18 @@ from typing import Any
 import numpy as np
 
 from demur.errors import DemurError
-from demur.fingerprints import overlap_warning
+from demur.format.fingerprints import overlap_warning
 from demur.guard import Guard, load
-from demur_calibrate.catalogue import Catalogue, catalogue, in_parallel
+from demur_calibrate.data.catalogue import Catalogue, catalogue, in_parallel
+from demur_calibrate.data.inputs import Data, Errors, open_sets
+from demur_calibrate.families import family as making
+from demur_calibrate.families.corruptions import CORRUPTIONS
+from demur_calibrate.figures.held_out import held_out_figures, operating_point
+from demur_calibrate.figures.outcomes import GOOD, IGNORED
+from demur_calibrate.figures.scored import Scored
 from demur_calibrate.files import write_atomically
-from demur_calibrate.inputs import Data, Errors, open_sets
-from demur_calibrate.making import families as making
-from demur_calibrate.making.corruptions import CORRUPTIONS
-from demur_calibrate.outcomes import GOOD, IGNORED
 from demur_calibrate.progress import progress_bar
-from demur_calibrate.reporting.figures import held_out_figures, operating_point
-from demur_calibrate.reporting.page import render_report
-from demur_calibrate.reporting.scored import Scored
+from demur_calibrate.report.page import render_report
 
 _BATCH = 64
 _FEWEST_CORRUPTED, _MOST_CORRUPTED = 50, 500  # of each corruption

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import get_args
 
-from demur.card import Precision
 from demur.errors import DemurError, require_choice
-from demur.images import Resize
+from demur.format.card import Precision
+from demur.images.preparing import Resize
 from demur.limits import MAX_PIXELS
 
 DETECTOR_NAMES = ("bank", "gorbett", "feinman", "msp")

@@ -6,33 +6,33 @@ from pathlib import Path
 
 import numpy as np
 
-from demur import fingerprints
-from demur.binomial import CONFIDENCE
-from demur.card import FORMAT, KINDS, Card, Precision
+from demur.engine.providers import short_name
 from demur.errors import DemurError
-from demur.images import Resize
+from demur.format import fingerprints
+from demur.format.card import FORMAT, KINDS, Card, Precision
+from demur.images.preparing import Resize
 from demur.limits import MAX_CARD_BYTES
-from demur.providers import short_name
+from demur.promises.binomial import CONFIDENCE
 from demur.self_test import synthetic_image
 from demur.version import __version__
-from demur_calibrate import calibration as folder
-from demur_calibrate.calibration import Calibration
-from demur_calibrate.carding import SELF_TEST_CANDIDATES, self_test_vectors
-from demur_calibrate.catalogue import Catalogue, catalogue
-from demur_calibrate.collecting import Collection, chosen_families, collect, lower_for
-from demur_calibrate.detectors import DETECTORS
+from demur_calibrate.classifier.loading import Classifier, load_classifier
+from demur_calibrate.classifier.sources.table import ModelLike
+from demur_calibrate.data.catalogue import Catalogue, catalogue
+from demur_calibrate.data.inputs import Data, Errors, open_data, open_sets
+from demur_calibrate.detectors.table import DETECTORS
 from demur_calibrate.devices import torch_device
+from demur_calibrate.figures.outcomes import CLEAN
 from demur_calibrate.files import npz_bytes
-from demur_calibrate.fitting import score_held_out, training_for
-from demur_calibrate.graphs.editing import opset_of
-from demur_calibrate.graphs.running import Session
-from demur_calibrate.inputs import Data, Errors, open_data, open_sets
-from demur_calibrate.models.classifier import Classifier, load_classifier
-from demur_calibrate.models.loading import ModelLike
+from demur_calibrate.folder import calibration as folder
+from demur_calibrate.folder.calibration import Calibration
+from demur_calibrate.folder.scores import SELF_TEST_CANDIDATES, self_test_vectors
+from demur_calibrate.graph.editing import opset_of
+from demur_calibrate.graph.running import Session
 from demur_calibrate.options import Options
-from demur_calibrate.outcomes import CLEAN
 from demur_calibrate.progress import progress_bar
-from demur_calibrate.reporting.page import render_report
+from demur_calibrate.report.page import render_report
+from demur_calibrate.stages.collect import Collection, chosen_families, collect, lower_for
+from demur_calibrate.stages.fit import score_held_out, training_for
 
 PathLike = str | os.PathLike[str]
 

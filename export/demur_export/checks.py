@@ -3,14 +3,14 @@
 import numpy as np
 import onnx
 
-from demur.card import Card
 from demur.errors import DemurError, first_line
-from demur.guard_file import INPUT
+from demur.format.card import Card
+from demur.format.guard_file import INPUT
 from demur.self_test import synthetic_image
 from demur_calibrate.detectors.verdict import OUTPUT_TYPES
-from demur_calibrate.graphs import editing
-from demur_calibrate.graphs.builder import declare
-from demur_calibrate.graphs.running import Features, Session
+from demur_calibrate.graph import editing
+from demur_calibrate.graph.builder import declare
+from demur_calibrate.graph.running import Features, Session
 from demur_export.portability import PORTABLE
 
 _AGAIN = "Nothing was written. Calibrate again with this version of demur."

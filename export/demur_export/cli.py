@@ -4,8 +4,8 @@ from pathlib import Path
 
 import click
 
-from demur import commands
-from demur.commands import PATH, RATE
+from demur.cli import common as commands
+from demur.cli.common import PATH, RATE
 
 
 @click.command("export")

@@ -4,14 +4,14 @@ import numpy as np
 import onnx
 from onnx import numpy_helper, version_converter
 
-from demur.card import Card
-from demur.guard_file import CARD_KEY, INPUT, THRESHOLD
+from demur.format.card import Card
+from demur.format.guard_file import CARD_KEY, INPUT, THRESHOLD
 from demur.version import __version__
+from demur_calibrate.classifier.normalising import TENSOR
 from demur_calibrate.detectors.verdict import OUTPUT_TYPES
-from demur_calibrate.graphs import editing
-from demur_calibrate.graphs.builder import declare
-from demur_calibrate.graphs.normalising import TENSOR
-from demur_export.tuning import tune
+from demur_calibrate.graph import editing
+from demur_calibrate.graph.builder import declare
+from demur_export.speedups.tuning import tune
 
 
 def fuse(classifier: onnx.ModelProto, detector: onnx.ModelProto, card: Card) -> onnx.ModelProto:

@@ -2,8 +2,8 @@
 
 import onnx
 
-from demur_calibrate.graphs import editing
-from demur_calibrate.graphs.builder import OPSET
+from demur_calibrate.graph import editing
+from demur_calibrate.graph.builder import OPSET
 
 # At opset 17, TensorRT 8.5 and the CUDA provider of ONNX Runtime 1.16 both run these.
 PORTABLE = frozenset(

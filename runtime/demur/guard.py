@@ -14,12 +14,12 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL.Image import Image
 
-from demur import providers
-from demur.card import Card
+from demur.engine import providers
+from demur.engine.runners import make_runner
 from demur.errors import DemurError, ImageError, first_line
-from demur.guard_file import INPUT, VERDICT_OUTPUTS, read_guard, with_threshold
-from demur.images import ImageLike, Pixels, prepare
-from demur.runners import make_runner
+from demur.format.card import Card
+from demur.format.guard_file import INPUT, VERDICT_OUTPUTS, read_guard, with_threshold
+from demur.images.preparing import ImageLike, Pixels, prepare
 from demur.self_test import run_self_test, synthetic_image
 
 _log = logging.getLogger("demur")

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from demur.card import Card
 from demur.errors import DemurError
-from demur.images import Pixels, Preparation
+from demur.format.card import Card
+from demur.images.preparing import Pixels, Preparation
 
 if TYPE_CHECKING:
     from demur.guard import Verdict

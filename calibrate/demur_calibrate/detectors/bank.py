@@ -13,12 +13,12 @@ from scipy.special import logsumexp
 from sklearn.linear_model import LogisticRegression
 from sklearn.svm import LinearSVC
 
-from demur_calibrate.detectors.bank_signals import Rows, Signals, activations, new_graph
 from demur_calibrate.detectors.examples import FEWEST_ERRORS, Examples, Fitted, Training
 from demur_calibrate.detectors.heads import Linear, Matrix, Scaler, fit_linear, side_by_side
 from demur_calibrate.detectors.reasons import fit_reasons
-from demur_calibrate.graphs.running import Session
-from demur_calibrate.outcomes import DEGRADED, GOOD
+from demur_calibrate.detectors.signals.joining import Rows, Signals, activations, new_graph
+from demur_calibrate.figures.outcomes import DEGRADED, GOOD
+from demur_calibrate.graph.running import Session
 
 FOLDS = 4
 KNOTS = (0.1, 0.3, 0.5, 0.7, 0.9)  # quantiles of each signal

@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 from sklearn.svm import LinearSVC
 
 from demur.errors import DemurError
+from demur_calibrate.classifier.taps import PENULTIMATE
 from demur_calibrate.detectors.examples import FEWEST_ERRORS, Examples, Fitted, Training
 from demur_calibrate.detectors.heads import fit_linear
 from demur_calibrate.detectors.verdict import DetectorGraph
-from demur_calibrate.graphs.running import Session
-from demur_calibrate.graphs.taps import PENULTIMATE
-from demur_calibrate.outcomes import GOOD, reason_for
+from demur_calibrate.figures.outcomes import GOOD, reason_for
+from demur_calibrate.graph.running import Session
 
 FeatureSet = Literal["softmax", "hidden", "combined"]
 _TENSORRT_TOP_K = 3839  # with more classes, the softmax is over this many top logits

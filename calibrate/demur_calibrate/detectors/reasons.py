@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.svm import LinearSVC
 
-from demur.card import KINDS
+from demur.format.card import KINDS
 from demur_calibrate.detectors.heads import Linear, Matrix, Scaler, fit_linear, side_by_side
-from demur_calibrate.outcomes import DEGRADED, GOOD, reason_for
+from demur_calibrate.figures.outcomes import DEGRADED, GOOD, reason_for
 
 STRENGTH = 0.01  # the SVMs' C
 SUSPECT_QUANTILE = 0.85  # of good images' scores: a little below any usual threshold

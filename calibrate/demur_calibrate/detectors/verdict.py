@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import onnx
 
-from demur.guard_file import THRESHOLD
+from demur.format.guard_file import THRESHOLD
 from demur_calibrate.detectors.heads import Matrix
-from demur_calibrate.graphs import editing
-from demur_calibrate.graphs.builder import Builder, declare
+from demur_calibrate.graph import editing
+from demur_calibrate.graph.builder import Builder, declare
 
 LOWEST = float(np.finfo(np.float32).min)
 _TRACE = 1e-20  # not zero, which an optimiser could fold away

@@ -1,0 +1,1 @@
+"""Gorbett and Blanchard's and Feinman et al.'s experiments."""

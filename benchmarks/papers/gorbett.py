@@ -1,0 +1,165 @@
+"""Gorbett and Blanchard's Tables 1 to 4 and sections 4.3.1 and 4.3.2, beside their values."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from sklearn.metrics import average_precision_score, roc_auc_score, roc_curve
+
+from benchmarks.papers.activations import held_out_scores, scores, together
+from benchmarks.papers.gorbett_sets import Experiment, experiment
+from benchmarks.support.common import cached_json, print_table
+from demur_calibrate.detectors.bank import fit_bank
+from demur_calibrate.detectors.examples import Examples, Fitted
+from demur_calibrate.detectors.gorbett import fit_svm
+from demur_calibrate.detectors.msp import fit_msp
+
+FEATURE_SETS = ("softmax", "hidden", "combined")
+MOST_A_SIDE = 1000
+POOLED, CONFIDENT = "pooled", "high confidence"
+# AUROC of MSP, sorted softmax, hidden activations (Tables 1, 2) and both (Tables 3, 4)
+PUBLISHED: dict[str, dict[str, tuple[float | None, ...]]] = {
+    "mnist": {
+        "misclassified": (0.985, 0.986, 1.0, None),
+        "notMNIST": (0.922, 0.922, 1.0, None),
+        "corrupted": (0.985, 0.987, 1.0, None),
+        "fgsm": (0.999, 0.999, 1.0, None),
+        POOLED: (None, None, None, 0.999),
+        CONFIDENT: (0.832, None, None, 0.995),
+        "imbalanced": (0.802, None, None, 0.926),
+    },
+    "cifar10": {
+        "misclassified": (0.926, 0.925, 0.75, None),
+        "scenes for SUN": (0.915, 0.926, 0.913, 0.964),
+        "corrupted": (0.958, 0.959, 0.855, 0.973),
+        "fgsm": (None, None, None, 0.93),
+        "pgd": (0.997, 0.999, 1.0, 1.0),
+        "cw-linf": (0.755, 0.78, 1.0, 1.0),
+        "cw-l2": (0.934, 0.964, 1.0, None),
+        POOLED: (None, None, None, 0.953),
+    },
+    "imagenet": {
+        "misclassified": (0.857, 0.862, 0.908, 0.984),
+        "scenes for SUN": (0.832, 0.837, 0.998, 1.0),
+        "flowers and textures for Places": (0.849, 0.852, 1.0, 1.0),
+        "corrupted": (0.924, 0.924, 1.0, 1.0),
+        "ImageNet-O": (0.675, 0.68, 1.0, 1.0),
+        "ImageNet-A": (0.91, 0.911, 0.976, 0.995),
+        "fgsm": (None, None, None, 1.0),
+        "pgd": (0.99, 0.99, 1.0, 1.0),
+        "cw-linf": (0.87, 0.915, 0.804, 0.993),
+        "cw-l2": (0.89, 0.966, 0.772, 1.0),
+        POOLED: (None, None, None, 0.97),
+        "pooled PGD and ImageNet-O": (None, None, None, 0.998),
+    },
+    "tiny-imagenet": {
+        "misclassified": (0.929, 0.929, 0.72, 0.932),
+        "scenes for SUN": (None, None, None, 0.996),
+        "flowers and textures for Places": (0.909, 0.912, 0.988, 0.995),
+        "corrupted": (0.906, 0.908, 0.966, 0.984),
+        "fgsm": (0.898, 0.902, 0.999, None),
+        "pgd": (0.991, 0.991, 1.0, None),
+        "cw-linf": (0.885, 0.92, 0.6, None),
+        "cw-l2": (0.933, 0.982, 0.57, 0.986),
+        POOLED: (None, None, None, 0.953),
+    },
+}
+
+
+def _metrics(examples: Examples, values: np.ndarray) -> list[float]:
+    false_rate, recall, _ = roc_curve(examples.is_error, values)
+    return [
+        float(roc_auc_score(examples.is_error, values)),
+        float(average_precision_score(examples.is_error, values)),
+        float(false_rate[np.searchsorted(recall, 0.95)]),
+    ]
+
+
+def _row(setting: Experiment, errors: Examples, ratio: float) -> dict[str, Any]:
+    """`ratio` good images for each error."""
+    rng, good = np.random.default_rng(0), setting.good
+    count = len(errors) if ratio == np.inf else min(len(errors), MOST_A_SIDE, len(good) // ratio)
+    sides = (good, min(len(good), ratio * count)), (errors, count)
+    examples = together([side[rng.permutation(len(side))[: int(n)]] for side, n in sides])
+    tapped = setting.tapped
+    fits: dict[str, Callable[[Examples], Fitted]] = {
+        name: partial(fit_svm, widths=tapped.lowered.widths, feature_set=name)
+        for name in (FEATURE_SETS if ratio == 1 else ["combined"])
+    }
+    if ratio != 5:
+        fits["bank"] = lambda rows: fit_bank(tapped.training(rows))
+    row = {
+        "count": int(count),
+        "msp": _metrics(examples, scores(fit_msp(tapped.training(examples)), examples)),
+    }
+    for name, fit in fits.items():
+        row[name] = _metrics(examples, scores(fit(examples), examples))
+        row[f"{name} held out"] = _metrics(examples, held_out_scores(fit, examples))
+    return row
+
+
+def results(setting: Experiment) -> dict[str, Any]:
+    def pooled(names: list[str]) -> Examples:
+        each = min(MOST_A_SIDE, len(setting.good)) // len(names)
+        return together([setting.errors[name][:each] for name in names])
+
+    sets = dict(setting.errors)
+    apart = [name for name in ("pgd", "ImageNet-O") if name in sets]
+    sets[POOLED] = pooled([name for name in sets if name not in (*apart, CONFIDENT)])
+    if len(apart) == 2:
+        sets["pooled PGD and ImageNet-O"] = pooled(apart)
+    rows = {name: _row(setting, errors, 1) for name, errors in sets.items()}
+    for name, errors in sets.items():
+        rows[name]["5:1"] = _row(setting, errors, 5)
+    if CONFIDENT in sets:
+        rows["imbalanced"] = _row(setting, sets[CONFIDENT], np.inf)
+    return rows
+
+
+def report(sets: list[str], data: Path, cache: Path, extras: dict[str, Path]) -> None:
+    for name in sets:
+        found = {}
+        if name != "tiny-imagenet" or "tiny-imagenet" in extras:
+            key = "-".join([name, *(sorted(extras) if "imagenet" in name else [])])
+            found = cached_json(
+                cache / "results" / f"gorbett-{key}.json",
+                lambda name=name: results(experiment(name, data, cache, extras)),
+            )
+        _print(name, PUBLISHED[name], found)
+
+
+def _print(
+    name: str, published: dict[str, tuple[float | None, ...]], found: dict[str, Any]
+) -> None:
+    def pair(row: dict[str, Any], key: str, metric: int = 0) -> str:
+        return (
+            f"{row[key][metric]:.3f} / {row[f'{key} held out'][metric]:.3f}" if key in row else "-"
+        )
+
+    areas, others = [], []
+    for error_set in {**published, **found}:
+        theirs = ["" if v is None else f" ({v:.3f})" for v in published.get(error_set, [None] * 4)]
+        if (row := found.get(error_set)) is None:
+            areas.append([error_set, "not run", *(text.strip() for text in theirs), ""])
+            continue
+        ours = [f"{row['msp'][0]:.3f}", *(pair(row, key) for key in FEATURE_SETS)]
+        cells = [own + other for own, other in zip(ours, theirs, strict=True)]
+        areas.append([error_set, row["count"], *cells, pair(row, "bank")])
+        five = row.get("5:1", {})
+        others.append(
+            [
+                error_set,
+                *(pair(r, "combined", m) for r, m in ((row, 1), (row, 2), (five, 0), (five, 1))),
+            ]
+        )
+    legend = "paper's protocol / held out"
+    print_table(
+        f"Gorbett, {name}: AUROC, {legend} (published)",
+        ["Errors", "Count", "MSP", *FEATURE_SETS, "bank"],
+        areas,
+    )
+    if others:
+        header = ["Errors", "AUPR", "FPR at 95% TPR", "5:1 AUROC", "5:1 AUPR"]
+        print_table(f"Gorbett, {name}: combined features, {legend}", header, others)

@@ -1,0 +1,1 @@
+"""What the graph that ships makes of each image."""

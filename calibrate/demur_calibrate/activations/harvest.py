@@ -1,0 +1,123 @@
+"""Run families through the lowered classifier, and keep their activations on disk in shards.
+
+A shard's name is a hash of all that decides its content. So a run that was stopped, or that changes
+only the detector or the rate, finds its shards again, and one that changes anything else cannot.
+"""
+
+import hashlib
+import shutil
+import zipfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from demur.format.guard_file import INPUT
+from demur.version import __version__
+from demur_calibrate.classifier.lowered import Lowered
+from demur_calibrate.data.catalogue import Catalogue, Indices, in_parallel
+from demur_calibrate.families.family import Family
+from demur_calibrate.families.noise import change_sizes
+from demur_calibrate.files import npz_arrays, npz_bytes, write_atomically
+from demur_calibrate.graph.running import Features, Session
+from demur_calibrate.progress import progress_bar
+
+CHANGE = "change"  # stored with attacked images: the size of what the attack did
+_BATCHES_A_SHARD = 16
+
+
+def _digest(*parts: object) -> str:
+    digest = hashlib.sha256()
+    for part in parts:
+        digest.update(
+            hashlib.sha256(part if isinstance(part, bytes) else repr(part).encode()).digest()
+        )
+    return digest.hexdigest()[:24]
+
+
+class Harvest:
+    def __init__(
+        self,
+        work: Path,
+        lowered: Lowered,
+        images: Catalogue,
+        provider: str,
+        seed: int,
+        progress: bool,
+    ) -> None:
+        self._images, self._batch, self._progress = images, lowered.batch, progress
+        self._session = Session(
+            lowered.model, 1 if lowered.one_at_a_time else self._batch, provider
+        )
+        data = images.entries(0)
+        self._folder = work / _digest(
+            __version__,
+            lowered.model.SerializeToString(),
+            provider,
+            seed,
+            *(self._content(data), images.groups[data].tobytes()),
+        )
+
+    def _content(self, entries: Indices) -> bytes:
+        prints = b"".join(self._images.fingerprints[entry] for entry in entries)
+        return prints + self._images.labels[entries].tobytes()
+
+    def _shards(self, family: Family) -> Iterator[tuple[Indices, Path]]:
+        size = self._batch * _BATCHES_A_SHARD // (4 if family.attack else 1)
+        recipe = _digest(family.name, family.recipe)
+        for start in range(0, len(family.sources), size):
+            positions = np.arange(start, min(start + size, len(family.sources)))
+            used = np.concatenate([family.sources[positions], family.partners[positions]])
+            yield positions, self._folder / f"{_digest(recipe, start, self._content(used))}.npz"
+
+    def gather(self, description: str, families: Sequence[Family]) -> None:
+        """Compute the shards that are not there yet."""
+        self._folder.mkdir(parents=True, exist_ok=True)
+        missing = [
+            (family, positions, path)
+            for family in families
+            for positions, path in self._shards(family)
+            if not zipfile.is_zipfile(path)
+        ]
+        # Families differ in cost; taking turns keeps the estimate of the time left honest.
+        missing.sort(key=lambda shard: shard[1][0] / len(shard[0].sources))
+        total = sum(len(positions) for _, positions, _ in missing)
+        with progress_bar(description, total, self._progress) as bar:
+            for family, positions, path in missing:
+                batches = []
+                for start in range(0, len(positions), self._batch):
+                    batches.append(self._compute(family, positions[start : start + self._batch]))
+                    bar.update(len(batches[-1]["logits"]))
+                write_atomically(path, npz_bytes(joined(batches)))
+
+    def _compute(self, family: Family, positions: Indices) -> Features:
+        images = np.stack(list(in_parallel(family.render, positions.tolist())))
+        if family.attack is None:
+            return self._session({INPUT: images})
+        attacked = family.attack(images, positions)
+        return {**self._session({INPUT: attacked}), CHANGE: change_sizes(images, attacked)}
+
+    def read(
+        self, family: Family, wanted: NDArray[np.bool_] | None = None
+    ) -> Iterator[tuple[Indices, Features]]:
+        """The wanted positions and their activations, a shard at a time."""
+        for positions, path in self._shards(family):
+            rows = np.ones(len(positions), bool) if wanted is None else wanted[positions]
+            if rows.any():
+                features = npz_arrays(path.read_bytes())
+                yield positions[rows], {name: values[rows] for name, values in features.items()}
+
+    def run(self, images: NDArray[np.uint8]) -> Features:
+        return self._session({INPUT: images})
+
+    def discard_others(self) -> None:
+        """Shards of another model or other data will not be asked for again."""
+        for folder in self._folder.parent.iterdir():
+            if folder.is_dir() and folder != self._folder:
+                shutil.rmtree(folder)
+
+
+def joined(batches: Sequence[Features]) -> Features:
+    shared = [name for name in batches[0] if all(name in batch for batch in batches)]
+    return {name: np.concatenate([batch[name] for batch in batches]) for name in shared}

@@ -1,0 +1,1 @@
+"""From the MODEL argument to the graph that ships."""

@@ -1,0 +1,114 @@
+"""A differentiable twin of the classifier, for attacks. It is trusted only once it matches."""
+
+import contextlib
+import io
+import warnings
+
+import onnx
+import torch
+from torch import nn
+
+from demur.errors import first_line
+from demur.images.preparing import Pixels
+from demur_calibrate.classifier.loading import Classifier, as_logits, same_answers
+from demur_calibrate.classifier.normalising import TENSOR
+from demur_calibrate.classifier.tensors import Victim, to_unit
+from demur_calibrate.graph import editing
+from demur_calibrate.graph.running import Session
+
+
+class NoGradientsError(Exception):
+    """The message says why attacks cannot be made."""
+
+
+class Twin(nn.Module):
+    """Pixels in 0..1, channels first, to logits."""
+
+    mean: torch.Tensor
+    std: torch.Tensor
+
+    def __init__(self, classifier: Classifier, converted: bool, singly: bool) -> None:
+        super().__init__()
+        self._classifier, self._converted, self._singly = classifier, converted, singly
+        self.memory_format = torch.contiguous_format
+        self.network = converted_graph(classifier.graph.model) if converted else classifier.module
+        self.register_buffer("mean", torch.tensor(classifier.tensor.mean).view(-1, 1, 1))
+        self.register_buffer("std", torch.tensor(classifier.tensor.std).view(-1, 1, 1))
+
+    def forward(self, pixels: torch.Tensor) -> torch.Tensor:
+        assert self.network is not None
+        tensor = (pixels.contiguous(memory_format=self.memory_format) - self.mean) / self.std
+        form = self._classifier.tensor
+        if form.layout == "nhwc":
+            tensor = tensor.permute(0, 2, 3, 1)
+        tensor = tensor.reshape(-1, *form.shape)
+        parts = tensor.split(1) if self._singly else [tensor]
+        output = torch.cat([self.network(part) for part in parts])
+        return output if self._converted else as_logits(output, self._classifier.graph)
+
+
+def converted_graph(model: onnx.ModelProto) -> nn.Module:
+    from onnx2pytorch import ConvertModel
+
+    with warnings.catch_warnings(), contextlib.redirect_stdout(io.StringIO()):
+        warnings.simplefilter("ignore")
+        network: nn.Module = ConvertModel(editing.copy_of(model), experimental=True)
+    return network.eval().requires_grad_(False)
+
+
+def differentiable_twin(classifier: Classifier, images: Pixels, device: torch.device) -> Twin:
+    """The torch model where there is one, else the graph converted back to torch."""
+    tensors = classifier.tensor.from_pixels(images)
+    expected = Session(classifier.graph.model, 1)({TENSOR: tensors})["logits"]
+    ways = [(False, False)] if classifier.module else []
+    ways += [(True, True)] if classifier.graph.one_at_a_time else [(True, False), (True, True)]
+    problem = ""
+    for converted, singly in ways:
+        try:
+            twin = Twin(classifier, converted, singly).to(device)
+            pixels = to_unit(images, device).requires_grad_()
+            logits = twin(pixels)
+            [gradient] = torch.autograd.grad((logits[:, 0] - logits[:, 1]).sum(), pixels)
+        except Exception as error:  # the converter fails in many ways on what it lacks
+            problem = f"its graph cannot be differentiated: {first_line(error)}"
+            continue
+        if not same_answers(logits, expected, 0.05):
+            problem = "its graph, converted to torch, gives other answers than ONNX Runtime"
+        elif not (gradient.isfinite().all() and gradient.any()):
+            problem = "its gradients are zero or not finite"
+        else:
+            _prefer_channels_last(twin, pixels)
+            return twin
+    raise NoGradientsError(problem)
+
+
+def _prefer_channels_last(twin: Twin, example: torch.Tensor) -> None:
+    """A CPU convolves faster in that layout, but a network that calls view() may refuse it."""
+    if not example.is_cuda:
+        twin.memory_format = torch.channels_last
+        if not _differentiates(twin, example):
+            twin.memory_format = torch.contiguous_format
+
+
+def _differentiates(victim: Victim, example: torch.Tensor) -> bool:
+    pixels = example.detach().clone().requires_grad_()
+    try:
+        torch.autograd.grad(victim(pixels).sum(), pixels)
+    except RuntimeError:
+        return False
+    return True
+
+
+def fast_on_this_cpu(twin: Twin, example: torch.Tensor) -> Victim:
+    """The twin in bfloat16 where the processor has it: twice as fast, and good enough for the
+    direction of a step, though not for finding a decision boundary."""
+    if example.is_cuda or not torch.cpu.get_capabilities().get("avx512_bf16"):
+        return twin
+
+    def in_bfloat16(pixels: torch.Tensor) -> torch.Tensor:
+        with torch.autocast("cpu", torch.bfloat16):
+            logits: torch.Tensor = twin(pixels)
+        return logits.float()
+
+    # Some layers have no bfloat16 kernel.
+    return in_bfloat16 if _differentiates(in_bfloat16, example) else twin

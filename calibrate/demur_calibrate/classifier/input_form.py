@@ -1,0 +1,110 @@
+"""Settle the size, channels and scaling of a model's input: options, then model, then data."""
+
+import math
+from collections import Counter
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import onnx
+from torch import nn
+
+from demur.data.opening import ImageSet
+from demur.errors import DemurError, ImageError
+from demur.format.card import Layout, TensorInput
+from demur.images.preparing import Preparation, decode
+from demur_calibrate.classifier.sources.source import SourceModel
+from demur_calibrate.options import Options
+
+
+def settle_input(
+    source: SourceModel, data: ImageSet, options: Options
+) -> tuple[Preparation, TensorInput]:
+    layout: Layout = "nchw"
+    if source.preparation:
+        preparation = _resized(source.preparation, options.size)
+    else:
+        seen_size, seen_channels = _commonest_form(data)
+        size, channels = options.size or seen_size, None
+        if source.input_shape is not None:
+            layout, size, channels = _from_declared(source, size, options)
+        elif isinstance(source.network, nn.Module):
+            first = next((m for m in source.network.modules() if isinstance(m, nn.Conv2d)), None)
+            channels = first.in_channels if first and first.in_channels in (1, 3) else None
+        given = max(len(options.mean or ()), len(options.std or ()))
+        chosen: Any = channels or (3 if given == 3 else seen_channels)
+        preparation = Preparation(*size, chosen)
+    if options.resize and options.resize != preparation.resize:
+        preparation = replace(preparation, resize=options.resize, cover=None)
+
+    height, width, count = preparation.shape
+    mean, std = options.mean or source.mean, options.std or source.std
+    if {len(mean), len(std)} - {1, count}:
+        raise DemurError(f"The model takes {count} channel(s). Give --mean and --std 1 or {count}.")
+    shapes = {
+        2: (height * width * count,),
+        3: (height, width),
+        4: (count, height, width) if layout == "nchw" else (height, width, count),
+    }
+    shape = shapes[len(source.input_shape) if source.input_shape else 4]
+    means, deviations = (tuple(np.broadcast_to(v, count).tolist()) for v in (mean, std))
+    return preparation, TensorInput(layout, shape, means, deviations)
+
+
+def _resized(preparation: Preparation, size: tuple[int, int] | None) -> Preparation:
+    if size is None:
+        return preparation
+    height, width = preparation.cover or preparation.shape[:2]
+    cover = size[0] * height // preparation.height, size[1] * width // preparation.width
+    return replace(preparation, height=size[0], width=size[1], cover=cover)
+
+
+def _commonest_form(data: ImageSet) -> tuple[tuple[int, int], int]:
+    sizes: Counter[tuple[int, int]] = Counter()
+    channels, problem = 1, None
+    for row in range(0, len(data), max(1, len(data) // 32)):
+        try:
+            picture = decode(data.read(row))
+        except ImageError as error:
+            problem = f"{data.names[row]}: {error}"
+            continue
+        sizes[picture.height, picture.width] += 1
+        channels = max(channels, len(picture.getbands()))
+    if not sizes:
+        raise DemurError(f"The images in {data.origin} cannot be read. {problem}")
+    return sizes.most_common(1)[0][0], channels
+
+
+def _from_declared(
+    source: SourceModel, size: tuple[int, int], options: Options
+) -> tuple[Layout, tuple[int, int], int | None]:
+    sizes = (source.input_shape or [])[1:]
+    layout: Layout = "nchw"
+    if len(sizes) == 1 and sizes[0]:
+        side = math.isqrt(sizes[0] // 3 if math.isqrt(sizes[0]) ** 2 != sizes[0] else sizes[0])
+        for height, width in [size] if options.size else [size, (side, side)]:
+            if sizes[0] in (height * width, 3 * height * width):
+                # A flat input does not show its order; TensorFlow flattens channels last.
+                network = source.network
+                from_tensorflow = isinstance(network, onnx.ModelProto) and any(
+                    word in network.producer_name for word in ("tf2onnx", "keras")
+                )
+                return (
+                    "nhwc" if from_tensorflow else "nchw",
+                    (height, width),
+                    sizes[0] // (height * width),
+                )
+        raise DemurError(f"The model takes {sizes[0]} values an image. Give its --size as HxW.")
+    if len(sizes) == 2:
+        sizes = [1, *sizes]
+    if len(sizes) == 3 and sizes[0] not in (1, 3) and sizes[2] in (1, 3):
+        layout, sizes = "nhwc", [sizes[2], *sizes[:2]]
+    if len(sizes) != 3 or sizes[0] not in (1, 3, None):
+        raise DemurError(
+            f"The model's input {source.input_shape} is not a batch of grey or RGB images. "
+            "demur guards image classifiers: export it with such an input."
+        )
+    declared = sizes[1] or size[0], sizes[2] or size[1]
+    if options.size and options.size != declared:
+        raise DemurError(f"The model's size is fixed at {declared[0]}x{declared[1]}. Drop --size.")
+    return layout, declared, sizes[0]

@@ -1,0 +1,105 @@
+"""The user's classifier, loaded: its graph, its input and the names of its classes."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import onnx
+import torch
+
+from demur.data.opening import ImageSet
+from demur.data.tables import read_class_list
+from demur.errors import DemurError
+from demur.format.card import TensorInput
+from demur.images.preparing import Preparation
+from demur.self_test import synthetic_image
+from demur_calibrate.classifier.from_torch import LogitsOf, lower_module
+from demur_calibrate.classifier.input_form import settle_input
+from demur_calibrate.classifier.normalising import TENSOR, Normalised, normalise
+from demur_calibrate.classifier.sources.source import SourceModel
+from demur_calibrate.classifier.sources.table import ModelLike, load_model
+from demur_calibrate.graph.running import Session, close
+from demur_calibrate.options import Options
+
+
+@dataclass(frozen=True)
+class Classifier:
+    graph: Normalised
+    module: LogitsOf | None  # None for a model that exists only as ONNX
+    module_outputs: dict[str, str]
+    preparation: Preparation
+    tensor: TensorInput
+    classes: list[str]
+    aliases: dict[str, int]
+
+
+def load_classifier(model: ModelLike, data: ImageSet, options: Options) -> Classifier:
+    source = load_model(model, options.weights)
+    preparation, tensor = settle_input(source, data, options)
+    examples = tensor.from_pixels(np.stack([synthetic_image(n, preparation) for n in range(3)]))
+    module = None
+    module_outputs: dict[str, str] = {}
+    if isinstance(source.network, onnx.ModelProto):
+        graph = normalise(source.network, examples)
+    else:
+        module = LogitsOf(source.network).requires_grad_(False)
+        # torch.export freezes a batch size of 1, so the example holds two images.
+        batch = (source.input_shape or [None])[0] or 2
+        example = torch.from_numpy(np.resize(examples, (batch, *tensor.shape)))
+        lowered, module_outputs = lower_module(module, example)
+        graph = normalise(lowered, examples)
+        _check_lowering(module, graph, example)
+    classes = _class_names(source, data, options, graph.types["logits"].shape[1])
+    return Classifier(graph, module, module_outputs, preparation, tensor, classes, source.aliases)
+
+
+def as_logits(output: torch.Tensor, graph: Normalised) -> torch.Tensor:
+    """A torch model's output as the graph's logits, up to a constant for each image."""
+    output = output.reshape(len(output), -1).float()
+    if output.shape[1] == 1:
+        margin = torch.logit(output, 1e-7) if graph.ending == "probabilities" else output
+        return torch.cat([torch.zeros_like(margin), margin], 1)
+    return output.clamp_min(1e-37).log() if graph.ending == "probabilities" else output
+
+
+def same_answers(logits: torch.Tensor, expected: np.ndarray, tolerance: float) -> bool:
+    softmax = torch.from_numpy(expected).softmax(1).numpy()
+    return close(logits.detach().cpu().softmax(1).numpy(), softmax, tolerance)
+
+
+def _check_lowering(module: LogitsOf, graph: Normalised, example: torch.Tensor) -> None:
+    expected = Session(graph.model, 1)({TENSOR: example.numpy()})["logits"]
+    with torch.no_grad():
+        output = module(example)
+    logits = as_logits(output, graph)
+    # Several sigmoid outputs are not a softmax, though they rank the classes alike.
+    several_sigmoids = graph.ending == "probabilities" and logits.shape[1] > 1
+    if not same_answers(logits, expected, 0.02) and not (
+        several_sigmoids
+        and close(output.numpy(), torch.from_numpy(expected).sigmoid().numpy(), 0.02)
+    ):
+        raise DemurError(
+            "The model's ONNX export does not give the torch model's answers. "
+            "Remove randomness and state from forward(), or give demur an ONNX file."
+        )
+
+
+def _class_names(source: SourceModel, data: ImageSet, options: Options, count: int) -> list[str]:
+    if isinstance(options.classes, list):
+        if len(options.classes) != count:
+            raise DemurError(
+                f"`classes` has {len(options.classes)} names, but the model has {count} outputs. "
+                "Give one for each, in order."
+            )
+        return options.classes
+    if options.classes:
+        return read_class_list(options.classes, count)
+    for names in (source.classes, data.class_names):
+        if names and len(names) == count:
+            return list(names)
+    named = [x for x in data.labels or [] if isinstance(x, str) and not x[:1].isdigit()]
+    if named:
+        raise DemurError(
+            f"The model does not name its {count} classes, so the label {named[0]!r} means nothing "
+            "to it. Give --classes: a text file with one name a line, in the order of its outputs."
+        )
+    return [str(index) for index in range(count)]

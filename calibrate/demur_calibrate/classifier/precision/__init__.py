@@ -1,0 +1,1 @@
+"""The classifier in float16 or INT8."""

@@ -1,0 +1,132 @@
+"""Convert the classifier, and nothing that we added, to float16 or INT8."""
+
+import logging
+import tempfile
+from collections.abc import Iterable
+from itertools import tee
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from onnxruntime import quantization
+from onnxruntime.transformers.float16 import convert_float_to_float16
+from onnxruntime.transformers.onnx_model import OnnxModel
+
+from demur.format.card import Precision
+from demur.format.guard_file import INPUT
+from demur.images.preparing import Pixels
+from demur_calibrate.classifier.precision.equalising import equalised
+from demur_calibrate.classifier.precision.rounding import Rounding
+from demur_calibrate.classifier.taps import PENULTIMATE
+from demur_calibrate.graph import editing
+from demur_calibrate.graph.builder import PREFIX
+
+
+def own_precision(model: onnx.ModelProto) -> Precision:
+    graph = model.graph
+    quantising = [node for node in graph.node if "quantize" in node.op_type.lower()]
+    if quantising:
+        zero_points = [
+            editing.constant_value(graph, node.input[2]) if len(node.input) > 2 else None
+            for node in quantising
+        ]
+        symmetric = all(z is not None and z.dtype == np.int8 and not z.any() for z in zero_points)
+        return "int8-tensorrt" if symmetric else "int8"
+    half = any(tensor.data_type == onnx.TensorProto.FLOAT16 for tensor in graph.initializer)
+    return "fp16" if half else "fp32"
+
+
+def convert(
+    model: onnx.ModelProto, precision: Precision, batches: Iterable[Pixels]
+) -> onnx.ModelProto:
+    """A converted copy. `batches` set the INT8 ranges and weights, so they are fit images."""
+    # The last layer stays in float32 too: coarse logits would tie the scores.
+    penultimate = editing.producers(model.graph)[PENULTIMATE].input[0]
+    last_layer = editing.data_tensors(model.graph, [penultimate])
+    kept = [
+        node.name
+        for node in model.graph.node
+        if node.name.startswith(PREFIX) or last_layer.intersection(node.input)
+    ]
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING)  # the tools advise steps that do not apply to this graph
+    try:
+        if precision == "fp16":
+            converted = _to_half(model, kept)
+        elif precision == "int8":
+            converted = _to_int8(model, kept, batches, symmetric=False)
+        else:  # After a Relu, half of the symmetric levels go unused: quiet channels need help.
+            peeked, batches = tee(batches)
+            converted = _to_int8(equalised(model, peeked), kept, batches, symmetric=True)
+    finally:
+        logging.disable(before)
+    editing.replace_all(converted.opset_import, model.opset_import)
+    editing.keep_outputs(converted.graph, list(model.graph.output))
+    editing.strip_provenance(converted)
+    converted.ir_version = model.ir_version
+    return converted
+
+
+def _to_half(model: onnx.ModelProto, kept: list[str]) -> onnx.ModelProto:
+    half: onnx.ModelProto = convert_float_to_float16(
+        editing.copy_of(model), keep_io_types=True, node_block_list=kept
+    )
+    OnnxModel.graph_topological_sort(half.graph, is_deterministic=True)
+    # Between two float32 nodes the converter casts down and up again, which would round.
+    made_by, casts = editing.producers(half.graph), {}
+    for node in half.graph.node:
+        down = made_by.get(node.input[0]) if _casts_to(node, onnx.TensorProto.FLOAT) else None
+        if down is not None and _casts_to(down, onnx.TensorProto.FLOAT16):
+            casts[node.output[0]] = down.input[0]
+    for node in half.graph.node:
+        if node.output[0] in casts:
+            source = casts[node.output[0]]
+            node.CopyFrom(onnx.helper.make_node("Identity", [source], node.output, node.name))
+    return half
+
+
+def _casts_to(node: onnx.NodeProto, element: int) -> bool:
+    return node.op_type == "Cast" and any(a.name == "to" and a.i == element for a in node.attribute)
+
+
+class _Ranges(quantization.CalibrationDataReader):  # type: ignore[misc]
+    def __init__(self, batches: Iterable[Pixels]) -> None:
+        self._batches = iter(batches)
+
+    def get_next(self) -> dict[str, Pixels] | None:
+        batch = next(self._batches, None)
+        return None if batch is None else {INPUT: batch}
+
+
+def _to_int8(
+    model: onnx.ModelProto, kept: list[str], batches: Iterable[Pixels], symmetric: bool
+) -> onnx.ModelProto:
+    # Averaging each batch's extremes keeps one odd image from coarsening every range.
+    options: dict[str, Any] = {"CalibMovingAverage": True, "CalibMovingAverageConstant": 0.1}
+    if symmetric:  # TensorRT takes only zero points of 0, and no quantised bias
+        options |= {"ActivationSymmetric": True, "QuantizeBias": False}
+    convolutional = sum(node.op_type == "Conv" for node in model.graph.node) > 1
+    # A transformer's residual stream has outliers that 8 bits cannot hold.
+    operators = ["Conv", "Gemm", "MatMul", *(["Add", "MaxPool", "Relu"] if convolutional else [])]
+    rounding = Rounding(model)
+    with tempfile.TemporaryDirectory() as folder:
+        source, target = Path(folder, "float.onnx"), Path(folder, "int8.onnx")
+        onnx.save(model, source)
+        quantization.quantize_static(
+            source,
+            target,
+            _Ranges(rounding.watching(batches)),
+            op_types_to_quantize=operators,
+            per_channel=True,
+            # x86 without VNNI adds pairs of products in 16 bits, which 8-bit weights overflow.
+            reduce_range=True,
+            activation_type=quantization.QuantType.QInt8
+            if symmetric
+            else quantization.QuantType.QUInt8,
+            nodes_to_exclude=kept,
+            extra_options=options,
+        )
+        quantised = onnx.load(target)
+    rounding.apply(quantised.graph)
+    return quantised

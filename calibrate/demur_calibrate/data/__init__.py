@@ -1,0 +1,1 @@
+"""The user's images: opened, catalogued, and dealt into parts."""

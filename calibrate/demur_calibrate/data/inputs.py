@@ -1,0 +1,30 @@
+"""Open the data arguments that `calibrate` and `evaluate` share."""
+
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from demur.data.opening import ImageSet, open_images
+from demur.errors import require_choice
+from demur.format.card import KINDS
+from demur_calibrate.figures.outcomes import CLEAN
+
+Data = Any  # a path, or a torch Dataset
+Errors = Mapping[str, Data] | Iterable[tuple[str, Data]]
+
+
+def open_data(data: Data, labelled: bool) -> ImageSet:
+    if isinstance(data, str | os.PathLike):
+        return open_images(data, labelled=labelled)
+    from demur_calibrate.data.torch_data import from_dataset
+
+    return from_dataset(data, labelled)
+
+
+def open_sets(data: Data, ood: Data, errors: Errors) -> list[tuple[str, ImageSet]]:
+    """DATA first, then each set of errors, each with its kind."""
+    pairs = [("ood", one) for one in (ood if isinstance(ood, list | tuple) else [ood])]
+    pairs += errors.items() if isinstance(errors, Mapping) else errors
+    for kind, _ in pairs:
+        require_choice("The kind of --errors", kind, KINDS)
+    return [(kind, open_data(one, kind != "ood")) for kind, one in [(CLEAN, data), *pairs]]

@@ -1,0 +1,1 @@
+"""The first stage of `bank`: numbers computed from the taps and the logits."""

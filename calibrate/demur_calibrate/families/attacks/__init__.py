@@ -1,0 +1,1 @@
+"""Adversarial attacks, batched in torch."""

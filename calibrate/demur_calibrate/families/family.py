@@ -1,0 +1,98 @@
+"""Families: seeded recipes that turn entries of the catalogue into images to harvest."""
+
+import zlib
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.random import Generator
+
+from demur.errors import require_choice
+from demur.images.preparing import Pixels
+from demur_calibrate.data.catalogue import Catalogue, Indices
+from demur_calibrate.families.corruptions import CORRUPTIONS, SEVERITIES, corrupt
+from demur_calibrate.families.stand_ins import STAND_INS, stand_in
+from demur_calibrate.figures.outcomes import STAND_IN
+
+Draw = Callable[[Generator], tuple[Indices, Indices]]
+
+
+@dataclass(frozen=True)
+class Family:
+    name: str
+    kind: str
+    member: str  # the member of `bank` that learns it
+    sources: Indices
+    partners: Indices  # a second entry that each image draws on; else its source again
+    render: Callable[[int], Pixels]  # the image at a position; for an attack, its source
+    attack: Callable[[Pixels, Indices], Pixels] | None = None  # of images and their positions
+    recipe: str = ""  # whatever else decides the images
+
+    def severities(self) -> Indices:
+        graded = self.name in CORRUPTIONS
+        return (np.arange(len(self.sources)) % SEVERITIES + 1) * graded
+
+
+def generator(seed: int, name: str, position: int = -1) -> Generator:
+    """A stream of its own for each family and image, so that none depends on the others."""
+    return np.random.default_rng([seed, zlib.crc32(name.encode()), position + 1])
+
+
+def given_families(images: Catalogue) -> list[Family]:
+    """The user's own sets, as they are. The first is DATA."""
+
+    def family(index: int, kind: str) -> Family:
+        entries = images.entries(index)
+        name = kind if index == 0 else f"given {kind}"
+        member = kind if kind in ("ood", "misclassified") else name
+        return Family(name, kind, member, entries, entries, lambda at: images.pixels(entries[at]))
+
+    return [family(index, kind) for index, (kind, _) in enumerate(images.sets)]
+
+
+def corruption_family(images: Catalogue, name: str, draw: Draw, seed: int) -> Family:
+    sources, _ = draw(generator(seed, name))
+
+    def render(at: int) -> Pixels:
+        rng = generator(seed, name, at)
+        return corrupt(images.pixels(sources[at]), name, at % SEVERITIES + 1, rng)
+
+    return Family(name, "corrupted", "corrupted", sources, sources, render)
+
+
+def stand_in_family(images: Catalogue, name: str, draw: Draw, seed: int) -> Family:
+    sources, partners = draw(generator(seed, name))
+
+    def render(at: int) -> Pixels:
+        pair = images.pixels(sources[at]), images.pixels(partners[at])
+        return stand_in(*pair, name, generator(seed, name, at))
+
+    return Family(name, STAND_IN, STAND_IN, sources, partners, render)
+
+
+def drawing_from(*shares: tuple[Indices, int]) -> Draw:
+    """So many entries from each pool, none twice until the pool is used up, and a partner for
+    each from the same pool."""
+
+    def draw(rng: Generator) -> tuple[Indices, Indices]:
+        def sample() -> Indices:
+            picks = [np.resize(rng.permutation(pool), count) for pool, count in shares if len(pool)]
+            return np.concatenate(picks)
+
+        return sample(), sample()
+
+    return draw
+
+
+def unskipped(skip: Collection[str], attacks: Collection[str]) -> set[str]:
+    """The families left. `skip` may name a family, a group of corruptions, or a kind."""
+    covered = {name: {name} for name in (*CORRUPTIONS, *STAND_INS, *attacks)}
+    for name, corruption in CORRUPTIONS.items():
+        covered.setdefault(corruption.group, set()).add(name)
+    covered |= {"corrupted": set(CORRUPTIONS), "adversarial": set(attacks)}
+    covered |= {"ood": set(STAND_INS), STAND_IN: set(STAND_INS)}
+    left = {*CORRUPTIONS, *STAND_INS, *attacks}
+    for name in skip:
+        require_choice("--skip", name.replace("_", "-"), covered)
+        left -= covered[name.replace("_", "-")]
+    return left

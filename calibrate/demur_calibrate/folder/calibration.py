@@ -1,0 +1,126 @@
+"""The calibration folder. docs/file-format.md describes it.
+
+Files are named by their content and the manifest is replaced last, so a write that is cut short
+leaves the old calibration whole.
+"""
+
+import contextlib
+import hashlib
+import os
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import filelock
+import msgspec
+
+from demur.errors import DemurError
+from demur.format.card import Card
+from demur_calibrate.files import write_atomically
+
+FORMAT = 1
+MANIFEST, REPORT, WORK = "calibration.json", "report.html", "demur-work"
+CLASSIFIER, DETECTOR, SCORES, CHECKS = (
+    "classifier.onnx",
+    "detector.onnx",
+    "scores.npz",
+    "checks.npz",
+)
+_OURS = re.compile(r"(classifier|detector|scores|checks)-[0-9a-f]{16}\.\w+|\..*\.\d+\.partial")
+
+
+@dataclass(frozen=True)
+class _Manifest:
+    format: int
+    card: Card
+    sha256: dict[str, str]
+
+
+def _stored_name(name: str, digest: str) -> str:
+    return name.replace(".", f"-{digest[:16]}.")
+
+
+class Calibration:
+    """A finished calibration folder: all that `export` needs."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path)
+        self._manifest = _read_manifest(self.path)
+        card = self._card = self._manifest.card
+        self.false_reject: float = card.false_reject
+        self.threshold: float = card.threshold
+        self.figures: dict[str, Any] = card.figures
+        self.notes: tuple[str, ...] = card.notes
+
+    def _read(self, name: str) -> bytes:
+        digest = self._manifest.sha256.get(name, "")
+        file = self.path / _stored_name(name, digest)
+        content = file.read_bytes() if file.is_file() else b""
+        if hashlib.sha256(content).hexdigest() != digest:
+            raise DemurError(f"{file} is missing or damaged. Copy the folder again, or calibrate.")
+        return content
+
+
+def _read_manifest(folder: Path) -> _Manifest:
+    if not (folder / MANIFEST).is_file():
+        if (folder / WORK).is_dir():
+            raise DemurError(f"{folder} is unfinished. Run the same `demur calibrate` to resume.")
+        raise DemurError(f"{folder} is not a calibration. Give the folder `demur calibrate` wrote.")
+    content = (folder / MANIFEST).read_bytes()
+    try:
+        version = msgspec.json.decode(content, type=dict).get("format")
+        if isinstance(version, int) and version > FORMAT:
+            raise DemurError(
+                f"{folder} has format {version}, but this demur reads formats up to {FORMAT}. "
+                "Upgrade demur."
+            )
+        return msgspec.json.decode(content, type=_Manifest)
+    except (msgspec.DecodeError, UnicodeError) as error:
+        raise DemurError(f"{folder / MANIFEST} is damaged: {error}. Calibrate again.") from error
+
+
+def check_output(folder: Path) -> None:
+    if not folder.exists() or (folder / WORK).is_dir():
+        return
+    if folder.is_dir() and all(entry.name == ".DS_Store" for entry in folder.iterdir()):
+        return
+    try:
+        _read_manifest(folder)
+    except DemurError as error:
+        raise DemurError(
+            f"{folder} exists and is not a calibration that this demur can replace, so it was "
+            "left alone. Give -o a new or empty folder."
+        ) from error
+
+
+@contextlib.contextmanager
+def claimed(folder: Path) -> Iterator[Path]:
+    """The folder's place for work in progress, held against a second calibration."""
+    check_output(folder)
+    (folder / WORK).mkdir(parents=True, exist_ok=True)
+    try:
+        lock = filelock.FileLock(folder / WORK / "lock").acquire(blocking=False)
+    except filelock.Timeout as error:
+        raise DemurError(f"Another calibration is writing {folder}. Wait, or change -o.") from error
+    with lock:
+        yield folder / WORK
+
+
+def write_calibration(
+    folder: Path, card: Card, contents: Mapping[str, bytes], report: str
+) -> Calibration:
+    digests = {name: hashlib.sha256(content).hexdigest() for name, content in contents.items()}
+    for name, content in contents.items():
+        write_atomically(folder / _stored_name(name, digests[name]), content)
+    # Staged first, so that a full disk cannot leave one calibration with another's report.
+    write_atomically(folder / WORK / REPORT, report.encode())
+    manifest = msgspec.json.encode(_Manifest(FORMAT, card, digests))
+    write_atomically(folder / MANIFEST, msgspec.json.format(manifest, indent=1))
+    (folder / WORK / REPORT).replace(folder / REPORT)
+    current = {_stored_name(name, digest) for name, digest in digests.items()}
+    for file in folder.iterdir():
+        if _OURS.fullmatch(file.name) and file.name not in current:
+            file.unlink()
+    return Calibration(folder)

@@ -1,0 +1,1 @@
+"""ONNX tools that know nothing of classifiers."""

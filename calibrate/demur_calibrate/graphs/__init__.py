@@ -1,1 +1,0 @@
-"""ONNX work: from any classifier to one graph with logits and taps."""

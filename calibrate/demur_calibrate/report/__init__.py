@@ -1,0 +1,1 @@
+"""The figures for people: as text, and as an HTML page."""

@@ -1,0 +1,97 @@
+"""The report's charts, as SVG. No user's text is drawn in them."""
+
+import io
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
+
+from demur_calibrate.figures.held_out import risk_coverage
+from demur_calibrate.figures.metrics import Ranking
+from demur_calibrate.figures.outcomes import DEGRADED, GOOD, STAND_IN
+from demur_calibrate.figures.scored import Scored
+
+# Okabe and Ito's palette, which readers with colour blindness can tell apart.
+_COLOURS = {
+    GOOD: "#009e73",
+    DEGRADED: "#8a8f98",
+    "misclassified": "#e69f00",
+    "ood": "#0072b2",
+    STAND_IN: "#56b4e9",
+    "corrupted": "#cc79a7",
+    "adversarial": "#d55e00",
+}
+
+
+def _svg(figure: Figure) -> bytes:
+    content = io.BytesIO()
+    with matplotlib.rc_context({"svg.hashsalt": "demur"}):
+        figure.savefig(content, format="svg", metadata={"Date": None, "Creator": None})
+    return content.getvalue()
+
+
+def _share_axes(x_label: str, y_label: str) -> tuple[Figure, Axes]:
+    figure = Figure((4.8, 3.8), layout="constrained")
+    axes = figure.subplots()
+    axes.set(xlabel=x_label, ylabel=y_label)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(alpha=0.25)
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter(PercentFormatter(1))
+    return figure, axes
+
+
+def histograms(scored: Scored, threshold: float) -> bytes:
+    names = [name for name in _COLOURS if name in scored.outcome]
+    finite = np.append(scored.score[np.isfinite(scored.score)], threshold)
+    low = min(float(np.percentile(finite, 0.5)), threshold - 1e-3)
+    # A few huge scores would squeeze the region around the threshold into one bar.
+    high = float(
+        np.clip(np.percentile(finite, 97), 1.5 * threshold - 0.5 * low, 5 * threshold - 4 * low)
+    )
+    figure = Figure((9.8, 0.6 + 0.52 * len(names)), layout="constrained")
+    rows = figure.subplots(len(names), sharex=True, squeeze=False)[:, 0]
+    for axes, name in zip(rows, names, strict=True):
+        scores = scored.only(name).score
+        axes.hist(np.clip(scores, low, high), np.linspace(low, high, 80), color=_COLOURS[name])
+        axes.axvline(threshold, color="black", linewidth=1.2, linestyle="--")
+        axes.set_ylabel(
+            f"{name}\n{(scores > threshold).mean():.1%} rejected",
+            rotation=0,
+            ha="right",
+            va="center",
+        )
+        axes.set_yticks([])
+        axes.spines[["top", "right", "left"]].set_visible(False)
+    rows[-1].set_xlabel("score (dashed: the threshold; the end bars hold all scores beyond them)")
+    return _svg(figure)
+
+
+def roc_curves(scored: Scored, threshold: float) -> bytes:
+    figure, axes = _share_axes("good images rejected", "errors caught")
+    for kind in scored.error_kinds:
+        both = scored.only(GOOD, kind)
+        is_error, rejected = both.outcome == kind, both.score > threshold
+        caught, alarms = Ranking(both.score, is_error).counts()
+        axes.plot(alarms / alarms[-1], caught / caught[-1], color=_COLOURS[kind], label=kind)
+        axes.plot(rejected[~is_error].mean(), rejected[is_error].mean(), "o", color=_COLOURS[kind])
+    axes.plot([0, 1], [0, 1], ":", color="grey", label="chance")
+    axes.legend(frameon=False, loc="lower right")
+    return _svg(figure)
+
+
+def risk_coverage_curve(clean: Scored, threshold: float) -> bytes:
+    figure, axes = _share_axes("clean images accepted (coverage)", "wrong among them (risk)")
+    wrong, accepted = clean.outcome != GOOD, clean.score <= threshold
+    axes.plot(*risk_coverage(clean.score, wrong, 200), color=_COLOURS["ood"], label="this detector")
+    if not np.isnan(clean.msp_score).any():
+        axes.plot(*risk_coverage(clean.msp_score, wrong, 200), color="grey", label="msp")
+    if accepted.any():
+        axes.plot(
+            accepted.mean(), wrong[accepted].mean(), "o", color="black", label="the threshold"
+        )
+    axes.set_ylim(bottom=0)
+    axes.legend(frameon=False, loc="upper left")
+    return _svg(figure)

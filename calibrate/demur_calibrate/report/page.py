@@ -1,0 +1,108 @@
+"""The HTML report: one file, with no script and nothing to fetch."""
+
+import base64
+import io
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jinja2
+import numpy as np
+from PIL import Image
+
+from demur.format.card import Card
+from demur.images.preparing import decode
+from demur.version import __version__
+from demur_calibrate.data.catalogue import Catalogue
+from demur_calibrate.families.corruptions import CORRUPTIONS, SEVERITIES
+from demur_calibrate.families.family import Family
+from demur_calibrate.figures.outcomes import GOOD, STAND_IN
+from demur_calibrate.figures.scored import Scored
+from demur_calibrate.report import charts
+from demur_calibrate.report.summary import few_errors_caution, headline, with_interval
+
+_THUMBNAILS_A_ROW, _THUMBNAIL_SIZE = 7, 112
+
+
+def render_report(
+    title: str,
+    card: Card,
+    scored: Scored,
+    method: Mapping[str, str],
+    images: Catalogue | None,
+    families: Sequence[Family],
+) -> str:
+    """Without `images`, the report holds no thumbnail and no file name."""
+    loader = jinja2.PackageLoader("demur_calibrate", "report")
+    environment = jinja2.Environment(
+        loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
+    )
+    environment.filters |= {"interval": with_interval, "percent": "{:.1%}".format}
+    drawn = {
+        "histograms": charts.histograms(scored, card.threshold),
+        "roc": charts.roc_curves(scored, card.threshold),
+        "risk": charts.risk_coverage_curve(scored.clean, card.threshold),
+    }
+    page = environment.get_template("report.html").render(
+        title=title,
+        version=__version__,
+        card=card,
+        figures=card.figures,
+        headline=headline(card.figures),
+        caution=few_errors_caution(card.figures),
+        method=method,
+        charts={name: _data_address("svg+xml", svg) for name, svg in drawn.items()},
+        corruptions=_corruption_map(scored, card.threshold),
+        galleries=_galleries(scored, card, images, families) if images else None,
+    )
+    return page.encode(errors="replace").decode()  # a file's name need not be valid Unicode
+
+
+def _data_address(image_type: str, content: bytes) -> str:
+    return f"data:image/{image_type};base64,{base64.b64encode(content).decode()}"
+
+
+def _corruption_map(scored: Scored, threshold: float) -> dict[str, list[tuple[int, int]]]:
+    """For each corruption and severity: how many errors were caught, and of how many."""
+    errors = scored.only("corrupted")
+
+    def cell(name: str, severity: int) -> tuple[int, int]:
+        scores = errors.score[(errors.family == name) & (errors.severity == severity)]
+        return int((scores > threshold).sum()), len(scores)
+
+    return {
+        name: [cell(name, severity + 1) for severity in range(SEVERITIES)]
+        for name in CORRUPTIONS
+        if name in scored.family
+    }
+
+
+def _galleries(
+    scored: Scored, card: Card, images: Catalogue, families: Sequence[Family]
+) -> dict[str, list[dict[str, Any]]]:
+    def thumbnail(rows: Scored, row: int) -> dict[str, Any]:
+        family, position = families[rows.family_index[row]], int(rows.position[row])
+        picture, content = decode(family.render(position)), io.BytesIO()
+        picture.thumbnail((_THUMBNAIL_SIZE, _THUMBNAIL_SIZE), Image.Resampling.LANCZOS)
+        picture.save(content, "PNG")
+        made = family.name + (f" {rows.severity[row]}" if rows.severity[row] else "")
+        return {
+            "address": _data_address("png", content.getvalue()),
+            "name": images.name(family.sources[position]),
+            "made": made + (", shown before the attack" if family.attack else ""),
+            "truth": card.classes[rows.label[row]] if rows.label[row] >= 0 else None,
+            "answer": card.classes[rows.predicted[row]],
+            "score": rows.score[row],
+        }
+
+    galleries = {}
+    for kind in [*(kind for kind in scored.error_kinds if kind != STAND_IN), GOOD]:
+        rows = scored.only(kind)
+        rows = rows[(rows.score > card.threshold) == (kind == GOOD)]
+        worst = np.argsort(-rows.score if kind == GOOD else rows.score, kind="stable")
+        title = (
+            "False alarms: good images with the highest scores"
+            if kind == GOOD
+            else f"Missed: {kind}"
+        )
+        galleries[title] = [thumbnail(rows, row) for row in worst[:_THUMBNAILS_A_ROW]]
+    return galleries

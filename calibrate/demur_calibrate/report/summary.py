@@ -1,0 +1,65 @@
+"""The figures as text, for the terminal."""
+
+from demur_calibrate.figures.held_out import Figures
+from demur_calibrate.figures.outcomes import STAND_IN
+
+FEW_ERRORS = 30
+
+
+def headline(figures: Figures) -> str:
+    alarms = f"{figures['false_reject']['value']:.1%} of good images"
+    if figures["caught"] is None:
+        return f"Rejects {alarms}; there were no real errors to catch"
+    return f"Catches {figures['caught']:.0%} of errors for {alarms}"
+
+
+def few_errors_caution(figures: Figures) -> str | None:
+    counts = {name: kind["count"] for name, kind in figures["kinds"].items()}
+    few = [f"{name}: {count}" for name, count in counts.items() if count < FEW_ERRORS]
+    if not few:
+        return None
+    return (
+        f"Few errors were tested ({', '.join(few)}), so these figures are rough, and those kinds' "
+        "AUROC intervals too narrow. Give more images."
+    )
+
+
+def with_interval(figure: Figures | None, form: str = ".1%") -> str:
+    if figure is None:
+        return "-"
+    return f"{figure['value']:{form}} ({figure['low']:{form}} to {figure['high']:{form}})"
+
+
+def summary(figures: Figures, promised: float) -> str:
+    kinds = figures["kinds"]
+    beside_msp = any("msp" in kind for kind in kinds.values())
+    last = ("msp AUROC", "msp caught") if beside_msp else ("AUPR", "FPR at 95% TPR")
+    rows = [("Held out", "images", "AUROC (95% interval)", "caught", *last)]
+    for name, kind in kinds.items():
+        if beside_msp:
+            last = f"{kind['msp']['auroc']:.3f}", f"{kind['msp']['caught']:.1%}"
+        else:
+            last = with_interval(kind["aupr"], ".2f"), with_interval(kind["fpr_at_95_tpr"], ".0%")
+        auroc, caught = with_interval(kind["auroc"], ".3f"), f"{kind['caught']['value']:.1%}"
+        rows.append((name, f"{kind['count']:,}", auroc, caught, *last))
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = [
+        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows
+    ]
+    lines += [
+        "",
+        f"Good images rejected: {with_interval(figures['false_reject'])}; "
+        f"promised: at most {100 * promised:g}%",
+        f"Accuracy: {figures['accuracy']['value']:.1%} on all clean images, "
+        f"{with_interval(figures['accepted_accuracy'])} on those accepted",
+    ]
+    if figures["degraded_rejected"]:
+        lines.append(
+            "Corrupted but still correct images rejected: "
+            + with_interval(figures["degraded_rejected"])
+        )
+    scope = " (mean of the kinds" + (f", without {STAND_IN})" if STAND_IN in kinds else ")")
+    lines.append(headline(figures) + (scope if figures["caught"] is not None else "") + ".")
+    if caution := few_errors_caution(figures):
+        lines.append(caution)
+    return "\n".join(lines)

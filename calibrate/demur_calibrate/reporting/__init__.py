@@ -1,1 +1,0 @@
-"""From scored images to figures, tables and the HTML report."""

@@ -1,0 +1,135 @@
+"""Fit a detector on the fit part, then score the other two parts with the frozen graph."""
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+
+from demur.errors import DemurError
+from demur_calibrate.activations import sanity
+from demur_calibrate.activations.harvest import joined
+from demur_calibrate.classifier.taps import PENULTIMATE
+from demur_calibrate.data.catalogue import Catalogue
+from demur_calibrate.data.split import FIT, TEST
+from demur_calibrate.detectors.density import points_a_class
+from demur_calibrate.detectors.examples import Examples, Training
+from demur_calibrate.families.family import Family
+from demur_calibrate.figures.outcomes import CLEAN, DEGRADED, GOOD, IGNORED, NOISY, outcomes
+from demur_calibrate.figures.scored import Scored
+from demur_calibrate.folder.scores import Scores
+from demur_calibrate.graph.running import Features, Session
+from demur_calibrate.options import Options
+from demur_calibrate.stages.collect import Collection
+
+_CHECK_ROWS = 64
+
+
+def training_for(
+    collection: Collection, options: Options, reference: Catalogue | None
+) -> tuple[Training, list[str]]:
+    examples = fit_examples(collection, options.degraded == "keep")
+    if (examples.outcome == GOOD).sum() < 10:
+        raise DemurError("The fit part has under 10 correctly classified images. Give more images.")
+    clean = examples[examples.member == CLEAN]
+    notes = sanity.training_set_note(clean.features["logits"], clean.label)
+    training = Training(
+        examples,
+        collection.lowered.widths,
+        list(collection.lowered.taps.values()),
+        _reference_examples(collection, reference, options.seed, notes) if reference else None,
+        options.bandwidth,
+        options.seed,
+        frozenset(family.member for family in collection.families) - {CLEAN, NOISY},
+    )
+    return training, notes
+
+
+def fit_examples(collection: Collection, keep_degraded: bool) -> Examples:
+    images, batches = collection.images, []
+    left_out = (IGNORED,) if keep_degraded else (IGNORED, DEGRADED)
+    for family in collection.families:
+        for positions, features in collection.harvest.read(family, collection.in_part(family, FIT)):
+            sources = family.sources[positions]
+            outcome = outcomes(family.kind, features["logits"].argmax(1) == images.labels[sources])
+            finite = np.all([np.isfinite(values).all(1) for values in features.values()], 0)
+            columns = {
+                "outcome": outcome,
+                "member": np.full(len(sources), family.member),
+                "label": images.labels[sources],
+                "group": images.groups[sources],
+            }
+            rows = finite & ~np.isin(outcome, left_out)
+            batches.append({name: values[rows] for name, values in (features | columns).items()})
+    arrays = joined(batches)
+    described = [arrays.pop(name) for name in ("outcome", "member", "label", "group")]
+    return Examples(arrays, *described)
+
+
+def _reference_examples(
+    collection: Collection, reference: Catalogue, seed: int, notes: list[str]
+) -> Examples:
+    """As many of each class as the density keeps, and none that is also among the user's images:
+    one that found itself there would score too well."""
+    given = set(collection.images.fingerprints)
+    fresh = np.flatnonzero([value not in given for value in reference.fingerprints])
+    if not len(fresh):
+        raise DemurError("Every --reference image is also in DATA. Give the training images.")
+    if repeated := len(reference.fingerprints) - len(fresh):
+        notes.append(f"{repeated:,} reference images are also in the data, and were left out.")
+    notes += reference.notes
+    widths = collection.lowered.widths
+    cap = points_a_class(widths["logits"], widths[PENULTIMATE])
+    fresh = np.random.default_rng(seed).permutation(fresh)
+    labels = reference.labels[fresh]
+    entries = np.concatenate([fresh[labels == label][:cap] for label in np.unique(labels)])
+    recipe = b"".join(reference.fingerprints[entry] for entry in entries).hex()
+    nowhere = np.zeros(len(entries), np.int64)
+    family = Family(
+        "reference",
+        CLEAN,
+        CLEAN,
+        nowhere,
+        nowhere,
+        lambda at: reference.pixels(entries[at]),
+        recipe=recipe,
+    )
+    collection.harvest.gather("Reading the reference", [family])
+    hidden = np.concatenate([f[PENULTIMATE] for _, f in collection.harvest.read(family)])
+    kinds = np.full(len(entries), GOOD)
+    examples = Examples(
+        {PENULTIMATE: hidden}, kinds, kinds, reference.labels[entries], reference.groups[entries]
+    )
+    return examples[np.isfinite(hidden).all(1)]
+
+
+def score_held_out(
+    collection: Collection, detector: onnx.ModelProto, msp: onnx.ModelProto, seed: int
+) -> tuple[Scores, Features]:
+    """The scores, and a few rows of activations with their verdicts, for export to check."""
+    run_detector, run_msp = Session(detector, batch=32), Session(msp)
+    families, checks = collection.families, []
+
+    def score(index: int, wanted: NDArray[np.bool_]) -> list[Scored]:
+        parts = []
+        for positions, features in collection.harvest.read(families[index], wanted):
+            verdicts = run_detector(features) | {"msp": run_msp(features)["score"]}
+            parts.append(Scored.of(collection.images, families, index, positions, verdicts))
+            if len(parts) == 1:
+                rows = slice(_CHECK_ROWS // 2 if index == 0 else 2)
+                checks.append(
+                    {name: values[rows] for name, values in (features | verdicts).items()}
+                )
+        return parts
+
+    chosen = collection.split.threshold_entries(collection.correct, seed)
+    promise = Scored.joined(score(0, np.isin(families[0].sources, chosen)))
+    test = Scored.joined(
+        [
+            part
+            for index, family in enumerate(families)
+            for part in score(index, collection.in_part(family, TEST))
+        ]
+    )
+    if GOOD not in test.outcome:
+        raise DemurError("The test part has no correctly classified image. Give more images.")
+    test = test[~np.isin(test.outcome, (IGNORED, NOISY))]
+    return Scores(promise.score, promise.msp_score, test), joined(checks)

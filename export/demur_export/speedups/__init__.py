@@ -1,0 +1,1 @@
+"""Rewrites of a guard that keep its values and save time."""

@@ -1,0 +1,51 @@
+"""The `demur` command. Workstation subcommands join it through entry points."""
+
+import errno
+import sys
+import warnings
+from importlib.metadata import entry_points
+from typing import Any
+
+import click
+
+from demur.cli import common as commands
+from demur.errors import DemurError
+from demur.version import __version__
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted(entry_points(group="demur.commands").names) + list(self.commands)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self.commands:
+            for entry in entry_points(group="demur.commands", name=cmd_name):
+                command: click.Command = entry.load()
+                return command
+        return self.commands.get(cmd_name)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: commands.warn(str(message))
+            try:
+                return super().invoke(ctx)
+            except DemurError as error:
+                raise click.ClickException(str(error)) from error
+            except OSError as error:
+                if error.errno == errno.EPIPE:
+                    raise
+                full = error.errno == errno.ENOSPC
+                fix = "Free some space" if full else "Check the path and its permissions"
+                raise click.ClickException(f"{error}. {fix}, then run this again.") from error
+
+
+@click.group(
+    cls=_Commands,
+    commands=[commands.run, commands.verify, commands.bench, commands.inspect],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+@click.version_option(__version__, prog_name="demur")
+def main() -> None:
+    """Teach an image classifier to say "don't trust this one"."""
+    # A pipe on Windows is not UTF-8, and a name that it cannot carry must not end the run.
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]

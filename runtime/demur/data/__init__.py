@@ -1,0 +1,1 @@
+"""Sets of images and their labels, as people store them."""

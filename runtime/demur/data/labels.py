@@ -1,0 +1,56 @@
+"""Match the labels of a data set to the classifier's outputs: by name, never by folder order."""
+
+import difflib
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from demur.data.opening import ImageSet
+from demur.errors import DemurError
+
+
+def _folded(name: str) -> str:
+    name = " ".join(unicodedata.normalize("NFKC", name).replace("_", " ").casefold().split())
+    whole_number = re.fullmatch(r"0*([0-9]{1,9})([.,]0+)?", name)  # 07, and a spreadsheet's 7.0
+    return whole_number.group(1) if whole_number else name
+
+
+def class_indices(
+    images: ImageSet, classes: Sequence[str], aliases: Mapping[str, int]
+) -> NDArray[np.int64]:
+    exact: dict[str, set[int]] = defaultdict(set)
+    folded: dict[str, set[int]] = defaultdict(set)
+    for name, index in [*zip(classes, range(len(classes)), strict=True), *aliases.items()]:
+        exact[name].add(index)
+        folded[_folded(name)].add(index)
+    labels = images.labels or []
+    # A number is an index only where it cannot be taken for a class's name.
+    named = any(_folded(str(label)) in folded for label in set(labels))
+    if not named and not any(name.isdigit() for name in folded):
+        folded.update({str(index): {index} for index in range(len(classes))})
+
+    def index_of(label: str | int) -> int:
+        if isinstance(label, int):
+            found = {label} if 0 <= label < len(classes) else set()
+        else:
+            found = exact.get(label) or folded.get(_folded(label), set())
+        if len(found) == 1:
+            return next(iter(found))
+        if found:
+            raise DemurError(
+                f"The label {label!r} in {images.origin} fits classes {sorted(found)} alike. "
+                "Label those images by WordNet id, or give distinct names with --classes."
+            )
+        [nearest] = difflib.get_close_matches(str(label), list(exact), n=1, cutoff=0)
+        raise DemurError(
+            f"The label {label!r} in {images.origin} is not one of the model's {len(classes)} "
+            f"classes; the nearest is {nearest!r}. Rename it, give the model's class names with "
+            "--classes, or pass images of other classes as --ood."
+        )
+
+    matched = {label: index_of(label) for label in dict.fromkeys(labels)}
+    return np.array([matched[label] for label in labels], np.int64)

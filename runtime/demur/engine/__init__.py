@@ -1,0 +1,1 @@
+"""ONNX Runtime: choosing a provider, opening a session, running it."""

@@ -1,0 +1,1 @@
+"""The guard file and its card."""

@@ -1,0 +1,1 @@
+"""Work that a device does with a guard. It returns values, and prints nothing."""

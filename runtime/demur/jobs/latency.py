@@ -1,0 +1,154 @@
+"""Time a guard beside the bare classifier, interleaved so that both meet the same machine."""
+
+import os
+import platform
+import re
+import sys
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from demur.engine import providers
+from demur.engine.runners import make_runner
+from demur.errors import DemurError
+from demur.format.card import Card
+from demur.format.guard_file import bare_classifier
+from demur.guard import Guard, load
+from demur.images.preparing import Pixels
+from demur.self_test import synthetic_image
+
+CAMERA_FRAME = (720, 1280)
+
+
+def interleaved(
+    calls: Mapping[str, Callable[[], object]], seconds: float, warm_up: int = 5
+) -> dict[str, NDArray[np.float64]]:
+    """Milliseconds of each call, round by round, in an order shuffled anew each round."""
+    names, order = list(calls), np.random.default_rng(0)
+    for name in names * warm_up:
+        calls[name]()
+    times: dict[str, list[float]] = {name: [] for name in names}
+    deadline = time.perf_counter() + seconds
+    while time.perf_counter() < deadline or len(times[names[0]]) < 20:
+        for position in order.permutation(len(names)):
+            call = calls[names[position]]
+            start = time.perf_counter()
+            call()
+            times[names[position]].append(1000 * (time.perf_counter() - start))
+    return {name: np.array(values) for name, values in times.items()}
+
+
+def bench(
+    path: Path,
+    provider: str,
+    batch: int,
+    threads: int | None,
+    against: Path | None,
+    seconds: float,
+) -> dict[str, Any]:
+    providers.onnx_runtime()
+    start = time.perf_counter()
+    # A session that spins while idle would slow the other one down.
+    guard = load(path, provider, threads=threads, max_batch=batch, spin=False)
+    load_seconds = time.perf_counter() - start
+    card = guard._card
+    if batch > guard._settings.max_batch:
+        raise DemurError("This guard takes one image at a time. Use --batch 1.")
+    pixels = np.stack([synthetic_image(seed, card.preparation) for seed in range(batch)])
+    inputs: NDArray[Any] = pixels if card.input == "uint8" else card.tensor.from_pixels(pixels)
+
+    def run_guard() -> object:
+        return guard.predict(inputs[0]) if batch == 1 else guard.predict_batch(inputs)
+
+    run_guard()
+    peak_memory = peak_megabytes()
+    bare = against.read_bytes() if against else bare_classifier(path.read_bytes())
+    times = interleaved({"guard": run_guard, "bare": bare_call(bare, guard, pixels)}, seconds)
+    frame = np.resize(pixels[0], (*CAMERA_FRAME, card.preparation.channels))
+    preparation = interleaved({"frame": lambda: guard.prepare(frame)}, 0)["frame"]
+    return {
+        "provider": guard.provider,
+        "threads": threads,
+        "hardware": hardware(guard.provider),
+        "onnxruntime": providers.onnx_runtime().__version__,
+        "batch": batch,
+        "rounds": len(times["guard"]),
+        "guard": _summary(times["guard"], batch),
+        "bare": _summary(times["bare"], batch),
+        "ratio": float(np.median(times["guard"] / times["bare"])),
+        "preparation_ms": float(np.median(preparation)),
+        "load_seconds": load_seconds,
+        "peak_memory_mb": peak_memory,
+    }
+
+
+def bare_call(model: bytes, guard: Guard, pixels: Pixels) -> Callable[[], object]:
+    """One run of a classifier, with the guard's provider and settings."""
+    [provider] = providers.candidates(guard.provider)
+    probe = providers.open_session(model, providers.CPU, guard._settings)
+    inputs = _input_for(probe.get_inputs(), guard._card, pixels)
+    settings = replace(
+        guard._settings, input_name=probe.get_inputs()[0].name, input_shape=inputs.shape[1:]
+    )
+    session = probe
+    if provider != providers.CPU:
+        session = providers.open_session(model, provider, settings)
+    run = make_runner(session, [output.name for output in session.get_outputs()], settings)
+    return lambda: run(inputs)
+
+
+def _input_for(declared: list[Any], card: Card, pixels: Pixels) -> NDArray[Any]:
+    tensor = card.tensor.from_pixels(pixels)
+    forms: dict[str, NDArray[Any]] = {
+        "tensor(uint8)": pixels,
+        "tensor(float)": tensor,
+        "tensor(float16)": tensor.astype(np.float16),
+    }
+    inputs = forms.get(declared[0].type, tensor)
+    fits = len(declared) == 1 and len(declared[0].shape) == inputs.ndim
+    if not fits or any(
+        isinstance(size, int) and size != given
+        for size, given in zip(declared[0].shape, inputs.shape, strict=True)
+    ):
+        raise DemurError(
+            f"The --against model takes {declared[0].shape}, but the guard's classifier takes "
+            f"{list(inputs.shape)}. Give the same classifier, at a batch size that it allows."
+        )
+    return inputs
+
+
+def _summary(milliseconds: NDArray[np.float64], batch: int) -> dict[str, float]:
+    summary = {f"p{rank}_ms": float(np.percentile(milliseconds, rank)) for rank in (50, 95, 99)}
+    summary["worst_ms"] = float(milliseconds.max())
+    summary["images_per_second"] = float(1000 * batch / milliseconds.mean())
+    return summary
+
+
+def peak_megabytes() -> float | None:
+    if sys.platform == "win32":
+        return None
+    import resource
+
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak / (2**20 if sys.platform == "darwin" else 2**10)
+
+
+def hardware(provider: str) -> str:
+    def models(files: list[Path], pattern: str) -> list[str]:
+        texts = [file.read_text() for file in files if file.exists()]
+        return [found.group(1) for text in texts if (found := re.search(pattern, text))]
+
+    names = models([Path("/proc/device-tree/model")], r"([^\0]+)")
+    names += models([Path("/proc/cpuinfo")], r"model name\s*: (.+)")
+    if provider in ("cuda", "tensorrt"):
+        names += models(
+            list(Path("/proc/driver/nvidia").glob("gpus/*/information")), r"Model:\s*(.+)"
+        )
+    return ", ".join(
+        [*(names or [platform.processor()]), platform.machine(), f"{os.cpu_count()} cores"]
+    )

@@ -1,0 +1,1 @@
+"""What a threshold promises, and the statistics that keep it."""

@@ -1,0 +1,127 @@
+import json
+import re
+from html.parser import HTMLParser
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.metrics import average_precision_score, roc_auc_score, roc_curve
+
+from demur_calibrate import evaluate
+from demur_calibrate.figures.held_out import risk_coverage, share
+from demur_calibrate.figures.metrics import Ranking
+from demur_calibrate.report.summary import summary
+from tests.helpers import run_plainly, with_card, write_folders
+
+MARKUP = '<img src=x onerror="alert(1)"> & $\\frac$'
+FEW = {"skip": ["blur", "weather", "digital"], "progress": False}
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.text = [], ""
+        self.feed(path.read_text(encoding="utf-8"))
+
+    def handle_starttag(self, tag, attrs):
+        self.tags.append((tag, dict(attrs)))
+
+    def handle_data(self, data):
+        self.text += data
+
+    @property
+    def sources(self):
+        return [attributes["src"] for _, attributes in self.tags if "src" in attributes]
+
+
+@given(seed=st.integers(0, 10**6), levels=st.sampled_from([3, 1000]))
+def test_metrics_are_scikit_learns(seed, levels):
+    rng = np.random.default_rng(seed)
+    is_error = np.arange(80) < rng.integers(1, 79)
+    values, weights = rng.integers(levels, size=80) + 1.0 * is_error, rng.integers(1, 4, 80)
+    false_rate, recall, _ = roc_curve(
+        is_error, values, sample_weight=weights, drop_intermediate=False
+    )
+    expected = (
+        roc_auc_score(is_error, values, sample_weight=weights),
+        average_precision_score(is_error, values, sample_weight=weights),
+        false_rate[np.argmax(recall >= 0.95 - 1e-12)],
+    )
+    assert Ranking(values, is_error).metrics(weights) == pytest.approx(expected)
+
+
+def test_risk_against_coverage():
+    coverage, risk = risk_coverage(np.arange(4.0), np.array([False, True, False, True]), 4)
+    assert coverage.tolist() == [0.25, 0.5, 0.75, 1]
+    assert risk == pytest.approx([0, 1 / 2, 1 / 3, 1 / 2])
+
+
+def test_copies_do_not_narrow_an_interval():
+    hits = np.arange(40) % 4 == 0
+    once, copied = share(hits, np.arange(40)), share(hits.repeat(25), np.arange(40).repeat(25))
+    assert copied["high"] - copied["low"] > 0.8 * (once["high"] - once["low"])
+
+
+def test_evaluate_agrees_with_a_plain_session(cli, guard_path, files, digits, tmp_path):
+    images, labels = digits["fresh"]
+    strange = images[:100].transpose(0, 2, 1, 3)
+    np.savez(tmp_path / "ood.npz", images=strange)
+    options = ["--ood", tmp_path / "ood.npz", "--report", tmp_path / "r.html", "--skip", "blur"]
+    found = json.loads(cli("evaluate", guard_path, files / "fresh.npz", "--json", *options).stdout)
+    clean, ood = run_plainly(guard_path, images), run_plainly(guard_path, strange)
+    good = clean["label"] == labels
+    area = roc_auc_score([0] * good.sum() + [1] * 100, [*clean["score"][good], *ood["score"]])
+    auroc = found["kinds"]["ood"]["auroc"]
+    assert auroc["low"] < auroc["value"] == pytest.approx(area, abs=1e-4)
+    assert found["kinds"]["ood"]["caught"]["value"] == ood["reject"].mean()
+    assert found["kinds"]["ood"]["reason_right"]["value"] == pytest.approx(
+        (ood["reason"][ood["reject"]] == 1).mean()
+    )
+    assert found["false_reject"]["value"] == pytest.approx(clean["reject"][good].mean())
+    assert found["accepted_accuracy"]["value"] == pytest.approx(good[~clean["reject"]].mean())
+    assert set(found["kinds"]) == {"misclassified", "ood", "corrupted"} and not found["warnings"]
+    text = Page(tmp_path / "r.html").text
+    assert f"Catches {found['caught']:.0%} of errors" in text
+    assert "Not tested, for want of such images: adversarial" in text
+
+
+def test_evaluate_warns_of_the_calibrations_own_images(guard_path, files):
+    with pytest.warns(UserWarning, match=r"400 .*calibrat"):
+        evaluate(guard_path, files / "small.npz", **FEW)
+
+
+def test_the_report_is_one_file_that_answers_first(calibration):
+    page = Page(calibration.path / "report.html")
+    assert all(source.startswith("data:image/") for source in page.sources)
+    assert not {"script", "link"} & {tag for tag, _ in page.tags}
+    assert re.search(r"Catches \d+% of errors for [\d.]+% of good images\s+The promise", page.text)
+    assert sum("image/svg" in source for source in page.sources) == 3
+    assert any("image/png" in source for source in page.sources)
+
+
+@pytest.mark.parametrize("thumbnails", [True, False])
+def test_names_stay_text_and_thumbnails_are_a_choice(guard_path, digits, tmp_path, thumbnails):
+    images, labels = (values[:200] for values in digits["fresh"])
+    names = [f"{MARKUP}{digit}" for digit in range(10)]
+    data = write_folders(
+        tmp_path / "data",
+        images,
+        [names[label] for label in labels],
+        [f"<script>{row}.png" for row in range(200)],
+    )
+    guard = with_card(guard_path, tmp_path / "g.onnx", classes=names)
+    evaluate(guard, data, report=tmp_path / "r.html", thumbnails=thumbnails, **FEW)
+    page = Page(tmp_path / "r.html")
+    assert MARKUP in page.text and ("<script>" in page.text) == thumbnails
+    assert all(tag != "script" and "onerror" not in attributes for tag, attributes in page.tags)
+    assert any("image/png" in source for source in page.sources) == thumbnails
+
+
+def test_figures_from_few_errors_are_called_rough(quick, tmp_path):
+    figures = quick().figures
+    count = figures["kinds"]["misclassified"]["count"]
+    assert f"Few errors were tested (misclassified: {count}" in summary(figures, 0.05)
+    assert f"(misclassified: {count}" in Page(tmp_path / "cal" / "report.html").text
+    enough = {name: kind | {"count": 30} for name, kind in figures["kinds"].items()}
+    assert "Few errors" not in summary(figures | {"kinds": enough}, 0.05)

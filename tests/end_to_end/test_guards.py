@@ -1,0 +1,196 @@
+import getpass
+import json
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+import torch
+from click.testing import CliRunner
+from PIL import Image
+from safetensors.torch import save_file
+
+import demur
+import demur_calibrate
+import demur_export
+from demur.cli import main
+from demur.format.card import KINDS
+from demur_calibrate.classifier.tensors import to_unit
+from demur_export import export
+from demur_export.portability import PORTABLE
+from tests import helpers
+from tests.helpers import run_plainly, scores
+
+
+def test_labels_and_confidence_are_the_torch_models(guard, network, digits):
+    images, _ = digits["fresh"]
+    confidence, index = network(to_unit(images)).softmax(1).max(1)
+    verdicts = guard.predict_batch(images)
+    assert [verdict.index for verdict in verdicts] == index.tolist()
+    assert [verdict.confidence for verdict in verdicts] == pytest.approx(confidence, abs=1e-4)
+
+
+def test_a_bare_session_gives_the_same_verdicts(guard, guard_path, digits):
+    images = np.concatenate([digits["fresh"][0][:200], 255 - digits["fresh"][0][:50]])
+    plain, verdicts = run_plainly(guard_path, images), guard.predict_batch(images)
+    assert 50 < plain["reject"].sum() < 100
+    assert [v.rejected for v in verdicts] == plain["reject"].tolist()
+    assert [v.reason for v in verdicts] == [KINDS[r] if r >= 0 else None for r in plain["reason"]]
+    assert [v.score for v in verdicts] == pytest.approx(plain["score"], abs=1e-3)
+    assert (plain["reject"] == (plain["score"] > guard.threshold)).all()
+    assert (plain["reject"] == (plain["reason"] >= 0)).all()
+
+
+def test_the_file_keeps_its_contract(guard_path):
+    model = onnx.load(guard_path)
+    assert (model.ir_version, [(o.domain, o.version) for o in model.opset_import]) == (
+        8,
+        [("", 17)],
+    )
+    described = [
+        onnx.helper.printable_value_info(v) for v in (*model.graph.input, *model.graph.output)
+    ]
+    assert described == [
+        "%image[UINT8, Nx28x28x1]",
+        "%label[INT32, N]",
+        "%confidence[FLOAT, N]",
+        "%score[FLOAT, N]",
+        "%reject[BOOL, N]",
+        "%reason[INT32, N]",
+        "%logits[FLOAT, Nx10]",
+    ]
+    assert {n.op_type for n in model.graph.node if n.name.startswith("demur/")} <= PORTABLE
+    assert "Softmax" not in {n.op_type for n in model.graph.node}, "unused taps must be dropped"
+    for local in (Path(__file__).parents[1], Path(torch.__file__).parent, f"/{getpass.getuser()}/"):
+        assert str(local).encode() not in guard_path.read_bytes()
+
+
+def test_the_promise_agrees_with_fresh_images(quick, digits, tmp_path):
+    # One calibration in twenty may break it, so deal the images several times.
+    images, labels = map(np.concatenate, zip(digits["data"], digits["fresh"], strict=True))
+    rates = []
+    for deal in range(6):
+        given, fresh = np.split(np.random.default_rng(deal).permutation(len(labels)), [1000])
+        np.savez(tmp_path / "given.npz", images=images[given], labels=labels[given])
+        calibration = quick(data=tmp_path / "given.npz", output=tmp_path / f"cal-{deal}")
+        found = run_plainly(export(calibration, tmp_path / f"{deal}.onnx"), images[fresh])
+        rates.append(found["reject"][found["label"] == labels[fresh]].mean())
+    assert 0.01 < np.mean(rates) < 0.05
+
+
+def test_bank_beats_msp_on_held_out_errors(calibration):
+    kinds = calibration.figures["kinds"]
+    assert set(kinds) == {"misclassified", "synthetic-ood", "corrupted", "adversarial"}
+    assert kinds["adversarial"]["auroc"]["value"] > kinds["adversarial"]["msp"]["auroc"] + 0.05
+    assert all(kind["auroc"]["value"] > kind["msp"]["auroc"] - 0.04 for kind in kinds.values())
+
+
+def test_the_same_seed_gives_the_same_file(quick, tmp_path):
+    def guard_bytes(name, seed):
+        made = quick(output=tmp_path / name, seed=seed, attacks=["pgd"])
+        return export(made, tmp_path / f"{name}.onnx").read_bytes()
+
+    assert guard_bytes("a", 1) == guard_bytes("b", 1) != guard_bytes("c", 2)
+
+
+def test_the_three_commands(cli, network, digits, tmp_path):
+    images, labels = (values[:400] for values in digits["data"])
+    names = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"]
+    data = helpers.write_folders(tmp_path / "données", images, [names[label] for label in labels])
+    (data / "one" / "broken.png").write_bytes(b"not a picture")
+    (tmp_path / "classes.txt").write_text("\n".join(names))
+    save_file(network.state_dict(), tmp_path / "w.safetensors")
+    options = ["--weights", tmp_path / "w.safetensors", "--classes", tmp_path / "classes.txt"]
+    options += ["--skip", "adversarial", "--skip", "ood", "-o", tmp_path / "cal"]
+    result = cli("calibrate", f"{helpers.__file__}:DigitNet", data, *options)
+    assert result.exit_code == 0
+    assert "one/broken.png" in result.stderr and "left" in result.stderr
+    assert "1 unreadable" in result.stdout and "msp AUROC" in result.stdout
+    assert cli("export", tmp_path / "cal", "-o", tmp_path / "g.onnx").exit_code == 0
+
+    result = cli("run", tmp_path / "g.onnx", data / "one", "--json")
+    *judged, failed = map(json.loads, result.stdout.splitlines())
+    assert result.exit_code == 1 and "Provider: cpu" in result.stderr
+    assert list(failed) == ["path", "error"]
+    assert list(judged[0]) == [
+        "path",
+        "label",
+        "index",
+        "confidence",
+        "score",
+        "rejected",
+        "reason",
+    ]
+    assert np.mean([record["label"] == "one" for record in judged]) > 0.9
+
+
+def test_a_rejection_is_a_result(cli, guard_path, tmp_path):
+    Image.new("L", (28, 28), 255).save(tmp_path / "white.png")
+    result = cli("run", guard_path, tmp_path / "white.png")
+    assert result.exit_code == 0 and "REJECT" in result.stdout
+
+
+def test_a_name_that_the_output_cannot_encode_is_escaped(guard_path, tmp_path):
+    Image.new("L", (28, 28)).save(tmp_path / "猫.png")
+    result = CliRunner(charset="cp1252").invoke(main, ["run", str(guard_path), str(tmp_path)])
+    assert result.exit_code == 0 and "\\u732b.png" in result.stdout
+
+
+def test_export_at_another_rate(calibration, guard, tmp_path):
+    loose = demur.load(export(calibration, tmp_path / "loose.onnx", false_reject=0.15))
+    assert loose.false_reject == 0.15 and loose.threshold < guard.threshold
+    assert 0.06 < loose._card.figures["false_reject"]["value"] < 0.2
+    with pytest.raises(demur.DemurError, match="needs 2,995 good images"):
+        export(calibration, tmp_path / "strict.onnx", false_reject=0.001)
+    assert not (tmp_path / "strict.onnx").exists()
+
+
+def test_float_input_takes_the_classifiers_own_tensor(calibration, guard, digits, tmp_path):
+    images = digits["fresh"][0][:20]
+    path = export(calibration, tmp_path / "float.onnx", input="float")
+    tensors, expected = to_unit(images).numpy(), pytest.approx(scores(guard, images), abs=1e-3)
+    assert run_plainly(path, tensors)["score"] == expected
+    assert scores(demur.load(path), tensors) == expected
+    assert scores(demur.load(path), images) == expected
+
+
+@pytest.mark.parametrize("precision", ["fp16", "int8", "int8-tensorrt"])
+def test_reduced_precision_keeps_accuracy_and_a_float_head(
+    quick, guard, digits, tmp_path, precision
+):
+    calibration = quick(precision=precision)
+    assert any(f"in {precision} and" in note for note in calibration.notes)
+    path = export(calibration, tmp_path / "g.onnx")
+    images, stored = digits["fresh"][0], onnx.load(path).graph.initializer
+    assert (
+        np.mean(
+            run_plainly(path, images)["label"] == [v.index for v in guard.predict_batch(images)]
+        )
+        > 0.98
+    )
+    narrow = {"fp16": {10}, "int8": {2, 3}, "int8-tensorrt": {3}}[precision]
+    assert {tensor.data_type for tensor in stored} & {2, 3, 10} == narrow
+    assert not {t.data_type for t in stored if t.name.startswith("demur/detector")} & narrow
+    zero_points = [onnx.numpy_helper.to_array(t) for t in stored if t.name.endswith("zero_point")]
+    assert precision != "int8-tensorrt" or not any(point.any() for point in zero_points)
+    # Larger weights saturate on x86 without VNNI, so the file would score differently there.
+    weights = [onnx.numpy_helper.to_array(t) for t in stored if t.data_type == 3]
+    assert all(2 * 255 * np.abs(values.astype(int)).max() < 2**15 for values in weights)
+
+
+def test_the_public_surface_is_pinned():
+    assert demur.__all__ == ["DemurError", "Guard", "ImageError", "Verdict", "__version__", "load"]
+    assert demur_calibrate.__all__ == ["Calibration", "calibrate", "evaluate"]
+    assert demur_export.__all__ == ["export"]
+
+
+def test_format_1_files_still_open(tmp_path):
+    """These files were written by the first release. Never regenerate them."""
+    folder = Path(__file__).parents[1] / "fixtures" / "format-1"
+    stored = np.load(folder / "expected.npz")
+    exported = export(folder / "calibration", tmp_path / "again.onnx", false_reject=0.05)
+    for path in (folder / "guard.onnx", exported):
+        verdicts = demur.load(path).predict_batch(stored["images"])
+        assert [v.label for v in verdicts] == stored["labels"].tolist()
+        assert [v.rejected for v in verdicts] == stored["rejected"].tolist()
+        assert [v.score for v in verdicts] == pytest.approx(stored["scores"], rel=1e-3, abs=1e-3)

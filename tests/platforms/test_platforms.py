@@ -1,0 +1,181 @@
+"""The built wheel and an exported guard, in the environments that .ci/platforms installs."""
+
+import json
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import demur
+from demur_export import export
+from tests.helpers import ColourStem, save_good_images, save_onnx, train, with_card, write_folders
+
+CHECKOUT = Path(__file__).parents[2]
+PLATFORMS = Path(os.environ.get("DEMUR_TEST_PLATFORMS", ""))
+pytestmark = pytest.mark.skipif(not PLATFORMS.name, reason="set DEMUR_TEST_PLATFORMS (.ci/run)")
+without_a_gpu = pytest.mark.skipif(bool(shutil.which("nvidia-smi")), reason="needs no GPU")
+
+IN_NODE = """
+const ort = require("onnxruntime-web"), fs = require("fs");
+(async () => {
+  ort.env.wasm.numThreads = 1;
+  const session = await ort.InferenceSession.create(fs.readFileSync(process.argv[1]));
+  const bytes = new Uint8Array(fs.readFileSync(0));
+  const image = new ort.Tensor("uint8", bytes, [bytes.length / 784, 28, 28, 1]);
+  const out = await session.run({ image });
+  out.label.data.forEach((index, at) => console.log(
+    JSON.stringify({ index, score: out.score.data[at], rejected: !!out.reject.data[at] })));
+})();
+"""
+
+
+@pytest.fixture(scope="module")
+def frames(digits):
+    return np.concatenate([digits["fresh"][0][:20], 255 - digits["fresh"][0][:5]])
+
+
+@pytest.fixture(scope="module")
+def pictures(frames, tmp_path_factory):
+    names = [f"{row:02}.png" for row in range(len(frames))]
+    return write_folders(tmp_path_factory.mktemp("pictures"), frames, ["all"] * len(frames), names)
+
+
+@pytest.fixture(scope="module")
+def cpp_example(tmp_path_factory):
+    build, libraries = tmp_path_factory.mktemp("cpp"), PLATFORMS / "cpp" / "lib"
+    options = [
+        f"-DCMAKE_PREFIX_PATH={PLATFORMS / 'cpp'}",
+        "-DCMAKE_CXX_FLAGS=-Wall -Wextra -Werror",
+        # conda-forge's library needs its own libstdc++, which may be newer than the system's.
+        f"-DCMAKE_EXE_LINKER_FLAGS=-L{libraries} -Wl,-rpath,{libraries}",
+    ]
+    subprocess.run(["cmake", "-S", CHECKOUT / "runtime/cpp", "-B", build, *options], check=True)
+    subprocess.run(["cmake", "--build", build], check=True)
+    return build / "demur_example"
+
+
+def start(*command, stdin=b"", folder=PLATFORMS):
+    environment = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
+    done = subprocess.run(command, input=stdin, capture_output=True, cwd=folder, env=environment)
+    return done.returncode, done.stdout.decode(), done.stderr.decode()
+
+
+def demur_in(platform, *words):
+    return start(PLATFORMS / platform / "bin" / "demur", *words)
+
+
+def assert_same_verdicts(lines, guard, frames):
+    found, expected = [json.loads(line) for line in lines.splitlines()], guard.predict_batch(frames)
+    assert [(r["index"], r["rejected"]) for r in found] == [(v.index, v.rejected) for v in expected]
+    assert [r["score"] for r in found] == pytest.approx([v.score for v in expected], abs=0.01)
+    return found
+
+
+@pytest.mark.parametrize(
+    ("platform", "provider"), [("cpu", "cpu"), ("old", "cpu"), ("openvino", "openvino")]
+)
+def test_a_device_gives_the_same_verdicts(guard, guard_path, frames, pictures, platform, provider):
+    status, out, log = demur_in(
+        platform, "run", guard_path, pictures, "--json", "--provider", provider
+    )
+    assert status == 0 and f"Provider: {provider}" in log, log
+    assert_same_verdicts(out, guard, frames)
+
+
+@pytest.fixture(scope="module")
+def colour_stem(digits, tmp_path_factory):
+    images, labels = digits["train"]
+    network = train(ColourStem, images.repeat(3, 3), labels, epochs=4)
+    return save_onnx(network, tmp_path_factory.mktemp("stem") / "net.onnx", (2, 3, 28, 28))
+
+
+@pytest.mark.parametrize("precision", ["int8", "int8-tensorrt", "fp16"])
+def test_reduced_precision_runs_on_other_runtimes(
+    quick, colour_stem, frames, pictures, tmp_path, precision
+):
+    path = export(quick(colour_stem, precision=precision), tmp_path / "reduced.onnx")
+    assert (b"demur/stem/" in path.read_bytes()) == (precision == "int8")
+    expected = demur.load(path, "cpu").predict_batch(frames)
+    for platform, provider in (("old", "cpu"), ("openvino", "openvino")):
+        # Loading runs the self-test, which holds the scores to this precision's tolerance.
+        status, out, log = demur_in(
+            platform, "run", path, pictures, "--json", "--provider", provider
+        )
+        assert status == 0, log
+        found = [json.loads(line) for line in out.splitlines()]
+        assert [row["index"] for row in found[:20]] == [v.index for v in expected[:20]]
+
+
+@pytest.mark.parametrize("platform", ["cpu", "old"])
+def test_the_device_commands_need_no_workstation(guard_path, digits, tmp_path, platform):
+    installed = start(PLATFORMS / platform / "bin" / "python", "-m", "pip", "list", "--format=json")
+    names = {package["name"] for package in json.loads(installed[1])}
+    assert not names & {"torch", "onnx", "scikit-learn", "scipy"}
+    good = save_good_images(guard_path, digits["fresh"][0], 3, tmp_path / "good.npz")
+    for words in (
+        ["verify", guard_path, good],
+        ["bench", guard_path, "--seconds", "0"],
+        ["inspect", guard_path, "--false-reject", "0.1"],
+    ):
+        status, _, log = demur_in(platform, *words)
+        assert status == 0, log
+    status, _, log = demur_in(platform, "calibrate", "net.onnx", "data", "-o", "cal")
+    assert status == 1 and "`workstation` extra" in log and "Traceback" not in log
+
+
+@without_a_gpu
+@pytest.mark.parametrize("provider", ["cuda", "tensorrt"])
+def test_the_gpu_wheel_never_falls_back_silently(guard_path, pictures, provider):
+    status, out, log = demur_in("gpu", "run", guard_path, pictures, "--provider", provider)
+    assert (status, out) == (1, "")
+    assert log.startswith(f"Error: The {provider} provider did not start: ")
+    assert "shared object" in log or "CUDA failure" in log
+
+
+@without_a_gpu
+def test_auto_warns_and_takes_the_cpu(guard, guard_path, frames, pictures):
+    _, out, log = demur_in("gpu", "run", guard_path, pictures, "--json")
+    assert "Warning: The cuda provider did not start" in log and "Provider: cpu" in log
+    assert_same_verdicts(out, guard, frames)
+
+
+def test_both_wheels_together_are_named(guard_path, pictures):
+    status, _, log = demur_in("both", "run", guard_path, pictures, "--provider", "cuda")
+    assert status == 1 and "Both onnxruntime and onnxruntime-gpu are installed" in log
+    assert "Both onnxruntime" in demur_in("both", "run", guard_path, pictures)[2]
+
+
+def test_cpp_gives_pythons_verdicts(cpp_example, guard, guard_path, calibration, frames, tmp_path):
+    floats = export(calibration, tmp_path / "float.onnx", input="float")
+    for path, inputs in ((guard_path, frames), (floats, frames / np.float32(255))):
+        status, out, log = start(cpp_example, path, stdin=inputs.tobytes())
+        assert (status, log) == (0, "Provider: cpu\n")
+        named = [(r["label"], r["reason"]) for r in assert_same_verdicts(out, guard, frames)]
+        assert named == [(v.label, v.reason or "") for v in guard.predict_batch(frames)]
+
+
+def test_cpp_refuses_what_python_refuses(cpp_example, guard, guard_path, files, tmp_path):
+    (tmp_path / "cut.onnx").write_bytes(guard_path.read_bytes()[:-500])
+    vectors = json.loads(guard._card.to_json())["self_test"]
+    vectors[1]["score"] += 100
+    expected = {
+        (tmp_path / "cut.onnx",): "truncated",
+        (files / "net.onnx",): "plain ONNX model",
+        (with_card(guard_path, tmp_path / "newer.onnx", format=2),): "newer format",
+        (with_card(guard_path, tmp_path / "off.onnx", self_test=vectors),): "self-test failed",
+        (guard_path, "cuda"): "has no cuda provider",
+    }
+    for arguments, message in expected.items():
+        status, _, log = start(cpp_example, *arguments)
+        assert status == 1 and message in log
+
+
+def test_the_file_runs_in_onnxruntime_web(guard, guard_path, frames):
+    status, out, log = start(
+        "node", "-e", IN_NODE, guard_path, stdin=frames.tobytes(), folder=PLATFORMS / "web"
+    )
+    assert status == 0, log
+    assert_same_verdicts(out, guard, frames)

@@ -1,0 +1,169 @@
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from demur import DemurError
+from demur.data.labels import class_indices
+from demur.data.opening import ImageSet, open_images
+from demur.data.tables import read_class_list
+from demur_calibrate.classifier.tensors import to_unit
+from tests.helpers import write_folders
+
+PIXEL = np.zeros((4, 4), np.uint8)
+
+
+def indices(labels, classes, aliases=None):
+    images = ImageSet("data", [""] * len(labels), None, labels)
+    return class_indices(images, classes, aliases or {}).tolist()
+
+
+def test_numbered_folders_are_not_taken_in_text_order(tmp_path):
+    data = open_images(write_folders(tmp_path, [PIXEL] * 4, [0, 10, 11, 2]), labelled=True)
+    for classes in ([str(n) for n in range(12)], list("abcdefghijkl")):
+        assert class_indices(data, classes, {}).tolist() == [0, 10, 11, 2]
+
+
+def test_names_match_whatever_their_order_case_or_composition():
+    classes = ["zebra", "Café au lait", "ant"]
+    assert indices(["ant", "ZEBRA", "cafe\u0301_au_lait", "n01"], classes, {"n01": 2}) == [
+        2,
+        0,
+        1,
+        2,
+    ]
+
+
+def test_classes_named_by_numbers_match_by_name():
+    assert indices(["30", "50.0", "007"], ["50", "7", "30"]) == [2, 0, 1]
+    with pytest.raises(DemurError, match="'1'"):
+        indices(["1"], ["50", "7", "30"])
+
+
+def test_unknown_and_ambiguous_labels_are_named():
+    with pytest.raises(DemurError, match=r"'trcuk'.*nearest is 'truck'"):
+        indices(["trcuk"], ["car", "truck"])
+    with pytest.raises(DemurError, match=r"'crane'.*\[0, 1\]"):
+        indices(["crane"], ["crane", "crane"])
+
+
+def test_litter_is_passed_over(tmp_path):
+    for name in (
+        "cat/a.JPG",
+        "cat/deep/b.png",
+        "cat/._a.jpg",
+        "__MACOSX/cat/a.jpg",
+        ".ipynb_checkpoints/c.png",
+    ):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(PIXEL).save(tmp_path / name)
+    (tmp_path / "cat" / "notes.txt").write_text("x")
+    (tmp_path / "README.txt").write_text("x")
+    (tmp_path / "cat" / "loop").symlink_to(tmp_path)
+    data = open_images(tmp_path, labelled=True)
+    assert (data.names, data.labels) == (["cat/a.JPG", "cat/deep/b.png"], ["cat", "cat"])
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("path,label\nx/a.png,café\nx/b.png,dog\n", "utf-8"),
+        ("path,label\r\nx\\a.png,café\r\nx\\b.png,dog", "utf-8-sig"),
+        ("sep=;\r\nPath;Label;\r\nx/a.png;café;\r\n;;\r\nx/b.png;dog;\r\n", "cp1252"),
+        ("Label\tFile name\r\ncafé\tx/a.png\r\ndog\tx/b.png\r\n", "utf-16"),
+        ('My labels, June\n\n,path, label\n0,"x/a.png", "café"\n1, x/b.png ,dog\xa0\n', "utf-8"),
+        ("x/a.png,café\rx/b.png,dog\r", "utf-8"),
+    ],
+)
+def test_a_csv_as_people_save_it(tmp_path, text, encoding):
+    (tmp_path / "labels.csv").write_bytes(text.encode(encoding))
+    data = open_images(tmp_path / "labels.csv", labelled=True)
+    assert (data.names, data.labels) == (["x/a.png", "x/b.png"], ["café", "dog"])
+    assert data.read(1) == tmp_path / "x" / "b.png"
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("a,b\n1,2\n", "no path and label"),
+        ("path,label\na.png,\n", "line 2: no label"),
+        ("path,label\na.png,x,y\n", "line 2: more cells"),
+    ],
+)
+def test_a_bad_csv_names_the_line(tmp_path, text, message):
+    (tmp_path / "labels.csv").write_text(text)
+    with pytest.raises(DemurError, match=message):
+        open_images(tmp_path / "labels.csv", labelled=True)
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("café\ndog, large\n", "utf-8"),
+        ('café\r\n"dog, large"\r\n\r\n', "utf-8-sig"),
+        ("Class;\r\ncafé ;\r\ndog, large;", "cp1252"),
+        ("café\r\ndog,\xa0large\r\n", "utf-16"),
+    ],
+)
+def test_a_class_list_as_people_save_it(tmp_path, text, encoding):
+    (tmp_path / "classes.txt").write_bytes(text.encode(encoding))
+    assert read_class_list(tmp_path / "classes.txt", 2) == ["café", "dog, large"]
+    with pytest.raises(DemurError, match="the model has 5 outputs"):
+        read_class_list(tmp_path / "classes.txt", 5)
+
+
+@pytest.mark.parametrize(
+    ("arrays", "message"),
+    [
+        ({"x": [1]}, "no `images`"),
+        ({"images": np.zeros((2, 4, 4)), "labels": [0, 1]}, "Save them as uint8"),
+        ({"images": np.zeros((2, 3, 8, 8), np.uint8), "labels": [0, 1]}, "x channels"),
+        ({"images": [PIXEL] * 2, "labels": np.eye(2)}, "one class index"),
+        ({"images": [PIXEL] * 2, "labels": [0, -1]}, "not class indices"),
+        ({"images": [PIXEL] * 2, "labels": np.array([0, None])}, "pickle"),
+        ({"images": np.array([0, None]), "labels": [0, 1]}, "pickle"),
+    ],
+)
+def test_a_bad_npz_is_refused(tmp_path, arrays, message):
+    np.savez(tmp_path / "data.npz", **arrays)
+    with pytest.raises(DemurError, match=message):
+        open_images(tmp_path / "data.npz", labelled=True)
+
+
+def test_named_folders_need_the_models_class_names(quick, digits, tmp_path):
+    data = write_folders(tmp_path / "data", digits["data"][0][:2], ["cat", "dog"])
+    with pytest.raises(DemurError, match="Give --classes"):
+        quick(data=data)
+
+
+def test_accuracy_near_chance_stops_early(quick, tmp_path):
+    with pytest.raises(DemurError, match=r"class order.*mean and deviation.*channel order"):
+        quick(mean=40)
+    assert not list(tmp_path.rglob("*.npz"))
+
+
+def test_a_partly_wrong_class_order_is_noticed(quick, digits, tmp_path):
+    images, labels = digits["data"]
+    np.savez(
+        tmp_path / "data.npz",
+        images=images,
+        labels=np.array([0, 1, 2, 9, 3, 4, 5, 6, 7, 8])[labels],
+    )
+    with pytest.raises(DemurError, match="in another order it would get"):
+        quick(data=tmp_path / "data.npz")
+
+
+def test_a_torch_dataset_gives_the_same_calibration(quick, digits):
+    images, labels = (values[:400] for values in digits["data"])
+    dataset = torch.utils.data.TensorDataset(to_unit(images), torch.tensor(labels))
+    assert quick(data=dataset).threshold == quick().threshold
+    with pytest.raises(DemurError, match="already normalised"):
+        quick(data=torch.utils.data.TensorDataset(to_unit(images) - 0.5, torch.tensor(labels)))
+
+
+def test_two_swapped_classes_are_named(quick, digits, tmp_path):
+    images, labels = (values[:400] for values in digits["data"])
+    np.savez(tmp_path / "data.npz", images=images, labels=np.array([1, 0, *range(2, 10)])[labels])
+    [note] = [note for note in quick(data=tmp_path / "data.npz").notes if "misnamed" in note]
+    assert "of '0' are called '1'" in note and "of '1' are called '0'" in note
+    assert not any("misnamed" in note for note in quick().notes)

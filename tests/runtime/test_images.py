@@ -1,0 +1,159 @@
+import numpy as np
+import pytest
+import timm
+import transformers
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+from sklearn.datasets import load_sample_image
+from torchvision import models
+
+from demur import ImageError
+from demur.images.preparing import Preparation, prepare
+from demur_calibrate.classifier.sources import hugging_face as hubs
+
+SMALL = Preparation(40, 48, 3)
+
+
+@pytest.fixture(scope="module")
+def photo():
+    return Image.fromarray(load_sample_image("china.jpg"))
+
+
+def difference(first, second):
+    return np.abs(np.asarray(first, float) - np.asarray(second, float)).max()
+
+
+@pytest.mark.parametrize("name", ["a.PNG", "b.bmp", "写真.tiff", "фото.WebP"])
+def test_lossless_files_give_the_same_bytes(photo, tmp_path, name):
+    photo.save(tmp_path / name, lossless=True)
+    assert difference(prepare(tmp_path / name, SMALL), prepare(np.asarray(photo), SMALL)) == 0
+
+
+@pytest.mark.parametrize(
+    ("mode", "name"), [("CMYK", "a.jpg"), ("CMYK", "a.tif"), ("RGBA", "a.png")]
+)
+def test_colour_modes(photo, tmp_path, mode, name):
+    photo.convert(mode).save(tmp_path / name, **({"quality": 98} if "jpg" in name else {}))
+    assert difference(prepare(tmp_path / name, SMALL), prepare(photo, SMALL)) <= 2
+
+
+@pytest.mark.parametrize("mode", ["P", "L", "1", "LA"])
+def test_palette_and_grey(photo, tmp_path, mode):
+    photo.convert(mode).save(tmp_path / "a.png")
+    expected = prepare(np.asarray(photo.convert(mode).convert("RGB")), SMALL)
+    assert difference(prepare(tmp_path / "a.png", SMALL), expected) == 0
+
+
+@pytest.mark.parametrize("name", ["a.jpg", "a.tif", "a.png"])
+def test_exif_rotation_is_applied(photo, tmp_path, name):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    quality = {"quality": 100, "subsampling": 0} if "jpg" in name else {}
+    photo.transpose(Image.Transpose.ROTATE_90).save(tmp_path / name, exif=exif, **quality)
+    for given_as in (tmp_path / name, Image.open(tmp_path / name)):
+        assert difference(prepare(given_as, SMALL), prepare(photo, SMALL)) <= 3
+
+
+@pytest.mark.parametrize(("name", "dtype"), [("a.png", "<u2"), ("a.tif", "<u2"), ("a.tif", ">u2")])
+def test_sixteen_bits_are_scaled(photo, tmp_path, name, dtype):
+    grey = np.asarray(photo.convert("L"))
+    Image.fromarray((grey.astype(np.uint16) * 257).astype(dtype)).save(tmp_path / name)
+    assert difference(prepare(tmp_path / name, SMALL), prepare(grey, SMALL)) == 0
+
+
+def test_transparency_lies_on_white(tmp_path):
+    Image.new("P", (9, 9), 0).save(tmp_path / "a.png", transparency=0)
+    assert (prepare(tmp_path / "a.png", SMALL) == 255).all()
+    assert (prepare(np.full((9, 9, 4), [0, 0, 0, 51], np.uint8), SMALL) == 204).all()
+
+
+@pytest.mark.parametrize("crop", [(0, 0, 640, 427), (0, 0, 301, 426), (5, 5, 156, 130)])
+def test_resizing_matches_each_library(photo, crop):
+    photo = photo.crop(crop)
+    network = timm.create_model("resnet18.a1_in1k")
+    ours = hubs.from_timm("resnet18.a1_in1k", network.state_dict())
+    theirs = timm.data.create_transform(**timm.data.resolve_model_data_config(network))
+    cases = [(ours.preparation, ours.mean, ours.std, theirs(photo))]
+    ours = hubs.from_torchvision("resnet18", models.resnet18().state_dict())
+    theirs = models.ResNet18_Weights.DEFAULT.transforms()
+    cases.append((ours.preparation, ours.mean, ours.std, theirs(photo)))
+    for processor in (
+        transformers.ViTImageProcessorPil(),
+        transformers.ConvNextImageProcessorPil(size={"shortest_edge": 224}, crop_pct=0.875),
+        transformers.BitImageProcessorPil(size={"shortest_edge": 256}),
+    ):
+        tensor = processor(photo)["pixel_values"][0]
+        cases.append(
+            (
+                hubs._processor_preparation(processor, 3),
+                processor.image_mean,
+                processor.image_std,
+                tensor,
+            )
+        )
+    for preparation, mean, std, tensor in cases:
+        expected = 255 * (np.asarray(tensor).transpose(1, 2, 0) * std + mean)
+        assert difference(prepare(photo, preparation), expected) < 1.01
+
+
+sides = st.integers(1, 70)
+
+
+@given(
+    sides, sides, sides, sides, st.sampled_from([1, 3]), st.sampled_from(["crop", "stretch", "pad"])
+)
+def test_any_image_comes_out_at_the_size_and_stays_there(
+    height, width, rows, columns, channels, resize
+):
+    preparation = Preparation(rows, columns, channels, resize)
+    prepared = prepare(Image.new("RGB", (width, height), (90, 90, 90)), preparation)
+    assert prepared.shape == (rows, columns, channels) and prepared.dtype == np.uint8
+    assert set(prepared.ravel()) - {0} == {90}
+    assert resize == "pad" or prepared.all()
+    assert (prepare(prepared, preparation) == prepared).all()
+
+
+def test_pad_keeps_the_whole_image_centred():
+    prepared = prepare(np.full((10, 40), 200, np.uint8), Preparation(8, 8, 1, "pad"))
+    assert prepared[:, 0, 0].tolist() == [0, 0, 0, 200, 200, 0, 0, 0]
+
+
+@pytest.mark.parametrize("size", [(48, 40), (100, 70)])
+def test_camera_frames(photo, size):
+    frame = np.asarray(photo.resize(size))
+    strided = np.repeat(frame, 2, 1)[:, ::2]
+    for image, bgr in (
+        (frame[..., ::-1], True),
+        (strided, False),
+        (np.asfortranarray(frame), False),
+    ):
+        prepared = prepare(image, SMALL, bgr=bgr)
+        assert prepared.flags.c_contiguous and (prepared == prepare(frame, SMALL)).all()
+
+
+@pytest.mark.parametrize(
+    ("image", "message"),
+    [
+        (np.zeros((40, 48, 3), np.float32), "not uint8.*255"),
+        (np.zeros((3, 40, 48), np.uint8), r"transpose\(1, 2, 0\)"),
+        (np.zeros((2, 40, 48, 3), np.uint8), "predict_batch"),
+        (np.zeros((0, 48, 3), np.uint8), "not one image"),
+        (Image.new("F", (9, 9)), "8 or 16 bits"),
+        (Image.new("L", (1, 60_000)), "limit"),
+        (None, "not an image"),
+        ("no/such.png", "no/such.png does not exist"),
+    ],
+)
+def test_bad_images_are_refused_with_the_fix(image, message):
+    with pytest.raises(ImageError, match=message):
+        prepare(image, SMALL)
+
+
+def test_truncated_and_huge_files_are_refused(photo, tmp_path):
+    photo.save(tmp_path / "cut.jpg")
+    (tmp_path / "cut.jpg").write_bytes((tmp_path / "cut.jpg").read_bytes()[:5000])
+    Image.new("1", (10_000, 10_000)).save(tmp_path / "huge.png")
+    for name, message in (("cut.jpg", "truncated"), ("huge.png", "limit is 80,000,000")):
+        with pytest.raises(ImageError, match=message):
+            prepare(tmp_path / name, SMALL)
