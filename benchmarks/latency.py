@@ -17,10 +17,10 @@ from benchmarks.support.common import parser, print_table
 from benchmarks.support.scoring import guard_for
 from benchmarks.support.subjects import NAMES, Subject, to_pixels
 from demur.format.guard_file import bare_classifier
-from demur.jobs.latency import bare_call, hardware, interleaved
-from demur.self_test import synthetic_image
-from demur_calibrate.classifier.normalising import TENSOR
-from demur_calibrate.classifier.taps import PENULTIMATE
+from demur.format.synthetic import synthetic_image
+from demur.jobs.latency import bare_call, interleaved
+from demur.jobs.machine import hardware
+from demur_calibrate.folder.tensor_names import PENULTIMATE, TENSOR
 from demur_calibrate.graph import editing
 from demur_calibrate.graph.builder import declare
 

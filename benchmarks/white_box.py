@@ -12,8 +12,8 @@ from benchmarks.support.held_out import held_out_sets
 from benchmarks.support.scoring import guard_for
 from benchmarks.support.subjects import Subject, to_images, to_pixels
 from demur_calibrate.classifier.gradients import converted_graph
-from demur_calibrate.classifier.normalising import TENSOR
 from demur_calibrate.classifier.tensors import rounded, split_logits
+from demur_calibrate.folder.tensor_names import TENSOR
 from demur_calibrate.graph import editing
 from demur_calibrate.graph.builder import declare
 

@@ -8,7 +8,7 @@ import torch
 from PIL import Image
 from torch import nn
 
-from demur.data.opening import ImageSet
+from demur.data.image_set import ImageSet
 from demur_calibrate.classifier.loading import load_classifier
 from demur_calibrate.classifier.tensors import to_unit
 from demur_calibrate.options import Options

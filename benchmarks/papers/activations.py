@@ -9,8 +9,8 @@ from torch import nn
 
 from benchmarks.support.common import Arrays
 from benchmarks.support.subjects import predict, to_images, to_pixels
-from demur.data.opening import ImageSet
-from demur_calibrate.activations.harvest import joined
+from demur.data.image_set import ImageSet
+from demur_calibrate.arrays import joined
 from demur_calibrate.classifier.loading import load_classifier
 from demur_calibrate.detectors.examples import Examples, Fitted, Training
 from demur_calibrate.graph.running import Session

@@ -21,7 +21,6 @@ from benchmarks.papers.activations import (
 from benchmarks.papers.training import read_set, trained
 from benchmarks.support.common import cached_arrays, cached_json, print_table
 from benchmarks.support.subjects import predict
-from demur_calibrate.classifier.taps import PENULTIMATE
 from demur_calibrate.detectors import density, feinman
 from demur_calibrate.detectors.bank import fit_bank
 from demur_calibrate.detectors.examples import Examples, Fitted
@@ -29,6 +28,7 @@ from demur_calibrate.families.attacks.carlini_wagner import carlini_wagner_l0
 from demur_calibrate.families.attacks.gradient import ascend
 from demur_calibrate.families.attacks.jsma import jsma
 from demur_calibrate.families.noise import change_sizes, matched_noise
+from demur_calibrate.folder.tensor_names import PENULTIMATE
 
 ATTACKS = ("fgsm", "bim-a", "bim-b", "jsma", "cw-l0")
 COUNTS = dict(zip(ATTACKS, (300, 300, 300, 200, 200), strict=True))

@@ -8,7 +8,7 @@ from pytorch_ood import detector
 from torch import nn
 
 from benchmarks.support.common import Arrays
-from demur_calibrate.classifier.taps import PENULTIMATE
+from demur_calibrate.folder.tensor_names import PENULTIMATE
 
 Scorer = Callable[[Arrays], np.ndarray]
 

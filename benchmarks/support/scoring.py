@@ -11,7 +11,7 @@ from benchmarks.support.common import Arrays
 from benchmarks.support.held_out import calibration_pool
 from benchmarks.support.subjects import Subject
 from demur_calibrate import calibrate
-from demur_calibrate.classifier.taps import DEPTHS, PENULTIMATE
+from demur_calibrate.folder.tensor_names import DEPTHS, PENULTIMATE
 from demur_calibrate.graph import editing
 from demur_calibrate.graph.builder import declare
 from demur_calibrate.graph.running import Session

@@ -8,8 +8,15 @@ from typing import Any, get_args
 
 import click
 
-from demur.cli import common as commands
-from demur.cli.common import PATH, RATE
+from demur.cli.common import (
+    PATH,
+    RATE,
+    guard_argument,
+    json_option,
+    provider_option,
+    rate_option,
+    workstation_imports,
+)
 from demur.errors import DemurError
 from demur.format.card import Precision
 from demur.images.preparing import Resize
@@ -96,7 +103,7 @@ def calibrate_command(no_thumbnails: bool, **arguments: Any) -> None:
     MODEL is timm:NAME, torchvision:NAME, hf:NAME, file.py:factory, package.module:factory,
     model.pt2 or model.onnx. DATA is a folder of class folders, a CSV of path and label, or an .npz.
     """
-    with commands.workstation_imports("calibrate"):
+    with workstation_imports("calibrate"):
         from demur_calibrate.folder.calibration import REPORT
         from demur_calibrate.pipeline import calibrate
         from demur_calibrate.report.summary import summary
@@ -110,23 +117,23 @@ def calibrate_command(no_thumbnails: bool, **arguments: Any) -> None:
 
 
 @click.command("evaluate")
-@commands.guard_argument
+@guard_argument
 @click.argument("data", type=PATH)
 @_ood
 @_errors
 @_skip
 @_group
-@commands.provider_option
-@commands.rate_option
+@provider_option
+@rate_option
 @click.option("--report", type=PATH, help="Default: GUARD's name with -evaluation.html, beside it.")
 @_no_thumbnails
 @_seed
-@commands.json_option
+@json_option
 def evaluate_command(
     guard_path: Path, report: Path | None, no_thumbnails: bool, as_json: bool, **arguments: Any
 ) -> None:
     """Score a guard on new labelled images, through the runtime. It makes the corruptions."""
-    with commands.workstation_imports("evaluate"):
+    with workstation_imports("evaluate"):
         from demur_calibrate.evaluation import evaluate
         from demur_calibrate.report.summary import summary
 

@@ -9,6 +9,7 @@ from demur.errors import DemurError, require_choice
 from demur.format.card import Precision
 from demur.images.preparing import Resize
 from demur.limits import MAX_PIXELS
+from demur.promises.threshold import require_rate
 
 DETECTOR_NAMES = ("bank", "gorbett", "feinman", "msp")
 DEGRADED = ("keep", "reject")
@@ -51,8 +52,3 @@ class Options:
             raise DemurError(f"--bandwidth {self.bandwidth} must be above 0. Or leave it out.")
         if self.seed < 0:
             raise DemurError(f"--seed {self.seed} is negative. Give 0 or more.")
-
-
-def require_rate(rate: float) -> None:
-    if not 0 < rate < 1:
-        raise DemurError(f"The false-reject rate {rate} is not between 0 and 1. 5% is 0.05.")

@@ -10,11 +10,12 @@ from demur.engine.providers import short_name
 from demur.errors import DemurError
 from demur.format import fingerprints
 from demur.format.card import FORMAT, KINDS, Card, Precision
+from demur.format.synthetic import synthetic_image
 from demur.images.preparing import Resize
 from demur.limits import MAX_CARD_BYTES
 from demur.promises.binomial import CONFIDENCE
-from demur.self_test import synthetic_image
 from demur.version import __version__
+from demur_calibrate.activations.collection import Collection
 from demur_calibrate.classifier.loading import Classifier, load_classifier
 from demur_calibrate.classifier.sources.table import ModelLike
 from demur_calibrate.data.catalogue import Catalogue, catalogue
@@ -25,14 +26,15 @@ from demur_calibrate.figures.outcomes import CLEAN
 from demur_calibrate.files import npz_bytes
 from demur_calibrate.folder import calibration as folder
 from demur_calibrate.folder.calibration import Calibration
-from demur_calibrate.folder.scores import SELF_TEST_CANDIDATES, self_test_vectors
-from demur_calibrate.graph.editing import opset_of
+from demur_calibrate.graph.queries import opset_of
 from demur_calibrate.graph.running import Session
 from demur_calibrate.options import Options
 from demur_calibrate.progress import progress_bar
 from demur_calibrate.report.page import render_report
-from demur_calibrate.stages.collect import Collection, chosen_families, collect, lower_for
-from demur_calibrate.stages.fit import score_held_out, training_for
+from demur_calibrate.stages.card import SELF_TEST_CANDIDATES, self_test_vectors
+from demur_calibrate.stages.collect import chosen_families, collect, lower_for
+from demur_calibrate.stages.fit import training_for
+from demur_calibrate.stages.score import score_held_out
 
 PathLike = str | os.PathLike[str]
 

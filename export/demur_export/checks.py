@@ -6,11 +6,12 @@ import onnx
 from demur.errors import DemurError, first_line
 from demur.format.card import Card
 from demur.format.guard_file import INPUT
-from demur.self_test import synthetic_image
-from demur_calibrate.detectors.verdict import OUTPUT_TYPES
+from demur.format.synthetic import synthetic_image
+from demur_calibrate.arrays import Features
+from demur_calibrate.folder.tensor_names import OUTPUT_TYPES
 from demur_calibrate.graph import editing
 from demur_calibrate.graph.builder import declare
-from demur_calibrate.graph.running import Features, Session
+from demur_calibrate.graph.running import Session
 from demur_export.portability import PORTABLE
 
 _AGAIN = "Nothing was written. Calibrate again with this version of demur."

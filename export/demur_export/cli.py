@@ -4,8 +4,7 @@ from pathlib import Path
 
 import click
 
-from demur.cli import common as commands
-from demur.cli.common import PATH, RATE
+from demur.cli.common import PATH, RATE, workstation_imports
 
 
 @click.command("export")
@@ -23,7 +22,7 @@ def export_command(
     calibration: Path, output: Path, false_reject: float | None, input_type: str
 ) -> None:
     """Fuse classifier, detector and threshold into one checked ONNX file."""
-    with commands.workstation_imports("export"):
+    with workstation_imports("export"):
         from demur_export.exporting import export
 
     export(calibration, output, false_reject=false_reject, input=input_type)

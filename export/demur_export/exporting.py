@@ -9,11 +9,11 @@ from typing import Any
 import onnx
 
 from demur.errors import DemurError, require_choice
+from demur.promises.threshold import require_rate
 from demur_calibrate.files import npz_arrays, write_atomically
 from demur_calibrate.folder import calibration as folder
 from demur_calibrate.folder.calibration import Calibration
 from demur_calibrate.folder.scores import Scores
-from demur_calibrate.options import require_rate
 from demur_export import checks
 from demur_export.fusing import fuse
 from demur_export.portability import portability_notes

@@ -7,9 +7,8 @@ from onnx import numpy_helper, version_converter
 from demur.format.card import Card
 from demur.format.guard_file import CARD_KEY, INPUT, THRESHOLD
 from demur.version import __version__
-from demur_calibrate.classifier.normalising import TENSOR
-from demur_calibrate.detectors.verdict import OUTPUT_TYPES
-from demur_calibrate.graph import editing
+from demur_calibrate.folder.tensor_names import OUTPUT_TYPES, TENSOR
+from demur_calibrate.graph import editing, queries
 from demur_calibrate.graph.builder import declare
 from demur_export.speedups.tuning import tune
 
@@ -17,7 +16,7 @@ from demur_export.speedups.tuning import tune
 def fuse(classifier: onnx.ModelProto, detector: onnx.ModelProto, card: Card) -> onnx.ModelProto:
     """Turns `classifier` into the guard. Taps that the detector does not read are dropped."""
     graph, batch = classifier.graph, 1 if card.one_at_a_time else "N"
-    if card.opset != editing.opset_of(detector):
+    if card.opset != queries.opset_of(detector):
         detector = version_converter.convert_version(detector, card.opset)
         # The converter makes up names that the classifier's own conversion may have used.
         made = [n for node in detector.graph.node for n in node.output if n.startswith("_v_")]

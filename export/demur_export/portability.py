@@ -2,7 +2,7 @@
 
 import onnx
 
-from demur_calibrate.graph import editing
+from demur_calibrate.graph import queries
 from demur_calibrate.graph.builder import OPSET
 
 # At opset 17, TensorRT 8.5 and the CUDA provider of ONNX Runtime 1.16 both run these.
@@ -57,9 +57,9 @@ _NEVER_IN_TENSORRT = ("QLinear", "ConvInteger", "MatMulInteger", "DynamicQuantiz
 
 
 def portability_notes(model: onnx.ModelProto) -> list[str]:
-    nodes = [node for graph in editing.all_graphs(model.graph) for node in graph.node]
+    nodes = [node for graph in queries.all_graphs(model.graph) for node in graph.node]
     operators, notes = {node.op_type for node in nodes}, []
-    if (opset := editing.opset_of(model)) > OPSET:
+    if (opset := queries.opset_of(model)) > OPSET:
         notes.append(f"The classifier needs opset {opset}; TensorRT 8 stops at {OPSET}.")
     for version, newer in _NEEDS_TENSORRT.items():
         if found := sorted(operators & newer):

@@ -16,11 +16,15 @@ from PIL.Image import Image
 
 from demur.engine import providers
 from demur.engine.runners import make_runner
+from demur.engine.sessions import nodes_on_cpu, open_session
+from demur.engine.settings import SessionSettings
 from demur.errors import DemurError, ImageError, first_line
 from demur.format.card import Card
 from demur.format.guard_file import INPUT, VERDICT_OUTPUTS, read_guard, with_threshold
-from demur.images.preparing import ImageLike, Pixels, prepare
-from demur.self_test import run_self_test, synthetic_image
+from demur.format.synthetic import synthetic_image
+from demur.images.decoding import ImageLike
+from demur.images.preparing import Pixels, prepare
+from demur.self_test import run_self_test
 
 _log = logging.getLogger("demur")
 _BYTES = np.dtype(np.uint8)
@@ -45,7 +49,7 @@ class Guard:
         self,
         session: Any,
         card: Card,
-        settings: providers.SessionSettings,
+        settings: SessionSettings,
         false_reject: float,
         threshold: float,
     ) -> None:
@@ -53,7 +57,7 @@ class Guard:
         self._prepared_shape = card.preparation.shape if card.input == "uint8" else None
         self._run = make_runner(session, VERDICT_OUTPUTS, settings)
         self.provider: str = providers.short_name(session.get_providers()[0])
-        self.cpu_nodes: list[str] | None = providers.nodes_on_cpu(session)
+        self.cpu_nodes: list[str] | None = nodes_on_cpu(session)
         self.classes: tuple[str, ...] = card.classes
         self.false_reject: float = false_reject
         self.threshold: float = threshold
@@ -147,7 +151,7 @@ def load(
         point = card.operating_point(false_reject)
         rate, threshold = point.false_reject, point.threshold
         content = with_threshold(content, threshold)
-    settings = providers.SessionSettings(
+    settings = SessionSettings(
         INPUT,
         card.preparation.shape if card.input == "uint8" else card.tensor.shape,
         max_batch=1 if card.one_at_a_time else max_batch,
@@ -164,7 +168,7 @@ def load(
                 "TensorRT cannot run this guard's form of INT8. "
                 "Calibrate with --precision int8-tensorrt."
             )
-        session = providers.open_session(content, name, settings)
+        session = open_session(content, name, settings)
         guard = Guard(session, card, settings, rate, threshold)
         _warm_up(guard, card, self_test)
         _log.info("Loaded %s on the %s provider.", path, guard.provider)

@@ -12,7 +12,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import demur
 from demur_calibrate.classifier.tensors import LEVEL, rounded, to_images, to_unit
-from demur_calibrate.families.attacks import table as attacks
+from demur_calibrate.families.attacks.attacker import flipping_bound
+from demur_calibrate.families.attacks.batch import Batch
 from demur_calibrate.families.attacks.carlini_wagner import (
     carlini_wagner_l0,
     carlini_wagner_l2,
@@ -20,6 +21,7 @@ from demur_calibrate.families.attacks.carlini_wagner import (
 )
 from demur_calibrate.families.attacks.gradient import ascend
 from demur_calibrate.families.attacks.jsma import jsma
+from demur_calibrate.families.attacks.table import ATTACKS
 from demur_calibrate.families.noise import change_sizes, matched_noise
 
 BOUND = 30 * LEVEL
@@ -48,14 +50,12 @@ def outcome(network, pixels, labels, attacked, norm):
     return fooled.float().mean().item(), distortion.median().nan_to_num(torch.inf).item()
 
 
-@pytest.mark.parametrize("name", attacks.ATTACKS)
+@pytest.mark.parametrize("name", ATTACKS)
 def test_every_attack_gives_8_bit_pixels_that_fool(network, good, name):
     pixels, labels = (values[:16] for values in good)
-    unit = attacks.flipping_bound(network, pixels, labels)
+    unit = flipping_bound(network, pixels, labels)
     rng = np.random.default_rng(0)
-    made = attacks.ATTACKS[name].make(
-        attacks.Batch(network, network, pixels, labels, 10, unit, 0.0, rng)
-    )
+    made = ATTACKS[name].make(Batch(network, network, pixels, labels, 10, unit, 0.0, rng))
     assert torch.allclose(to_unit(to_images(made)), made, atol=1e-6)
     assert (network(made).argmax(1) != labels).float().mean() >= 0.5
 

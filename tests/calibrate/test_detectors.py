@@ -14,13 +14,13 @@ from demur.format.card import KINDS
 from demur.format.guard_file import with_threshold
 from demur_calibrate.activations import sanity
 from demur_calibrate.classifier.dropout import PASSES
-from demur_calibrate.classifier.taps import DEPTHS, PENULTIMATE, UNCERTAINTY
 from demur_calibrate.classifier.tensors import to_unit
 from demur_calibrate.detectors import feinman
 from demur_calibrate.detectors.density import Density, likeliest_bandwidth
 from demur_calibrate.detectors.examples import Examples, Training
 from demur_calibrate.detectors.gorbett import fit_svm
 from demur_calibrate.detectors.table import DETECTORS
+from demur_calibrate.folder.tensor_names import DEPTHS, PENULTIMATE, UNCERTAINTY
 from demur_export import export
 from tests.helpers import DigitNet, lowered, run_plainly, scores
 

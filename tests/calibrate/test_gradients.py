@@ -3,12 +3,12 @@ import pytest
 import torch
 from torch import nn
 
-from demur.data.opening import ImageSet
+from demur.data.image_set import ImageSet
 from demur_calibrate.classifier.gradients import differentiable_twin
 from demur_calibrate.classifier.loading import load_classifier
 from demur_calibrate.classifier.tensors import to_unit
-from demur_calibrate.families.attacks import table as attacks
-from demur_calibrate.families.plan import Attacker
+from demur_calibrate.families.attacks.attacker import Attacker
+from demur_calibrate.families.attacks.table import ATTACKS
 from demur_calibrate.options import Options
 from tests.helpers import Wrapped
 
@@ -45,6 +45,6 @@ def test_every_attack_takes_channels_last_gradients():
     network, twin = colour_twin(lambda x: x.flatten(1))
     labels = network(to_unit(IMAGES)).argmax(1).numpy()
     attacker = Attacker(twin, CPU, 3, IMAGES, labels)
-    for name in attacks.ATTACKS:
+    for name in ATTACKS:
         made = attacker.make(name, IMAGES, labels, np.random.default_rng(0))
         assert (network(to_unit(made)).argmax(1).numpy() != labels).any(), name

@@ -5,7 +5,7 @@ import torch
 from onnx import helper, numpy_helper
 
 from demur_calibrate.classifier.precision.converting import _to_int8
-from demur_calibrate.graph import editing
+from demur_calibrate.graph import queries
 
 
 def alike_channels(seed):
@@ -31,8 +31,8 @@ def convolution(weights, **attributes):
 
 def stored_weights(model):
     (node,) = (node for node in model.graph.node if node.op_type == "Conv")
-    reader = editing.producers(model.graph)[node.input[1]]
-    steps, scales = (editing.constant_value(model.graph, name) for name in reader.input[:2])
+    reader = queries.producers(model.graph)[node.input[1]]
+    steps, scales = (queries.constant_value(model.graph, name) for name in reader.input[:2])
     return steps, scales.reshape(-1, *[1] * (steps.ndim - 1))
 
 

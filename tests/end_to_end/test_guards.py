@@ -1,25 +1,19 @@
-import getpass
 import json
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
-import torch
-from click.testing import CliRunner
-from PIL import Image
 from safetensors.torch import save_file
 
 import demur
 import demur_calibrate
 import demur_export
-from demur.cli import main
 from demur.format.card import KINDS
 from demur_calibrate.classifier.tensors import to_unit
 from demur_export import export
-from demur_export.portability import PORTABLE
 from tests import helpers
-from tests.helpers import run_plainly, scores
+from tests.helpers import run_plainly
 
 
 def test_labels_and_confidence_are_the_torch_models(guard, network, digits):
@@ -39,30 +33,6 @@ def test_a_bare_session_gives_the_same_verdicts(guard, guard_path, digits):
     assert [v.score for v in verdicts] == pytest.approx(plain["score"], abs=1e-3)
     assert (plain["reject"] == (plain["score"] > guard.threshold)).all()
     assert (plain["reject"] == (plain["reason"] >= 0)).all()
-
-
-def test_the_file_keeps_its_contract(guard_path):
-    model = onnx.load(guard_path)
-    assert (model.ir_version, [(o.domain, o.version) for o in model.opset_import]) == (
-        8,
-        [("", 17)],
-    )
-    described = [
-        onnx.helper.printable_value_info(v) for v in (*model.graph.input, *model.graph.output)
-    ]
-    assert described == [
-        "%image[UINT8, Nx28x28x1]",
-        "%label[INT32, N]",
-        "%confidence[FLOAT, N]",
-        "%score[FLOAT, N]",
-        "%reject[BOOL, N]",
-        "%reason[INT32, N]",
-        "%logits[FLOAT, Nx10]",
-    ]
-    assert {n.op_type for n in model.graph.node if n.name.startswith("demur/")} <= PORTABLE
-    assert "Softmax" not in {n.op_type for n in model.graph.node}, "unused taps must be dropped"
-    for local in (Path(__file__).parents[1], Path(torch.__file__).parent, f"/{getpass.getuser()}/"):
-        assert str(local).encode() not in guard_path.read_bytes()
 
 
 def test_the_promise_agrees_with_fresh_images(quick, digits, tmp_path):
@@ -122,36 +92,6 @@ def test_the_three_commands(cli, network, digits, tmp_path):
         "reason",
     ]
     assert np.mean([record["label"] == "one" for record in judged]) > 0.9
-
-
-def test_a_rejection_is_a_result(cli, guard_path, tmp_path):
-    Image.new("L", (28, 28), 255).save(tmp_path / "white.png")
-    result = cli("run", guard_path, tmp_path / "white.png")
-    assert result.exit_code == 0 and "REJECT" in result.stdout
-
-
-def test_a_name_that_the_output_cannot_encode_is_escaped(guard_path, tmp_path):
-    Image.new("L", (28, 28)).save(tmp_path / "猫.png")
-    result = CliRunner(charset="cp1252").invoke(main, ["run", str(guard_path), str(tmp_path)])
-    assert result.exit_code == 0 and "\\u732b.png" in result.stdout
-
-
-def test_export_at_another_rate(calibration, guard, tmp_path):
-    loose = demur.load(export(calibration, tmp_path / "loose.onnx", false_reject=0.15))
-    assert loose.false_reject == 0.15 and loose.threshold < guard.threshold
-    assert 0.06 < loose._card.figures["false_reject"]["value"] < 0.2
-    with pytest.raises(demur.DemurError, match="needs 2,995 good images"):
-        export(calibration, tmp_path / "strict.onnx", false_reject=0.001)
-    assert not (tmp_path / "strict.onnx").exists()
-
-
-def test_float_input_takes_the_classifiers_own_tensor(calibration, guard, digits, tmp_path):
-    images = digits["fresh"][0][:20]
-    path = export(calibration, tmp_path / "float.onnx", input="float")
-    tensors, expected = to_unit(images).numpy(), pytest.approx(scores(guard, images), abs=1e-3)
-    assert run_plainly(path, tensors)["score"] == expected
-    assert scores(demur.load(path), tensors) == expected
-    assert scores(demur.load(path), images) == expected
 
 
 @pytest.mark.parametrize("precision", ["fp16", "int8", "int8-tensorrt"])

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from demur_calibrate.classifier.precision.converting import convert
-from demur_calibrate.classifier.taps import DEPTHS
+from demur_calibrate.folder.tensor_names import DEPTHS
 from demur_calibrate.graph import editing
 from demur_export.speedups.tuning import tune
 from tests.helpers import lowered, run_plainly, save_onnx

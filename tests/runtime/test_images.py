@@ -10,7 +10,9 @@ from torchvision import models
 
 from demur import ImageError
 from demur.images.preparing import Preparation, prepare
-from demur_calibrate.classifier.sources import hugging_face as hubs
+from demur_calibrate.classifier.sources.from_hugging_face import processor_preparation
+from demur_calibrate.classifier.sources.from_timm import from_timm
+from demur_calibrate.classifier.sources.from_torchvision import from_torchvision
 
 SMALL = Preparation(40, 48, 3)
 
@@ -72,10 +74,10 @@ def test_transparency_lies_on_white(tmp_path):
 def test_resizing_matches_each_library(photo, crop):
     photo = photo.crop(crop)
     network = timm.create_model("resnet18.a1_in1k")
-    ours = hubs.from_timm("resnet18.a1_in1k", network.state_dict())
+    ours = from_timm("resnet18.a1_in1k", network.state_dict())
     theirs = timm.data.create_transform(**timm.data.resolve_model_data_config(network))
     cases = [(ours.preparation, ours.mean, ours.std, theirs(photo))]
-    ours = hubs.from_torchvision("resnet18", models.resnet18().state_dict())
+    ours = from_torchvision("resnet18", models.resnet18().state_dict())
     theirs = models.ResNet18_Weights.DEFAULT.transforms()
     cases.append((ours.preparation, ours.mean, ours.std, theirs(photo)))
     for processor in (
@@ -86,7 +88,7 @@ def test_resizing_matches_each_library(photo, crop):
         tensor = processor(photo)["pixel_values"][0]
         cases.append(
             (
-                hubs._processor_preparation(processor, 3),
+                processor_preparation(processor, 3),
                 processor.image_mean,
                 processor.image_std,
                 tensor,

@@ -15,12 +15,13 @@ from numpy.typing import NDArray
 
 from demur.format.guard_file import INPUT
 from demur.version import __version__
+from demur_calibrate.arrays import Features, Indices, joined
 from demur_calibrate.classifier.lowered import Lowered
-from demur_calibrate.data.catalogue import Catalogue, Indices, in_parallel
+from demur_calibrate.data.catalogue import Catalogue, in_parallel
 from demur_calibrate.families.family import Family
 from demur_calibrate.families.noise import change_sizes
 from demur_calibrate.files import npz_arrays, npz_bytes, write_atomically
-from demur_calibrate.graph.running import Features, Session
+from demur_calibrate.graph.running import Session
 from demur_calibrate.progress import progress_bar
 
 CHANGE = "change"  # stored with attacked images: the size of what the attack did
@@ -116,8 +117,3 @@ class Harvest:
         for folder in self._folder.parent.iterdir():
             if folder.is_dir() and folder != self._folder:
                 shutil.rmtree(folder)
-
-
-def joined(batches: Sequence[Features]) -> Features:
-    shared = [name for name in batches[0] if all(name in batch for batch in batches)]
-    return {name: np.concatenate([batch[name] for batch in batches]) for name in shared}

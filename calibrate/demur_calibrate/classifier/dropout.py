@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 import onnx
 
-from demur_calibrate.graph import editing
+from demur_calibrate.graph import queries
 from demur_calibrate.graph.builder import Builder
 from demur_calibrate.graph.running import TensorType
 
@@ -34,7 +34,7 @@ def take_sites(model: onnx.ModelProto) -> dict[str, DropoutSite]:
         settings = {a.name: onnx.helper.get_attribute_value(a) for a in node.attribute}
         rate = settings.get("rate", settings.get("ratio", 0.5))
         if len(node.input) > 1 and node.input[1]:
-            rate = editing.constant_value(model.graph, node.input[1])
+            rate = queries.constant_value(model.graph, node.input[1])
         if rate is not None and 0 < rate < 1:
             sites[node.output[0]] = DropoutSite(float(rate), bool(settings.get("channels")))
         node.CopyFrom(onnx.helper.make_node("Identity", node.input[:1], node.output[:1], node.name))
@@ -43,7 +43,7 @@ def take_sites(model: onnx.ModelProto) -> dict[str, DropoutSite]:
 
 def repeats_only_dense_layers(graph: onnx.GraphProto, sites: Mapping[str, DropoutSite]) -> bool:
     """Whether the passes are cheap enough to harvest before anyone asks for them."""
-    tail = editing.data_tensors(graph, sites)
+    tail = queries.data_tensors(graph, sites)
     nodes = [node for node in graph.node if node.output[0] in tail]
     return len(nodes) <= 24 and not any("Conv" in node.op_type for node in nodes)
 
@@ -57,8 +57,8 @@ def add_uncertainty(
     seed: int,
 ) -> None:
     """Each image becomes PASSES consecutive rows at the first site; the tail is copied for them."""
-    tail = editing.data_tensors(graph, sites)
-    from_image = editing.data_tensors(graph, [graph.input[0].name])
+    tail = queries.data_tensors(graph, sites)
+    from_image = queries.data_tensors(graph, [graph.input[0].name])
     rng = np.random.default_rng(seed)
     copies: dict[str, str] = {}
 

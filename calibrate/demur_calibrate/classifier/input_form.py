@@ -9,10 +9,11 @@ import numpy as np
 import onnx
 from torch import nn
 
-from demur.data.opening import ImageSet
+from demur.data.image_set import ImageSet
 from demur.errors import DemurError, ImageError
 from demur.format.card import Layout, TensorInput
-from demur.images.preparing import Preparation, decode
+from demur.images.decoding import decode
+from demur.images.preparing import Preparation
 from demur_calibrate.classifier.sources.source import SourceModel
 from demur_calibrate.options import Options
 

@@ -9,13 +9,14 @@ import onnx
 from demur.errors import DemurError, first_line
 from demur.format.card import Precision, TensorInput
 from demur.format.guard_file import INPUT
+from demur.format.synthetic import synthetic_image
 from demur.images.preparing import Preparation
-from demur.self_test import synthetic_image
 from demur_calibrate.classifier import dropout
-from demur_calibrate.classifier.normalising import TENSOR, Normalised
+from demur_calibrate.classifier.normalising import Normalised
 from demur_calibrate.classifier.precision.converting import own_precision
-from demur_calibrate.classifier.taps import DEPTHS, PENULTIMATE, UNCERTAINTY, TapFinder
-from demur_calibrate.graph import editing
+from demur_calibrate.classifier.taps import TapFinder
+from demur_calibrate.folder.tensor_names import DEPTHS, PENULTIMATE, TENSOR, UNCERTAINTY
+from demur_calibrate.graph import editing, queries
 from demur_calibrate.graph.builder import Builder, declare
 from demur_calibrate.graph.running import Session
 
@@ -53,7 +54,7 @@ def lower(
     penultimate = finder.penultimate()
     depths = finder.named(tap_names, modules) if tap_names else finder.depths()
     model = editing.copy_of(classifier.model)
-    builder = Builder("taps", editing.opset_of(model))
+    builder = Builder("taps", queries.opset_of(model))
     widths = {"logits": classifier.types["logits"].shape[1], PENULTIMATE: finder.width(penultimate)}
     finder.add_means(builder, [penultimate], PENULTIMATE)
     if depths:

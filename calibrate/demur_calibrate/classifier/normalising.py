@@ -12,11 +12,11 @@ from onnx import helper, version_converter
 from demur.errors import DemurError, first_line
 from demur.limits import MAX_CLASSES
 from demur_calibrate.classifier.dropout import DropoutSite, take_sites
-from demur_calibrate.graph import editing
+from demur_calibrate.folder.tensor_names import TENSOR
+from demur_calibrate.graph import editing, queries
 from demur_calibrate.graph.builder import IR_VERSION, OPSET, PREFIX, Builder, declare
 from demur_calibrate.graph.running import Session, TensorType, close, tensor_types
 
-TENSOR = f"{PREFIX}tensor"
 Ending = Literal["logits", "probabilities"]
 _RESERVED = {"image", "label", "confidence", "score", "reject", "reason", "logits"}
 _RELABELLING = {"Identity", "Cast", "Reshape", "Flatten", "Squeeze", "Log"}
@@ -60,9 +60,9 @@ def normalise(model: onnx.ModelProto, examples: NDArray[np.float32]) -> Normalis
     model.ir_version = max(IR_VERSION, helper.find_min_ir_version_for(model.opset_import, True))
     dtype = helper.tensor_dtype_to_np_dtype(source.type.tensor_type.elem_type)
     fed = np.resize(examples, (batch, *examples.shape[1:])).astype(dtype)
-    if editing.opset_of(model) < 7:
+    if queries.opset_of(model) < 7:
         raise DemurError(
-            f"The model has opset {editing.opset_of(model)}, older than ONNX Runtime can run. "
+            f"The model has opset {queries.opset_of(model)}, older than ONNX Runtime can run. "
             "Export it again, at opset 7 or later."
         )
     _types(model, fed)
@@ -103,14 +103,14 @@ def _types(model: onnx.ModelProto, example: NDArray[Any]) -> dict[str, TensorTyp
 
 
 def _drop_unused_domains(model: onnx.ModelProto) -> None:
-    used = {node.domain for graph in editing.all_graphs(model.graph) for node in graph.node}
+    used = {node.domain for graph in queries.all_graphs(model.graph) for node in graph.node}
     used |= {"", "ai.onnx"} | {node.domain for f in model.functions for node in f.node}
     editing.replace_all(model.opset_import, [o for o in model.opset_import if o.domain in used])
 
 
 def _at_our_opset(model: onnx.ModelProto, example: NDArray[Any]) -> onnx.ModelProto:
     """Opset 17 runs on every TensorRT from 8.5. A newer model stays as it is if it must."""
-    opset = editing.opset_of(model)
+    opset = queries.opset_of(model)
     if opset == OPSET:
         return model
     inputs = {model.graph.input[0].name: example}
@@ -159,7 +159,7 @@ def _wrap(model: onnx.ModelProto, types: dict[str, TensorType], example: NDArray
     width = int(np.prod(types[output].shape)) // batch
     if width > MAX_CLASSES:
         raise DemurError(f"The model has {width:,} outputs; the limit is {MAX_CLASSES:,} classes.")
-    made_by, name = editing.producers(graph), output
+    made_by, name = queries.producers(graph), output
     logged, ending = False, "logits"
     while name in made_by and made_by[name].op_type in _RELABELLING | _SQUASHING:
         operator, name = made_by[name].op_type, made_by[name].input[0]
@@ -168,7 +168,7 @@ def _wrap(model: onnx.ModelProto, types: dict[str, TensorType], example: NDArray
             output, ending = name, "logits" if logged else "probabilities"
             break
 
-    before, after = Builder("input"), Builder("logits", editing.opset_of(model))
+    before, after = Builder("input"), Builder("logits", queries.opset_of(model))
     entering = TENSOR
     if example.dtype != np.float32:
         if example.dtype.kind != "f":
@@ -202,10 +202,10 @@ def _with_free_batch(
 ) -> onnx.ModelProto:
     """A copy whose Reshapes take the batch size from their data."""
     freed, builder = editing.copy_of(model), Builder("batch")
-    from_image = editing.data_tensors(freed.graph, [TENSOR])
+    from_image = queries.data_tensors(freed.graph, [TENSOR])
     for node in freed.graph.node:
         if node.op_type == "Reshape" and node.input[0] in from_image:
-            target = editing.constant_value(freed.graph, node.input[1])
+            target = queries.constant_value(freed.graph, node.input[1])
             if target is not None and len(target) and target[0] > 0 and target[0] % batch == 0:
                 node.input[1] = builder.integers(-1, *types[node.output[0]].shape[1:])
     builder.append_to(freed.graph)

@@ -8,13 +8,11 @@ import numpy as np
 import onnx
 
 from demur.errors import DemurError
-from demur_calibrate.classifier.normalising import TENSOR, Normalised
-from demur_calibrate.graph import editing
-from demur_calibrate.graph.builder import PREFIX, Builder
+from demur_calibrate.classifier.normalising import Normalised
+from demur_calibrate.folder.tensor_names import TENSOR
+from demur_calibrate.graph import queries
+from demur_calibrate.graph.builder import Builder
 
-PENULTIMATE, DEPTHS, UNCERTAINTY = (
-    f"{PREFIX}tap/{name}" for name in ("penultimate", "depths", "uncertainty")
-)
 # Shares of the weighted layers that lie before each tap. The penultimate layer is the fifth.
 DEPTH_SHARES = (0.0, 0.3, 0.62, 0.76)
 _WEIGHTED = ("Conv", "Gemm", "MatMul")
@@ -29,8 +27,8 @@ class TapFinder:
     def __init__(self, classifier: Normalised, aspect: float) -> None:
         self._graph, self._types = classifier.model.graph, classifier.types
         self._aspect = aspect
-        self._made_by = editing.producers(self._graph)
-        self._data = editing.data_tensors(self._graph, [TENSOR])
+        self._made_by = queries.producers(self._graph)
+        self._data = queries.data_tensors(self._graph, [TENSOR])
         self._nodes = [node for node in self._graph.node if node.output[0] in self._data]
         self._layers = [
             node
@@ -106,10 +104,10 @@ class TapFinder:
 
     def _inside_blocks(self) -> list[str]:
         """Tensors that some of the data bypasses."""
-        waiting = Counter(n for node in self._nodes for n in editing.reads(node) if n in self._data)
+        waiting = Counter(n for node in self._nodes for n in queries.reads(node) if n in self._data)
         alive, inside = {TENSOR}, []
         for node in self._nodes:
-            waiting.subtract(editing.reads(node))
+            waiting.subtract(queries.reads(node))
             alive = {tensor for tensor in alive | set(node.output) if waiting[tensor] > 0}
             if alive != {node.output[0]}:
                 inside.append(node.output[0])

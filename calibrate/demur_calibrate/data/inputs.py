@@ -4,7 +4,8 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from demur.data.opening import ImageSet, open_images
+from demur.data.image_set import ImageSet
+from demur.data.opening import open_images
 from demur.errors import require_choice
 from demur.format.card import KINDS
 from demur_calibrate.figures.outcomes import CLEAN

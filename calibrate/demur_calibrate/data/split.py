@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from demur.errors import DemurError
 from demur.promises.threshold import images_needed
+from demur_calibrate.arrays import Indices
 
 FIT, THRESHOLD, TEST = 0, 1, 2
-Indices = NDArray[np.int64]
 MIN_GROUPS = 40
 _OUTSIDE_FIT_SHARE = 0.65  # of groups with no labelled image, which set no threshold
 

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from demur.data.opening import ImageSet
+from demur.data.image_set import ImageSet
 from demur.errors import DemurError
-from demur.images.preparing import ImageLike
+from demur.images.decoding import ImageLike
 
 
 def from_dataset(dataset: Any, labelled: bool) -> ImageSet:

@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 from scipy.special import logsumexp
 from sklearn.metrics.pairwise import euclidean_distances
 
-from demur_calibrate.classifier.taps import PENULTIMATE
 from demur_calibrate.detectors.heads import Matrix
 from demur_calibrate.detectors.verdict import DetectorGraph
+from demur_calibrate.folder.tensor_names import PENULTIMATE
 
 MOST_POINTS_A_CLASS = 1000
 MOST_VALUES = 16_000_000  # 64 MB in the file

@@ -7,8 +7,8 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
+from demur_calibrate.arrays import Features
 from demur_calibrate.figures.outcomes import ERRORS
-from demur_calibrate.graph.running import Features
 
 FEWEST_ERRORS = 12  # of one family, below which a head would learn only noise
 

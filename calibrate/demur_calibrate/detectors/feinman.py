@@ -7,13 +7,14 @@ import numpy as np
 from sklearn.linear_model import LogisticRegression
 
 from demur.errors import DemurError
-from demur_calibrate.classifier.taps import PENULTIMATE, UNCERTAINTY
+from demur_calibrate.arrays import Features
 from demur_calibrate.detectors.density import Density, likeliest_bandwidth, points_a_class
 from demur_calibrate.detectors.examples import FEWEST_ERRORS, Examples, Fitted, Training
 from demur_calibrate.detectors.heads import Matrix, Scaler, fit_linear
 from demur_calibrate.detectors.verdict import DetectorGraph
 from demur_calibrate.figures.outcomes import GOOD, NOISY
-from demur_calibrate.graph.running import Features, Session
+from demur_calibrate.folder.tensor_names import PENULTIMATE, UNCERTAINTY
+from demur_calibrate.graph.running import Session
 
 _FOLDS = 5
 

@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 from sklearn.svm import LinearSVC
 
 from demur.errors import DemurError
-from demur_calibrate.classifier.taps import PENULTIMATE
 from demur_calibrate.detectors.examples import FEWEST_ERRORS, Examples, Fitted, Training
 from demur_calibrate.detectors.heads import fit_linear
 from demur_calibrate.detectors.verdict import DetectorGraph
 from demur_calibrate.figures.outcomes import GOOD, reason_for
+from demur_calibrate.folder.tensor_names import PENULTIMATE
 from demur_calibrate.graph.running import Session
 
 FeatureSet = Literal["softmax", "hidden", "combined"]

@@ -7,18 +7,12 @@ import onnx
 
 from demur.format.guard_file import THRESHOLD
 from demur_calibrate.detectors.heads import Matrix
+from demur_calibrate.folder.tensor_names import OUTPUT_TYPES
 from demur_calibrate.graph import editing
 from demur_calibrate.graph.builder import Builder, declare
 
 LOWEST = float(np.finfo(np.float32).min)
 _TRACE = 1e-20  # not zero, which an optimiser could fold away
-OUTPUT_TYPES = {
-    "label": np.int32,
-    "confidence": np.float32,
-    "score": np.float32,
-    "reject": np.bool_,
-    "reason": np.int32,
-}
 
 
 class DetectorGraph(Builder):

@@ -9,7 +9,8 @@ from numpy.random import Generator
 
 from demur.errors import require_choice
 from demur.images.preparing import Pixels
-from demur_calibrate.data.catalogue import Catalogue, Indices
+from demur_calibrate.arrays import Indices
+from demur_calibrate.data.catalogue import Catalogue
 from demur_calibrate.families.corruptions import CORRUPTIONS, SEVERITIES, corrupt
 from demur_calibrate.families.stand_ins import STAND_INS, stand_in
 from demur_calibrate.figures.outcomes import STAND_IN

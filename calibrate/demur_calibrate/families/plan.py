@@ -2,21 +2,25 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from demur.images.preparing import Pixels
-from demur_calibrate.classifier.gradients import Twin, fast_on_this_cpu
-from demur_calibrate.classifier.tensors import Victim, to_images, to_unit
-from demur_calibrate.data.catalogue import Catalogue, Indices
+from demur_calibrate.arrays import Indices
+from demur_calibrate.data.catalogue import Catalogue
 from demur_calibrate.data.split import FIT, TEST, Split
-from demur_calibrate.families import family as families
-from demur_calibrate.families.attacks import table as attacks
+from demur_calibrate.families.attacks.attacker import Attacker
+from demur_calibrate.families.attacks.table import ATTACKS, parse_attack
 from demur_calibrate.families.corruptions import CORRUPTIONS
-from demur_calibrate.families.family import Draw, Family, generator
+from demur_calibrate.families.family import (
+    Draw,
+    Family,
+    corruption_family,
+    drawing_from,
+    generator,
+    stand_in_family,
+)
 from demur_calibrate.families.noise import matched_noise
 from demur_calibrate.families.stand_ins import STAND_INS
 from demur_calibrate.figures.outcomes import NOISY
@@ -56,27 +60,27 @@ class Planner:
         usable = self.split.labelled & (self.correct | (not only_correct))
         fit, test = (np.flatnonzero(usable & (self.split.parts == part)) for part in (FIT, TEST))
         fitted = round(FIT_SHARE * count)
-        return families.drawing_from((fit, fitted), (test, round(count) - fitted))
+        return drawing_from((fit, fitted), (test, round(count) - fitted))
 
     def corruptions_and_stand_ins(self) -> list[Family]:
         return [
             *(
-                families.corruption_family(self.images, name, self._draw(_CORRUPTION), self.seed)
+                corruption_family(self.images, name, self._draw(_CORRUPTION), self.seed)
                 for name in CORRUPTIONS
                 if name in self.wanted
             ),
             *(
-                families.stand_in_family(self.images, name, self._draw(_STAND_IN), self.seed)
+                stand_in_family(self.images, name, self._draw(_STAND_IN), self.seed)
                 for name in STAND_INS
                 if name in self.wanted
             ),
         ]
 
-    def attacks(self, names: Sequence[str], attacker: "Attacker") -> list[Family]:
+    def attacks(self, names: Sequence[str], attacker: Attacker) -> list[Family]:
         return [self._attack(text, attacker) for text in names]
 
-    def _attack(self, text: str, attacker: "Attacker") -> Family:
-        attack = attacks.ATTACKS[attacks.parse_attack(text)[0]]
+    def _attack(self, text: str, attacker: Attacker) -> Family:
+        attack = ATTACKS[parse_attack(text)[0]]
         draw = self._draw(_SLOW_ATTACK if attack.slow else _ATTACK, only_correct=True)
         sources, _ = draw(generator(self.seed, text))
 
@@ -90,7 +94,7 @@ class Planner:
         return Family(text, "adversarial", attack.member, sources, sources, render, make)
 
     def noise_like(self, attack: Family, sizes: NDArray[np.float32]) -> Family:
-        sparse = attacks.ATTACKS[attacks.parse_attack(attack.name)[0]].sparse
+        sparse = ATTACKS[parse_attack(attack.name)[0]].sparse
         name = f"noise like {attack.name}"
 
         def render(at: int) -> Pixels:
@@ -100,30 +104,3 @@ class Planner:
 
         recipe = sizes.tobytes().hex()
         return Family(name, NOISY, NOISY, attack.sources, attack.sources, render, recipe=recipe)
-
-
-@dataclass
-class Attacker:
-    twin: Twin
-    device: torch.device
-    class_count: int
-    probe: Pixels  # correctly classified images of the fit part, which set the strengths
-    probe_labels: Indices
-
-    @cached_property
-    def _rough(self) -> Victim:
-        return fast_on_this_cpu(self.twin, to_unit(self.probe[:2], self.device))
-
-    @cached_property
-    def _unit(self) -> float:
-        labels = torch.tensor(self.probe_labels, device=self.device)
-        return attacks.flipping_bound(self._rough, to_unit(self.probe, self.device), labels)
-
-    def make(self, text: str, images: Pixels, labels: Indices, rng: np.random.Generator) -> Pixels:
-        name, kappa = attacks.parse_attack(text)
-        pixels, targets = to_unit(images, self.device), torch.tensor(labels, device=self.device)
-        with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
-            batch = attacks.Batch(
-                self.twin, self._rough, pixels, targets, self.class_count, self._unit, kappa, rng
-            )
-            return to_images(attacks.ATTACKS[name].make(batch))

@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from demur.promises.threshold import rankable
-from demur_calibrate.data.catalogue import Catalogue, Indices
+from demur_calibrate.arrays import Features, Indices
+from demur_calibrate.data.catalogue import Catalogue
 from demur_calibrate.families.family import Family
 from demur_calibrate.figures.outcomes import ERRORS, outcomes
-from demur_calibrate.graph.running import Features
 
 
 @dataclass(frozen=True)

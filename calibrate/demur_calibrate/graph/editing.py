@@ -1,17 +1,11 @@
 """Small graph edits and queries. Edits change the graph that they are given."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import onnx
-from numpy.typing import NDArray
-from onnx import numpy_helper
 
-Types = Mapping[str, onnx.TypeProto.Tensor]
-
-
-def opset_of(model: onnx.ModelProto) -> int:
-    return max((o.version for o in model.opset_import if o.domain in ("", "ai.onnx")), default=0)
+from demur_calibrate.graph.queries import all_graphs, reads
 
 
 def copy_of(model: onnx.ModelProto) -> onnx.ModelProto:
@@ -24,56 +18,6 @@ def replace_all(field: Any, items: Iterable[Any]) -> None:
     items = list(items)
     del field[:]
     field.extend(items)
-
-
-def all_graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
-    """The graph, and the bodies of its If and Loop nodes."""
-    yield graph
-    for node in graph.node:
-        yield from _bodies(node)
-
-
-def _bodies(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
-    for attribute in node.attribute:
-        if attribute.HasField("g"):
-            yield from all_graphs(attribute.g)
-
-
-def reads(node: onnx.NodeProto) -> list[str]:
-    inner = [name for body in _bodies(node) for child in body.node for name in child.input]
-    return [name for name in [*node.input, *inner] if name]
-
-
-def producers(graph: onnx.GraphProto) -> dict[str, onnx.NodeProto]:
-    return {name: node for node in graph.node for name in node.output}
-
-
-def constant_value(graph: onnx.GraphProto, name: str) -> NDArray[Any] | None:
-    stored = [tensor for tensor in graph.initializer if tensor.name == name]
-    stored += [
-        attribute.t
-        for node in graph.node
-        if node.op_type == "Constant" and node.output[0] == name
-        for attribute in node.attribute
-        if attribute.name == "value"
-    ]
-    return numpy_helper.to_array(stored[0]) if stored else None
-
-
-def map_shape(tensor: onnx.TypeProto.Tensor | None) -> list[int] | None:
-    """Channels, height and width, if all are known."""
-    sizes = [] if tensor is None else [size.dim_value for size in tensor.shape.dim[1:]]
-    return sizes if len(sizes) == 3 and all(sizes) else None
-
-
-def converts_bytes(graph: onnx.GraphProto, node: onnx.NodeProto, op: str, types: Types) -> bool:
-    """Whether the node is this QuantizeLinear or DequantizeLinear, of uint8 with one scale."""
-    if node.op_type != op or node.domain:
-        return False
-    stored = types.get(node.output[0] if op == "QuantizeLinear" else node.input[0])
-    scale = constant_value(graph, node.input[1])
-    unsigned = stored is not None and stored.elem_type == onnx.TensorProto.UINT8
-    return unsigned and scale is not None and scale.size == 1
 
 
 def rename(graph: onnx.GraphProto, names: Mapping[str, str]) -> None:
@@ -114,15 +58,6 @@ def cut(
     replace_all(part.graph.input, inputs)
     keep_outputs(part.graph, outputs)
     return part
-
-
-def data_tensors(graph: onnx.GraphProto, sources: Iterable[str]) -> set[str]:
-    """Tensors that depend on the values of `sources`, not merely on their shape."""
-    found = set(sources)
-    for node in graph.node:
-        if node.op_type not in ("Shape", "Size") and found.intersection(reads(node)):
-            found.update(node.output)
-    return found
 
 
 def strip_provenance(model: onnx.ModelProto) -> None:

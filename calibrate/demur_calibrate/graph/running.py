@@ -9,9 +9,10 @@ import onnx
 from numpy.typing import NDArray
 
 from demur.engine import providers
+from demur.engine.sessions import open_session
+from demur.engine.settings import SessionSettings
+from demur_calibrate.arrays import Features
 from demur_calibrate.graph.editing import replace_all
-
-Features = dict[str, NDArray[Any]]
 
 
 class Session:
@@ -21,8 +22,8 @@ class Session:
         self, model: onnx.ModelProto, batch: int = 256, provider: str = providers.CPU
     ) -> None:
         # Spinning workers would take the cores from torch and scikit-learn between runs.
-        settings = providers.SessionSettings(model.graph.input[0].name, (), spin=False)
-        self._session = providers.open_session(model.SerializeToString(), provider, settings)
+        settings = SessionSettings(model.graph.input[0].name, (), spin=False)
+        self._session = open_session(model.SerializeToString(), provider, settings)
         self._inputs = [value.name for value in self._session.get_inputs()]
         self._outputs = [value.name for value in self._session.get_outputs()]
         self._batch = batch

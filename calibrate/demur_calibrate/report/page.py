@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from demur.format.card import Card
-from demur.images.preparing import decode
+from demur.images.decoding import decode
 from demur.version import __version__
 from demur_calibrate.data.catalogue import Catalogue
 from demur_calibrate.families.corruptions import CORRUPTIONS, SEVERITIES

@@ -1,7 +1,7 @@
 """From a classifier and images to harvested families, split into parts."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,39 +12,26 @@ from demur.errors import DemurError
 from demur.format.guard_file import INPUT
 from demur.images.preparing import Pixels
 from demur_calibrate.activations import sanity
+from demur_calibrate.activations.collection import Collection
 from demur_calibrate.activations.harvest import CHANGE, Harvest
+from demur_calibrate.arrays import Indices
 from demur_calibrate.classifier.gradients import NoGradientsError, differentiable_twin
 from demur_calibrate.classifier.loading import Classifier
 from demur_calibrate.classifier.lowered import Lowered, lower
 from demur_calibrate.classifier.precision import converting as precision
-from demur_calibrate.data.catalogue import Catalogue, Indices
-from demur_calibrate.data.split import Split, split_groups
+from demur_calibrate.data.catalogue import Catalogue
+from demur_calibrate.data.split import split_groups
 from demur_calibrate.devices import harvesting_provider
+from demur_calibrate.families.attacks.attacker import Attacker
 from demur_calibrate.families.attacks.table import ATTACKS, DEFAULT_ATTACKS, parse_attack
 from demur_calibrate.families.family import Family, given_families, unskipped
-from demur_calibrate.families.plan import Attacker, Planner
+from demur_calibrate.families.plan import Planner
 from demur_calibrate.graph.running import Session
 from demur_calibrate.options import Options
 from demur_calibrate.progress import progress_bar
 
 MOST_FITTED, MOST_FITTED_VALUES = 10_000, 30_000_000
 _EARLY_CHECK, _RANGE_IMAGES, _PRECISION_CHECK, _PROBE = 200, 256, 2000, 24
-
-
-@dataclass(frozen=True)
-class Collection:
-    lowered: Lowered
-    images: Catalogue
-    split: Split
-    harvest: Harvest
-    provider: str
-    families: list[Family]  # DATA first
-    correct: NDArray[np.bool_]  # of each entry; false outside DATA
-    notes: list[str]
-
-    def in_part(self, family: Family, part: int) -> NDArray[np.bool_]:
-        parts = self.split.parts
-        return np.asarray((parts[family.sources] == part) & (parts[family.partners] == part))
 
 
 def chosen_families(options: Options) -> tuple[set[str], list[str]]:

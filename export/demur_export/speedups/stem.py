@@ -12,7 +12,7 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
-from demur_calibrate.graph import editing
+from demur_calibrate.graph import editing, queries
 from demur_calibrate.graph.builder import Builder
 
 _PIXELS = 4
@@ -21,17 +21,17 @@ _LARGEST_WEIGHT = 64  # larger ones overflow without VNNI, by amounts that depen
 Constants = list[NDArray[Any]]  # a DequantizeLinear's values, scale and zero point
 
 
-def regroup_stem(model: onnx.ModelProto, types: editing.Types) -> None:
+def regroup_stem(model: onnx.ModelProto, types: queries.Types) -> None:
     """Leaves any other first layer as it is. The nodes replaced stay behind, unread."""
     graph = model.graph
     conv = next((node for node in graph.node if node.op_type == "Conv"), None)
     if conv is None:
         return
-    made_by = editing.producers(graph)
+    made_by = queries.producers(graph)
     source = made_by.get(conv.input[0])
     sink = next((node for node in graph.node if conv.output[0] in node.input), None)
     stored = [_quantised_constant(graph, made_by.get(name)) for name in conv.input[1:]]
-    before, after = (editing.map_shape(types.get(n)) for n in (conv.input[0], conv.output[0]))
+    before, after = (queries.map_shape(types.get(n)) for n in (conv.input[0], conv.output[0]))
     if not (source and sink and before and after and all(stored)):
         return
     attributes = {a.name: onnx.helper.get_attribute_value(a) for a in conv.attribute}
@@ -39,8 +39,8 @@ def regroup_stem(model: onnx.ModelProto, types: editing.Types) -> None:
     top, left, bottom, _ = attributes.get("pads", (0, 0, 0, 0))
     weights, *weight_steps = stored[0]
     if not (
-        editing.converts_bytes(graph, source, "DequantizeLinear", types)
-        and editing.converts_bytes(graph, sink, "QuantizeLinear", types)
+        queries.converts_bytes(graph, source, "DequantizeLinear", types)
+        and queries.converts_bytes(graph, sink, "QuantizeLinear", types)
         and attributes.get("auto_pad", b"NOTSET") == b"NOTSET"
         and attributes.get("dilations", [1, 1]) == [1, 1]
         and before[0] == weights.shape[1] == 3
@@ -84,7 +84,7 @@ def _quantised_constant(graph: onnx.GraphProto, node: onnx.NodeProto | None) -> 
     """Empty unless it is symmetric, with one scale in all or one for each output channel."""
     if node is None or node.op_type != "DequantizeLinear" or len(node.input) != 3:
         return []
-    found = [v for name in node.input if (v := editing.constant_value(graph, name)) is not None]
+    found = [v for name in node.input if (v := queries.constant_value(graph, name)) is not None]
     if len(found) != 3 or found[2].any() or len(found[0]) == 1:
         return []
     by_output = any(a.name == "axis" and a.i == 0 for a in node.attribute)

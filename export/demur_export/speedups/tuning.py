@@ -4,8 +4,8 @@ import numpy as np
 import onnx
 
 from demur.format.card import Precision
-from demur_calibrate.classifier.taps import DEPTHS
-from demur_calibrate.graph import editing
+from demur_calibrate.folder.tensor_names import DEPTHS
+from demur_calibrate.graph import editing, queries
 from demur_calibrate.graph.builder import PREFIX, Builder
 from demur_export.speedups.stem import regroup_stem
 
@@ -19,20 +19,20 @@ def tune(model: onnx.ModelProto, precision: Precision) -> None:
         types = {value.name: value.type.tensor_type for value in inferred}
         if precision == "int8":
             regroup_stem(model, types)
-        blocks = precision == "fp32" and editing.opset_of(model) <= _LAST_POOLING_OPSET
+        blocks = precision == "fp32" and queries.opset_of(model) <= _LAST_POOLING_OPSET
         _tune_pooling(model.graph, types, blocks)
     _read_depths_while_cached(model.graph)
 
 
-def _tune_pooling(graph: onnx.GraphProto, types: editing.Types, blocks: bool) -> None:
-    made_by = editing.producers(graph)
+def _tune_pooling(graph: onnx.GraphProto, types: queries.Types, blocks: bool) -> None:
+    made_by = queries.producers(graph)
     nodes: list[onnx.NodeProto] = []
     for node in graph.node:
         builder = Builder(f"tuned{len(nodes)}")
         pools_a_tap = node.op_type == "GlobalAveragePool" and node.name.startswith(PREFIX)
-        if pools_a_tap and (shape := editing.map_shape(types.get(node.input[0]))):
+        if pools_a_tap and (shape := queries.map_shape(types.get(node.input[0]))):
             source = made_by[node.input[0]]
-            if editing.converts_bytes(graph, source, "DequantizeLinear", types):
+            if queries.converts_bytes(graph, source, "DequantizeLinear", types):
                 _sum_as_integers(builder, source, shape, node.output[0])
             elif blocks and shape[1] * shape[2] <= _LARGEST_WINDOW:
                 _pool_in_blocks(builder, node.input[0], shape, node.output[0])
@@ -67,5 +67,5 @@ def _pool_in_blocks(builder: Builder, tensor: str, shape: list[int], output: str
 def _read_depths_while_cached(graph: onnx.GraphProto) -> None:
     """ONNX Runtime schedules depth first, from the last node back. With all that follows from the
     taps at the end, it pools each map as soon as it is made, not after the classifier has run."""
-    late = editing.data_tensors(graph, [DEPTHS])
+    late = queries.data_tensors(graph, [DEPTHS])
     editing.replace_all(graph.node, sorted(graph.node, key=lambda node: node.output[0] in late))

@@ -8,7 +8,11 @@ from typing import Any
 
 import click
 
-from demur.cli import common as commands
+from demur.cli.bench import bench_command
+from demur.cli.common import warn
+from demur.cli.inspect import inspect_command
+from demur.cli.run import run_command
+from demur.cli.verify import verify_command
 from demur.errors import DemurError
 from demur.version import __version__
 
@@ -26,7 +30,7 @@ class _Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_: commands.warn(str(message))
+            warnings.showwarning = lambda message, *_: warn(str(message))
             try:
                 return super().invoke(ctx)
             except DemurError as error:
@@ -41,7 +45,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[commands.run, commands.verify, commands.bench, commands.inspect],
+    commands=[run_command, verify_command, bench_command, inspect_command],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="demur")

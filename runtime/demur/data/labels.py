@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from demur.data.opening import ImageSet
+from demur.data.image_set import ImageSet
 from demur.errors import DemurError
 
 

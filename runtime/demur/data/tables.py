@@ -5,8 +5,9 @@ import io
 import re
 from pathlib import Path
 
+from demur.data.image_set import ImageSet
 from demur.errors import DemurError
-from demur.images.preparing import SUFFIXES
+from demur.images.decoding import SUFFIXES
 
 _PATH_HEADERS = ("path", "file", "filename", "filepath", "image", "imagepath")
 _LABEL_HEADERS = ("label", "class", "classname", "category")
@@ -105,3 +106,10 @@ def read_class_list(path: Path, count: int) -> list[str]:
 def _unquoted(line: str) -> str:
     quoted = len(line) > 1 and line[0] == line[-1] == '"'
     return line[1:-1].replace('""', '"').strip() if quoted else line
+
+
+def from_table(path: Path, labelled: bool) -> ImageSet:
+    columns = read_image_table(path, labelled)
+    names = [name.replace("\\", "/") for name in columns["path"]]
+    labels = columns["label"] if labelled else None
+    return ImageSet(str(path), names, lambda row: path.parent / names[row], labels, None, columns)

@@ -6,7 +6,8 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from demur.engine.providers import CUDA, TENSORRT, SessionSettings, onnx_runtime
+from demur.engine.providers import CUDA, TENSORRT, onnx_runtime
+from demur.engine.settings import SessionSettings
 
 _DTYPES = {"tensor(float)": np.float32, "tensor(int32)": np.int32, "tensor(bool)": np.bool_}
 

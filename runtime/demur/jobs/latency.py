@@ -1,9 +1,5 @@
 """Time a guard beside the bare classifier, interleaved so that both meet the same machine."""
 
-import os
-import platform
-import re
-import sys
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -15,12 +11,14 @@ from numpy.typing import NDArray
 
 from demur.engine import providers
 from demur.engine.runners import make_runner
+from demur.engine.sessions import open_session
 from demur.errors import DemurError
 from demur.format.card import Card
 from demur.format.guard_file import bare_classifier
+from demur.format.synthetic import synthetic_image
 from demur.guard import Guard, load
 from demur.images.preparing import Pixels
-from demur.self_test import synthetic_image
+from demur.jobs.machine import hardware, peak_megabytes
 
 CAMERA_FRAME = (720, 1280)
 
@@ -90,14 +88,14 @@ def bench(
 def bare_call(model: bytes, guard: Guard, pixels: Pixels) -> Callable[[], object]:
     """One run of a classifier, with the guard's provider and settings."""
     [provider] = providers.candidates(guard.provider)
-    probe = providers.open_session(model, providers.CPU, guard._settings)
+    probe = open_session(model, providers.CPU, guard._settings)
     inputs = _input_for(probe.get_inputs(), guard._card, pixels)
     settings = replace(
         guard._settings, input_name=probe.get_inputs()[0].name, input_shape=inputs.shape[1:]
     )
     session = probe
     if provider != providers.CPU:
-        session = providers.open_session(model, provider, settings)
+        session = open_session(model, provider, settings)
     run = make_runner(session, [output.name for output in session.get_outputs()], settings)
     return lambda: run(inputs)
 
@@ -127,28 +125,3 @@ def _summary(milliseconds: NDArray[np.float64], batch: int) -> dict[str, float]:
     summary["worst_ms"] = float(milliseconds.max())
     summary["images_per_second"] = float(1000 * batch / milliseconds.mean())
     return summary
-
-
-def peak_megabytes() -> float | None:
-    if sys.platform == "win32":
-        return None
-    import resource
-
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return peak / (2**20 if sys.platform == "darwin" else 2**10)
-
-
-def hardware(provider: str) -> str:
-    def models(files: list[Path], pattern: str) -> list[str]:
-        texts = [file.read_text() for file in files if file.exists()]
-        return [found.group(1) for text in texts if (found := re.search(pattern, text))]
-
-    names = models([Path("/proc/device-tree/model")], r"([^\0]+)")
-    names += models([Path("/proc/cpuinfo")], r"model name\s*: (.+)")
-    if provider in ("cuda", "tensorrt"):
-        names += models(
-            list(Path("/proc/driver/nvidia").glob("gpus/*/information")), r"Model:\s*(.+)"
-        )
-    return ", ".join(
-        [*(names or [platform.processor()]), platform.machine(), f"{os.cpu_count()} cores"]
-    )

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from demur.data.image_set import ImageSet
 from demur.data.labels import class_indices
-from demur.data.opening import ImageSet
 from demur.errors import DemurError, ImageError
 from demur.format.fingerprints import fingerprint, overlap_warning
 from demur.guard import Guard

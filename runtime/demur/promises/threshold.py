@@ -48,3 +48,8 @@ def promised_threshold(good_scores: NDArray[np.floating], false_reject: float) -
         f"images in the threshold part, which has {len(good_scores):,}. Calibrate at that rate, "
         "with more images if need be."
     )
+
+
+def require_rate(rate: float) -> None:
+    if not 0 < rate < 1:
+        raise DemurError(f"The false-reject rate {rate} is not between 0 and 1. 5% is 0.05.")

@@ -18,8 +18,8 @@ from demur.format.guard_file import INPUT
 from demur.images.preparing import Pixels
 from demur_calibrate.classifier.precision.equalising import equalised
 from demur_calibrate.classifier.precision.rounding import Rounding
-from demur_calibrate.classifier.taps import PENULTIMATE
-from demur_calibrate.graph import editing
+from demur_calibrate.folder.tensor_names import PENULTIMATE
+from demur_calibrate.graph import editing, queries
 from demur_calibrate.graph.builder import PREFIX
 
 
@@ -28,7 +28,7 @@ def own_precision(model: onnx.ModelProto) -> Precision:
     quantising = [node for node in graph.node if "quantize" in node.op_type.lower()]
     if quantising:
         zero_points = [
-            editing.constant_value(graph, node.input[2]) if len(node.input) > 2 else None
+            queries.constant_value(graph, node.input[2]) if len(node.input) > 2 else None
             for node in quantising
         ]
         symmetric = all(z is not None and z.dtype == np.int8 and not z.any() for z in zero_points)
@@ -42,8 +42,8 @@ def convert(
 ) -> onnx.ModelProto:
     """A converted copy. `batches` set the INT8 ranges and weights, so they are fit images."""
     # The last layer stays in float32 too: coarse logits would tie the scores.
-    penultimate = editing.producers(model.graph)[PENULTIMATE].input[0]
-    last_layer = editing.data_tensors(model.graph, [penultimate])
+    penultimate = queries.producers(model.graph)[PENULTIMATE].input[0]
+    last_layer = queries.data_tensors(model.graph, [penultimate])
     kept = [
         node.name
         for node in model.graph.node
@@ -74,7 +74,7 @@ def _to_half(model: onnx.ModelProto, kept: list[str]) -> onnx.ModelProto:
     )
     OnnxModel.graph_topological_sort(half.graph, is_deterministic=True)
     # Between two float32 nodes the converter casts down and up again, which would round.
-    made_by, casts = editing.producers(half.graph), {}
+    made_by, casts = queries.producers(half.graph), {}
     for node in half.graph.node:
         down = made_by.get(node.input[0]) if _casts_to(node, onnx.TensorProto.FLOAT) else None
         if down is not None and _casts_to(down, onnx.TensorProto.FLOAT16):

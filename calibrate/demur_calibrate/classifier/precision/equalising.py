@@ -15,7 +15,7 @@ from onnx import numpy_helper
 
 from demur.format.guard_file import INPUT
 from demur.images.preparing import Pixels
-from demur_calibrate.graph import editing
+from demur_calibrate.graph import editing, queries
 from demur_calibrate.graph.builder import PREFIX
 from demur_calibrate.graph.running import Session
 
@@ -60,7 +60,7 @@ def equalised(model: onnx.ModelProto, batches: Iterable[Pixels]) -> onnx.ModelPr
 def _links(graph: onnx.GraphProto) -> list[_Link]:
     readers: dict[str, list[onnx.NodeProto]] = defaultdict(list)
     for node in graph.node:
-        for name in editing.reads(node):
+        for name in queries.reads(node):
             readers[name].append(node)
     own = {t.name: t for t in graph.initializer if len(readers[t.name]) == 1}
     outputs = {value.name for value in graph.output}

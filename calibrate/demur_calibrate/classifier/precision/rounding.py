@@ -13,7 +13,7 @@ from onnx import numpy_helper
 
 from demur.format.guard_file import INPUT
 from demur.images.preparing import Pixels
-from demur_calibrate.graph import editing
+from demur_calibrate.graph import editing, queries
 from demur_calibrate.graph.running import Session
 
 _PATCHES_AN_IMAGE = 48
@@ -72,7 +72,7 @@ class Rounding:
             node.name: _Convolution(node, weights)
             for node in model.graph.node
             if node.op_type == "Conv"
-            and (weights := editing.constant_value(model.graph, node.input[1])) is not None
+            and (weights := queries.constant_value(model.graph, node.input[1])) is not None
             and weights.ndim == 4
             and weights[0].size <= _WIDEST_PATCH
         }
@@ -91,7 +91,7 @@ class Rounding:
             yield batch
 
     def apply(self, quantised: onnx.GraphProto) -> None:
-        made_by = editing.producers(quantised)
+        made_by = queries.producers(quantised)
         stored = {tensor.name: tensor for tensor in quantised.initializer}
         for node in quantised.node:
             reader = made_by.get(node.input[1]) if node.name in self._layers else None

@@ -14,11 +14,11 @@ from numpy.typing import NDArray
 from scipy.linalg import block_diag
 from sklearn.svm import LinearSVC
 
-from demur_calibrate.classifier.taps import DEPTHS, PENULTIMATE
 from demur_calibrate.detectors.examples import Examples, Training
 from demur_calibrate.detectors.heads import Linear, Matrix, Scaler, fit_linear, side_by_side
 from demur_calibrate.detectors.signals.gaussians import Gaussian
 from demur_calibrate.detectors.verdict import DetectorGraph
+from demur_calibrate.folder.tensor_names import DEPTHS, PENULTIMATE
 from demur_calibrate.graph.running import Session
 
 TOP_LOGITS = 10

@@ -1,52 +1,16 @@
 """The attacks that calibration can make, each at mixed strengths. A new one is a row of ATTACKS."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import numpy as np
-import torch
 from torch import Tensor
 
 from demur.errors import DemurError, require_choice
-from demur_calibrate.classifier.tensors import LEVEL, Victim
+from demur_calibrate.classifier.tensors import LEVEL
 from demur_calibrate.families.attacks import carlini_wagner
+from demur_calibrate.families.attacks.batch import MAX_BOUND, Batch
 from demur_calibrate.families.attacks.gradient import ascend
 from demur_calibrate.families.attacks.jsma import jsma
-
-MAX_BOUND = 96 * LEVEL  # past this an image no longer shows its class
-
-
-@dataclass(frozen=True)
-class Batch:
-    victim: Victim
-    rough_victim: Victim  # perhaps less exact, and faster
-    pixels: Tensor
-    labels: Tensor
-    class_count: int
-    unit: float  # the L-infinity bound at which about half of this model's answers flip
-    kappa: float
-    rng: np.random.Generator
-
-    def tensor(self, values: np.ndarray) -> Tensor:
-        return torch.tensor(values, dtype=torch.float32, device=self.pixels.device)
-
-    def strengths(self, low: float, high: float) -> Tensor:
-        """Log-uniform multiples of the unit, one for each image."""
-        top = min(high * self.unit, MAX_BOUND)
-        logs = math.log(min(low * self.unit, top / 2)), math.log(top)
-        return self.tensor(np.exp(self.rng.uniform(*logs, len(self.pixels))))
-
-    def bounds(self, low: float, high: float) -> Tensor:
-        return (self.strengths(low, high) / LEVEL).round().clamp(min=1) * LEVEL
-
-    def other_classes(self) -> Tensor:
-        offsets = self.tensor(self.rng.integers(1, self.class_count, len(self.labels))).long()
-        return (self.labels + offsets) % self.class_count
-
-    @property
-    def l2_per_linf(self) -> float:
-        return math.sqrt(self.pixels[0].numel())
 
 
 def _fgsm(batch: Batch) -> Tensor:
@@ -124,13 +88,3 @@ def parse_attack(text: str) -> tuple[str, float]:
     if kappa and not (name.startswith("cw-") and kappa.replace(".", "", 1).isdecimal()):
         raise DemurError(f"--attack {text} is not understood. Only C&W takes a kappa: cw-l2:10.")
     return name, float(kappa or 0)
-
-
-def flipping_bound(victim: Victim, pixels: Tensor, labels: Tensor) -> float:
-    for levels in (1, 2, 4, 8, 12, 16, 24, 32, 48):
-        bound = levels * LEVEL
-        attacked = ascend(victim, pixels, labels, bound=bound, step=bound / 3, steps=5)
-        with torch.no_grad():
-            if (victim(attacked).argmax(1) != labels).float().mean() >= 0.5:
-                return bound
-    return 64 * LEVEL

@@ -1,0 +1,52 @@
+"""`demur inspect`."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import click
+
+from demur.cli.common import PATH, guard_argument, json_option, provider_option, rate_option
+from demur.guard import load
+
+
+@click.command("inspect")
+@guard_argument
+@provider_option
+@rate_option
+@click.option("--max-batch", default=8, type=click.IntRange(1), help="As the app will load it.")
+@click.option("--cuda-graph", is_flag=True, help="As the app will load it.")
+@click.option("--cache-dir", type=PATH, help="Where TensorRT engines are kept.")
+@json_option
+def inspect_command(guard_path: Path, as_json: bool, **options: Any) -> None:
+    """Show the card and run the self-test. On TensorRT this builds and caches the engine."""
+    guard = load(guard_path, **options)
+    card = guard._card
+    if as_json:
+        session = {"provider": guard.provider, "self_test": "passed", "cpu_nodes": guard.cpu_nodes}
+        click.echo(json.dumps({**session, "card": json.loads(card.to_json())}))
+        return
+    size = " x ".join(map(str, card.preparation.shape))
+    on_cpu = "unknown" if guard.cpu_nodes is None else ", ".join(guard.cpu_nodes) or "none"
+    lines = {
+        "Format": f"{card.format}, written by demur {card.demur_version}, opset {card.opset}",
+        "Classes": f"{len(card.classes)}: {', '.join(card.classes[:5])}"
+        + (", ..." if len(card.classes) > 5 else ""),
+        "Input": f"{card.input}, {size}, {card.preparation.resize}",
+        "Detector": f"{card.detector}, {card.precision}, calibrated on {card.provider}",
+        "Promise": f"at most {100 * guard.false_reject:g}% of good images rejected, with "
+        f"{card.confidence:.0%} confidence (threshold {guard.threshold:.4f})",
+        "Self-test": f"passed on {guard.provider}",
+    }
+    if guard.provider != "cpu":
+        lines["On the CPU"] = on_cpu
+    for name, text in lines.items():
+        click.echo(f"{name:12}{text}")
+    columns = list(card.operating_points[0].rejected)
+    click.echo("\nShare of held-out images rejected:")
+    click.echo(f"{'promise':>8}{'threshold':>11}" + "".join(f"{name:>15}" for name in columns))
+    for point in card.operating_points:
+        shares = "".join(f"{point.rejected[name]:15.1%}" for name in columns)
+        click.echo(f"{point.false_reject:8g}{point.threshold:11.3f}{shares}")
+    for note in card.notes:
+        click.echo(f"Note: {note}")

@@ -1,0 +1,55 @@
+"""`demur verify`."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import click
+
+from demur.cli.common import (
+    PATH,
+    announced_load,
+    guard_argument,
+    json_option,
+    provider_option,
+    rate_option,
+    self_test_option,
+    warn,
+)
+from demur.data.opening import open_images
+from demur.jobs.verify import verify
+
+
+@click.command("verify")
+@guard_argument
+@click.argument("data", type=PATH)
+@provider_option
+@rate_option
+@self_test_option
+@json_option
+def verify_command(
+    guard_path: Path, data: Path, no_self_test: bool, as_json: bool, **options: Any
+) -> None:
+    """Measure the promise on labelled images, here. Exits 1 when it is broken."""
+    guard = announced_load(guard_path, self_test=not no_self_test, max_batch=1, **options)
+    result = verify(guard, open_images(data, labelled=True))
+    for warning in [*(f"Skipped {line}" for line in result.unreadable), *result.warnings]:
+        warn(warning)
+    if as_json:
+        click.echo(json.dumps(asdict(result)))
+    else:
+        span = "(95% interval {:.1%} to {:.1%})".format
+        click.echo(
+            f"Images         {result.images:,} on {result.provider}\n"
+            f"Accuracy       {result.accuracy:.1%} {span(*result.accuracy_interval)}\n"
+            f"False rejects  {result.false_reject:.1%} {span(*result.false_reject_interval)}\n"
+            f"The promise of {100 * result.promised:g}% "
+            + (
+                "is BROKEN here. Calibrate on images like these, on this provider."
+                if result.promise_broken
+                else "agrees with these images."
+            )
+        )
+    if result.promise_broken:
+        raise SystemExit(1)

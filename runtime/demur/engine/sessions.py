@@ -1,0 +1,94 @@
+"""Open an ONNX Runtime session on exactly the provider asked for, or say why not.
+
+ONNX Runtime falls back to the CPU silently in several ways; each is closed off here.
+"""
+
+import contextlib
+import io
+import os
+import re
+import sys
+import tempfile
+from collections.abc import Iterator
+from typing import Any
+
+from demur.engine.provider_options import provider_chain
+from demur.engine.providers import CPU, CUDA, TENSORRT, onnx_runtime, short_name, wheel_conflict
+from demur.engine.settings import SessionSettings
+from demur.errors import DemurError, first_line
+
+
+def open_session(content: bytes, provider: str, settings: SessionSettings) -> Any:
+    runtime = onnx_runtime()
+    options = runtime.SessionOptions()
+    options.log_severity_level = 3
+    options.intra_op_num_threads = settings.threads or 0
+    options.add_session_config_entry("session.intra_op.allow_spinning", str(int(settings.spin)))
+    chain = provider_chain(provider, content, settings)
+    log: list[str] = []
+    session = None
+    with contextlib.nullcontext() if provider == CPU else _captured_output(log):
+        if provider != CPU:
+            options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+        if provider in (TENSORRT, CUDA):
+            _preload_nvidia_libraries(provider)
+        try:
+            session = runtime.InferenceSession(content, options, chain, enable_fallback=0)
+        except Exception as error:  # ONNX Runtime's errors share no narrower base
+            log.insert(0, str(error))
+    if session is None or session.get_providers()[0] != provider:
+        raise DemurError(_failure(provider, "\n".join(log)))
+    sys.stderr.write("".join(log))
+    session.disable_fallback()
+    return session
+
+
+def nodes_on_cpu(session: Any) -> list[str] | None:
+    """Operators that a provider left to the CPU; None where ONNX Runtime cannot tell."""
+    if session.get_providers()[0] == CPU:
+        return []
+    if not hasattr(session, "get_provider_graph_assignment_info"):
+        return None
+    return [
+        f"{node.op_type} {node.name}".strip()
+        for subgraph in session.get_provider_graph_assignment_info()
+        if subgraph.ep_name == CPU
+        for node in subgraph.get_nodes()
+    ]
+
+
+def _preload_nvidia_libraries(provider: str) -> None:
+    """Libraries from NVIDIA's pip packages are not on the loader's path."""
+    if hasattr(onnx_runtime(), "preload_dlls"):
+        onnx_runtime().preload_dlls()
+    if provider == TENSORRT:
+        with contextlib.suppress(ImportError):
+            __import__("tensorrt")
+
+
+def _failure(provider: str, log: str) -> str:
+    if provider == CPU:
+        return (
+            f"ONNX Runtime {onnx_runtime().__version__} cannot load the model "
+            f"({first_line(Exception(log))}). Copy the file again, or upgrade ONNX Runtime."
+        )
+    known = re.search(r"[\w.+-]+: cannot open shared object file|CUDA failure \d+: [^;\n]+", log)
+    cause = known.group() if known else first_line(Exception(log or "it gave no reason"))
+    fix = "Install the libraries and driver that this ONNX Runtime needs, or use another provider."
+    return f"The {short_name(provider)} provider did not start: {cause}. {wheel_conflict() or fix}"
+
+
+@contextlib.contextmanager
+def _captured_output(log: list[str]) -> Iterator[None]:
+    """ONNX Runtime gives the cause of a failed provider only in prints and in native logging."""
+    printed = io.StringIO()
+    with tempfile.TemporaryFile() as native, contextlib.redirect_stdout(printed):
+        original = os.dup(2)
+        os.dup2(native.fileno(), 2)
+        try:
+            yield
+        finally:
+            os.dup2(original, 2)
+            os.close(original)
+            native.seek(0)
+            log += [native.read().decode(errors="replace"), printed.getvalue()]

@@ -1,0 +1,61 @@
+import json
+
+import onnx
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import demur
+from demur.format.card import parse_card
+from demur.format.guard_file import bare_classifier
+from demur.limits import MAX_CARD_BYTES
+from tests.helpers import run_plainly, with_card
+
+JSON_VALUES = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=5),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=5), inner),
+    max_leaves=6,
+)
+
+
+def test_each_bad_file_has_its_own_error(guard_path, files, tmp_path):
+    (tmp_path / "cut.onnx").write_bytes(guard_path.read_bytes()[:-500])
+    (tmp_path / "empty.onnx").touch()
+    expected = {
+        tmp_path / "cut.onnx": "truncated",
+        tmp_path / "empty.onnx": "truncated",
+        tmp_path / "absent.onnx": "Cannot read",
+        files / "net.onnx": "plain ONNX model",
+        with_card(guard_path, tmp_path / "newer.onnx", format=2, classes=None): "Upgrade demur",
+        with_card(guard_path, tmp_path / "damaged.onnx", classes=[]): "card is damaged",
+    }
+    for path, message in expected.items():
+        with pytest.raises(demur.DemurError, match=message):
+            demur.load(path)
+
+
+@given(data=st.data())
+def test_a_changed_card_parses_or_is_refused_clearly(guard, data):
+    card = json.loads(guard._card.to_json())
+    part = data.draw(st.sampled_from([card, card["preparation"], card["self_test"][0]]))
+    part[data.draw(st.sampled_from(sorted(part)))] = data.draw(JSON_VALUES)
+    text = json.dumps(card)
+    try:
+        parsed = parse_card(text[: data.draw(st.sampled_from([None, None, None, 40]))])
+    except demur.DemurError as error:
+        assert "card is damaged" in str(error) or "Upgrade demur" in str(error)
+    else:
+        assert parse_card(parsed.to_json()) == parsed
+
+
+def test_a_huge_card_is_refused():
+    with pytest.raises(demur.DemurError, match="over 32 MiB"):
+        parse_card(b" " * (MAX_CARD_BYTES + 1))
+
+
+def test_the_bare_classifier_is_the_guard_without_its_detector(guard_path, digits):
+    bare = onnx.load_from_string(bare_classifier(guard_path.read_bytes()))
+    assert not [n.name for n in bare.graph.node if n.name.startswith(("demur/det", "demur/taps"))]
+    images = digits["fresh"][0][:5]
+    expected = {"logits": pytest.approx(run_plainly(guard_path, images)["logits"], abs=1e-4)}
+    assert run_plainly(bare, images) == expected
