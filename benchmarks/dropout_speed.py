@@ -37,12 +37,12 @@ def main() -> None:
     guard, bare = demur.load(path, "cpu", threads=1, spin=False), bare_classifier(path.read_bytes())
     image = np.load(small / "mnist-test.npz")["images"][:1]
     copies = image.repeat(PASSES, 0)
-    one, tensor = bare_call(bare, guard, image), to_pixels(copies)
+    one, tensor = bare_call(bare, guard, image, 1), to_pixels(copies)
     network.train()
     calls = {
         "the fused guard": lambda: guard.predict(image[0]),
         "50 passes in ONNX Runtime, one by one": lambda: [one() for _ in range(PASSES)],
-        "50 passes in ONNX Runtime, as one batch": bare_call(bare, guard, copies),
+        "50 passes in ONNX Runtime, as one batch": bare_call(bare, guard, copies, 1),
         "50 stochastic passes in torch, as one batch": torch.no_grad()(lambda: network(tensor)),
     }
     times = interleaved(calls, 10)

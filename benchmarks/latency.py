@@ -72,9 +72,9 @@ def ratios(
 ) -> list[object]:
     path = guard_for(subject, cache, "bank")
     guard, model = demur.load(path, "cpu", threads=threads, spin=False), onnx.load(path)
-    pixels = synthetic_image(0, guard._card.preparation)[None]
+    pixels = synthetic_image(0, guard.card.preparation)[None]
     bare = bare_classifier(path.read_bytes())
-    from_tensor = [declare(TENSOR, ["N", *guard._card.tensor.shape])]
+    from_tensor = [declare(TENSOR, ["N", *guard.card.tensor.shape])]
     tensor_only = editing.cut(model, from_tensor, [declare("logits", ["N", "K"])])
     peer, tensor = MaxSoftmax(subject.model), to_pixels(pixels)
     calls = {

@@ -51,7 +51,7 @@ def evaluate(
         )
     wanted, sets = making.unskipped(skip, ()), open_sets(data, ood, errors)
     loaded = load(guard, provider, false_reject=false_reject, spin=False)
-    card = loaded._card
+    card = loaded.card
     images = catalogue(sets, card.preparation, card.classes, card.class_aliases, group, progress)
     overlap = overlap_warning(card.fingerprints, images.fingerprints)
     notes = [*([overlap] if overlap else []), *images.notes]
@@ -96,7 +96,7 @@ def evaluate(
 def _score(
     guard: Guard, images: Catalogue, families: list[making.Family], progress: bool
 ) -> Scored:
-    kinds, parts = guard._card.kinds, []
+    kinds, parts = guard.card.kinds, []
     with progress_bar("Judging", sum(len(family.sources) for family in families), progress) as bar:
         for index, family in enumerate(families):
             for start in range(0, len(family.sources), _BATCH):

@@ -39,17 +39,17 @@ def export(
     changes: dict[str, Any] = {"input": input}
     if false_reject is not None:
         require_rate(false_reject)
-        scores = Scores.from_bytes(calibration._read(folder.SCORES))
-        changes |= scores.card_fields(false_reject, calibration._card.classes)
+        scores = Scores.from_bytes(calibration.read(folder.SCORES))
+        changes |= scores.card_fields(false_reject, calibration.card.classes)
 
-    classifier = onnx.load_from_string(calibration._read(folder.CLASSIFIER))
-    detector = onnx.load_from_string(calibration._read(folder.DETECTOR))
+    classifier = onnx.load_from_string(calibration.read(folder.CLASSIFIER))
+    detector = onnx.load_from_string(calibration.read(folder.DETECTOR))
     notes = portability_notes(classifier)
-    card = replace(calibration._card, notes=(*calibration.notes, *notes), **changes)
+    card = replace(calibration.card, notes=(*calibration.notes, *notes), **changes)
     checks.check_operators(detector)
     guard = fuse(classifier, detector, card)
     checks.check_graph(guard)
-    checks.check_stored_activations(guard, npz_arrays(calibration._read(folder.CHECKS)), card)
+    checks.check_stored_activations(guard, npz_arrays(calibration.read(folder.CHECKS)), card)
     checks.check_join(guard, card)
     for note in notes:
         warnings.warn(note, stacklevel=2)

@@ -5,7 +5,7 @@ import math
 import os
 import warnings
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,7 @@ from demur.engine.sessions import nodes_on_cpu, open_session
 from demur.engine.settings import SessionSettings
 from demur.errors import DemurError, ImageError, first_line
 from demur.format.card import Card
-from demur.format.guard_file import INPUT, VERDICT_OUTPUTS, read_guard, with_threshold
+from demur.format.guard_file import VERDICT_OUTPUTS, read_guard, with_threshold
 from demur.format.synthetic import synthetic_image
 from demur.images.decoding import ImageLike
 from demur.images.preparing import Pixels, prepare
@@ -61,6 +61,10 @@ class Guard:
         self.classes: tuple[str, ...] = card.classes
         self.false_reject: float = false_reject
         self.threshold: float = threshold
+
+    @property
+    def card(self) -> Card:
+        return self._card
 
     def prepare(self, image: ImageLike, *, bgr: bool = False) -> Pixels:
         """The image at the classifier's size, as uint8 height x width x channels."""
@@ -151,14 +155,11 @@ def load(
         point = card.operating_point(false_reject)
         rate, threshold = point.false_reject, point.threshold
         content = with_threshold(content, threshold)
-    settings = SessionSettings(
-        INPUT,
-        card.preparation.shape if card.input == "uint8" else card.tensor.shape,
-        max_batch=1 if card.one_at_a_time else max_batch,
+    settings = replace(
+        SessionSettings.for_guard(card, max_batch),
         threads=threads,
         spin=spin,
         cuda_graph=cuda_graph,
-        int8=card.precision == "int8-tensorrt",
         cache_dir=None if cache_dir is None else Path(cache_dir),
     )
 
@@ -170,7 +171,7 @@ def load(
             )
         session = open_session(content, name, settings)
         guard = Guard(session, card, settings, rate, threshold)
-        _warm_up(guard, card, self_test)
+        _warm_up(guard, self_test)
         _log.info("Loaded %s on the %s provider.", path, guard.provider)
         return guard
 
@@ -185,13 +186,13 @@ def load(
     return start(last)
 
 
-def _warm_up(guard: Guard, card: Card, self_test: bool) -> None:
+def _warm_up(guard: Guard, self_test: bool) -> None:
     """The first run builds engines and captures graphs; it should not be a real frame."""
     try:
         if self_test:
-            run_self_test(card, guard.predict, guard.provider)
+            run_self_test(guard.card, guard.predict, guard.provider)
         elif guard.provider != "cpu":
-            guard.predict(synthetic_image(0, card.preparation))
+            guard.predict(synthetic_image(0, guard.card.preparation))
     except DemurError:
         raise
     except Exception as error:  # ONNX Runtime's errors share no narrower base

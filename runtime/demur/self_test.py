@@ -1,18 +1,24 @@
-"""Synthetic inputs with known answers, which show that a provider computes what was calibrated."""
+"""Show, on inputs with known answers, that a provider computes what was calibrated."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from demur.errors import DemurError
 from demur.format.card import Card
 from demur.format.synthetic import synthetic_image
 from demur.images.preparing import Pixels
 
-if TYPE_CHECKING:
-    from demur.guard import Verdict
+
+class Answer(Protocol):
+    @property
+    def index(self) -> int: ...
+    @property
+    def confidence(self) -> float: ...
+    @property
+    def score(self) -> float: ...
 
 
-def run_self_test(card: Card, predict: Callable[[Pixels], "Verdict"], provider: str) -> None:
+def run_self_test(card: Card, predict: Callable[[Pixels], Answer], provider: str) -> None:
     """One call for each input: a stale device buffer answers them all like the first."""
     for vector in card.self_test:
         verdict = predict(synthetic_image(vector.seed, card.preparation))

@@ -93,7 +93,7 @@ def test_a_float16_model(quick_guard, files, network, images, tmp_path):
 
     onnx.save(convert_float_to_float16(onnx.load(files / "net.onnx")), tmp_path / "m.onnx")
     assert_reads_the_digit_network(tmp_path / "m.onnx", network, images, 0.05)
-    assert quick_guard(tmp_path / "m.onnx")._card.precision == "fp16"
+    assert quick_guard(tmp_path / "m.onnx").card.precision == "fp16"
 
 
 def test_a_dynamically_quantised_model_runs_one_image_at_a_time(quick, files, images, tmp_path):
@@ -145,7 +145,7 @@ def test_one_sigmoid_output_is_two_classes(quick_guard, digits, tmp_path, as_onn
     verdicts = guard.predict_batch(images[:50])
     assert [v.label for v in verdicts] == [["even", "odd"][i] for i in index]
     assert [v.confidence for v in verdicts] == pytest.approx(confidence, abs=1e-4)
-    assert "adversarial" in guard._card.figures["kinds"], guard._card.notes
+    assert "adversarial" in guard.card.figures["kinds"], guard.card.notes
 
 
 def test_other_sorts_of_model_are_refused(files, network, images, tmp_path):
@@ -296,7 +296,7 @@ def test_public_onnx_models(quick_guard, public_data, tmp_path, name):
     guard = quick_guard(public_data / "models" / f"{name}.onnx", tmp_path / "data.npz", **options)
     right = [verdict.index for verdict in guard.predict_batch(images[500:3500])] == labels[500:3500]
     assert right.mean() == pytest.approx(accuracy, abs=0.02)
-    assert ("adversarial" in guard._card.figures["kinds"]) == (name != "mnist-12-int8")
+    assert ("adversarial" in guard.card.figures["kinds"]) == (name != "mnist-12-int8")
 
 
 def test_opset_1_is_refused(quick, public_data):

@@ -159,7 +159,7 @@ def test_cpp_gives_pythons_verdicts(cpp_example, guard, guard_path, calibration,
 
 def test_cpp_refuses_what_python_refuses(cpp_example, guard, guard_path, files, tmp_path):
     (tmp_path / "cut.onnx").write_bytes(guard_path.read_bytes()[:-500])
-    vectors = json.loads(guard._card.to_json())["self_test"]
+    vectors = json.loads(guard.card.to_json())["self_test"]
     vectors[1]["score"] += 100
     expected = {
         (tmp_path / "cut.onnx",): "truncated",

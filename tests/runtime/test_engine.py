@@ -13,13 +13,14 @@ from demur.engine import providers
 from demur.engine.provider_options import provider_chain
 from demur.engine.runners import BoundRunner
 from demur.engine.sessions import open_session
+from demur.engine.settings import SessionSettings
 from demur.format.guard_file import VERDICT_OUTPUTS
 from tests.helpers import run_plainly, scores
 
 
 @pytest.mark.parametrize("padded", [False, True])
 def test_io_binding_on_the_cpu(guard, guard_path, digits, padded):
-    settings = replace(guard._settings, cuda_graph=padded, max_batch=4)
+    settings = replace(SessionSettings.for_guard(guard.card, 4), cuda_graph=padded)
     session = open_session(guard_path.read_bytes(), providers.CPU, settings)
     run = BoundRunner(session, VERDICT_OUTPUTS, settings, "cpu")
     batches = np.split(digits["fresh"][0][:12], [1, 2, 6, 9])
@@ -33,7 +34,7 @@ def test_io_binding_on_the_cpu(guard, guard_path, digits, padded):
 
 def test_the_engine_cache_follows_the_files_content(guard, tmp_path):
     def options(content):
-        settings = replace(guard._settings, cache_dir=tmp_path)
+        settings = replace(SessionSettings.for_guard(guard.card, 8), cache_dir=tmp_path)
         return provider_chain(providers.TENSORRT, content, settings)[0][1]
 
     folders = [options(content)["trt_engine_cache_path"] for content in (b"a", b"a", b"b")]

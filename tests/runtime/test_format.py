@@ -36,7 +36,7 @@ def test_each_bad_file_has_its_own_error(guard_path, files, tmp_path):
 
 @given(data=st.data())
 def test_a_changed_card_parses_or_is_refused_clearly(guard, data):
-    card = json.loads(guard._card.to_json())
+    card = json.loads(guard.card.to_json())
     part = data.draw(st.sampled_from([card, card["preparation"], card["self_test"][0]]))
     part[data.draw(st.sampled_from(sorted(part)))] = data.draw(JSON_VALUES)
     text = json.dumps(card)

@@ -56,7 +56,7 @@ def test_the_self_test_notices_a_stale_buffer(guard):
         return answers[0]
 
     with pytest.raises(demur.DemurError, match="self-test failed"):
-        run_self_test(guard._card, always_the_first, "cuda")
+        run_self_test(guard.card, always_the_first, "cuda")
 
 
 @pytest.mark.parametrize("shape", [(28, 28, 1), (28, 28, 3), (40, 30, 4)])

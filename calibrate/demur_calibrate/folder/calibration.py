@@ -48,13 +48,13 @@ class Calibration:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path)
         self._manifest = _read_manifest(self.path)
-        card = self._card = self._manifest.card
+        card = self.card = self._manifest.card
         self.false_reject: float = card.false_reject
         self.threshold: float = card.threshold
         self.figures: dict[str, Any] = card.figures
         self.notes: tuple[str, ...] = card.notes
 
-    def _read(self, name: str) -> bytes:
+    def read(self, name: str) -> bytes:
         digest = self._manifest.sha256.get(name, "")
         file = self.path / _stored_name(name, digest)
         content = file.read_bytes() if file.is_file() else b""

@@ -21,7 +21,7 @@ from demur.guard import load
 def inspect_command(guard_path: Path, as_json: bool, **options: Any) -> None:
     """Show the card and run the self-test. On TensorRT this builds and caches the engine."""
     guard = load(guard_path, **options)
-    card = guard._card
+    card = guard.card
     if as_json:
         session = {"provider": guard.provider, "self_test": "passed", "cpu_nodes": guard.cpu_nodes}
         click.echo(json.dumps({**session, "card": json.loads(card.to_json())}))

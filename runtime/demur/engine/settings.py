@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from demur.format.card import Card
+from demur.format.guard_file import INPUT
+
 
 @dataclass(frozen=True)
 class SessionSettings:
@@ -14,3 +17,12 @@ class SessionSettings:
     cuda_graph: bool = False
     int8: bool = False
     cache_dir: Path | None = None
+
+    @classmethod
+    def for_guard(cls, card: Card, max_batch: int) -> "SessionSettings":
+        return cls(
+            INPUT,
+            card.preparation.shape if card.input == "uint8" else card.tensor.shape,
+            max_batch=1 if card.one_at_a_time else max_batch,
+            int8=card.precision == "int8-tensorrt",
+        )

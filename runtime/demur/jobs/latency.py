@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from demur.engine import providers
 from demur.engine.runners import make_runner
 from demur.engine.sessions import open_session
+from demur.engine.settings import SessionSettings
 from demur.errors import DemurError
 from demur.format.card import Card
 from demur.format.guard_file import bare_classifier
@@ -54,8 +55,8 @@ def bench(
     # A session that spins while idle would slow the other one down.
     guard = load(path, provider, threads=threads, max_batch=batch, spin=False)
     load_seconds = time.perf_counter() - start
-    card = guard._card
-    if batch > guard._settings.max_batch:
+    card = guard.card
+    if batch > 1 and card.one_at_a_time:
         raise DemurError("This guard takes one image at a time. Use --batch 1.")
     pixels = np.stack([synthetic_image(seed, card.preparation) for seed in range(batch)])
     inputs: NDArray[Any] = pixels if card.input == "uint8" else card.tensor.from_pixels(pixels)
@@ -66,7 +67,9 @@ def bench(
     run_guard()
     peak_memory = peak_megabytes()
     bare = against.read_bytes() if against else bare_classifier(path.read_bytes())
-    times = interleaved({"guard": run_guard, "bare": bare_call(bare, guard, pixels)}, seconds)
+    times = interleaved(
+        {"guard": run_guard, "bare": bare_call(bare, guard, pixels, threads)}, seconds
+    )
     frame = np.resize(pixels[0], (*CAMERA_FRAME, card.preparation.channels))
     preparation = interleaved({"frame": lambda: guard.prepare(frame)}, 0)["frame"]
     return {
@@ -85,15 +88,17 @@ def bench(
     }
 
 
-def bare_call(model: bytes, guard: Guard, pixels: Pixels) -> Callable[[], object]:
-    """One run of a classifier, with the guard's provider and settings."""
+def bare_call(
+    model: bytes, guard: Guard, pixels: Pixels, threads: int | None
+) -> Callable[[], object]:
+    """One run of a classifier, as a guard that does not spin would run it."""
     [provider] = providers.candidates(guard.provider)
-    probe = open_session(model, providers.CPU, guard._settings)
-    inputs = _input_for(probe.get_inputs(), guard._card, pixels)
-    settings = replace(
-        guard._settings, input_name=probe.get_inputs()[0].name, input_shape=inputs.shape[1:]
-    )
-    session = probe
+    settings = SessionSettings.for_guard(guard.card, len(pixels))
+    settings = replace(settings, threads=threads, spin=False)
+    session = open_session(model, providers.CPU, settings)
+    declared = session.get_inputs()
+    inputs = _input_for(declared, guard.card, pixels)
+    settings = replace(settings, input_name=declared[0].name, input_shape=inputs.shape[1:])
     if provider != providers.CPU:
         session = open_session(model, provider, settings)
     run = make_runner(session, [output.name for output in session.get_outputs()], settings)

@@ -26,7 +26,7 @@ class Verification:
 
 def verify(guard: Guard, data: ImageSet) -> Verification:
     """The promise counts as broken when the whole interval lies above it."""
-    card = guard._card
+    card = guard.card
     labels = class_indices(data, card.classes, card.class_aliases)
     unreadable, fingerprints = [], []
     correct = rejected = 0
