@@ -1,3 +1,6 @@
+import os
+import warnings
+
 import numpy as np
 import pytest
 import timm
@@ -152,6 +155,7 @@ def test_bad_images_are_refused_with_the_fix(image, message):
         prepare(image, SMALL)
 
 
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
 def test_truncated_and_huge_files_are_refused(photo, tmp_path):
     photo.save(tmp_path / "cut.jpg")
     (tmp_path / "cut.jpg").write_bytes((tmp_path / "cut.jpg").read_bytes()[:5000])
@@ -159,3 +163,22 @@ def test_truncated_and_huge_files_are_refused(photo, tmp_path):
     for name, message in (("cut.jpg", "truncated"), ("huge.png", "limit is 80,000,000")):
         with pytest.raises(ImageError, match=message):
             prepare(tmp_path / name, SMALL)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_huge_file_is_one_images_error_where_warnings_are_errors(tmp_path):
+    Image.new("1", (10_000, 10_000)).save(tmp_path / "huge.png")
+    with pytest.raises(ImageError, match="exceeds limit"):
+        prepare(tmp_path / "huge.png", SMALL)
+
+
+def test_decoding_leaves_other_threads_their_warning_filters(photo, tmp_path):
+    class Watched(os.PathLike):
+        def __fspath__(self):
+            seen.append(list(warnings.filters))
+            return str(tmp_path / "a.png")
+
+    seen = []
+    photo.save(tmp_path / "a.png")
+    prepare(Watched(), SMALL)
+    assert seen and all(filters == warnings.filters for filters in seen)

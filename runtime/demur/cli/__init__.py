@@ -7,6 +7,7 @@ from importlib.metadata import entry_points
 from typing import Any
 
 import click
+from PIL import Image
 
 from demur.cli.bench import bench_command
 from demur.cli.common import warn
@@ -31,6 +32,7 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: warn(str(message))
+            warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # our limit is lower
             try:
                 return super().invoke(ctx)
             except DemurError as error:

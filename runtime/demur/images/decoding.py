@@ -1,7 +1,6 @@
 """Decode a file, a Pillow image or an array into the picture that a viewer shows."""
 
 import os
-import warnings
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +12,15 @@ from demur.limits import MAX_PIXELS
 ImageLike = str | os.PathLike[str] | Image.Image | NDArray[np.generic]
 SUFFIXES = frozenset(
     [".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"]
+)
+
+# Pillow's warning of a huge image is raised in a program that makes warnings errors.
+_UNREADABLE = (
+    OSError,
+    ValueError,
+    SyntaxError,
+    Image.DecompressionBombError,
+    Image.DecompressionBombWarning,
 )
 
 
@@ -28,14 +36,11 @@ def decode(image: ImageLike, *, bgr: bool = False) -> Image.Image:
     try:
         if isinstance(image, Image.Image):
             return _as_shown(image)
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # ours is stricter
-            opened = Image.open(image)
-        with opened:
+        with Image.open(image) as opened:
             return _as_shown(opened)
     except FileNotFoundError as error:
         raise ImageError(f"{image} does not exist. Check the path.") from error
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+    except _UNREADABLE as error:
         raise ImageError(
             f"Cannot read the image ({first_line(error)}). Check the file, or save it again."
         ) from error
