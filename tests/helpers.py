@@ -117,3 +117,51 @@ def with_card(source, target, **changes):
     entry.value = json.dumps(json.loads(entry.value) | changes)
     onnx.save(model, target)
     return target
+
+
+def behind_a_body(source, target, kind):
+    """The same classifier, whose logits are doubled and halved inside an If, or an If in a Loop.
+    Only the innermost body reads them, and the factor."""
+    model = onnx.load(source)
+    graph, helper = model.graph, onnx.helper
+    logits = graph.output[0].name
+
+    def body(name, nodes, inputs, outputs):
+        declared = [
+            [helper.make_tensor_value_info(*value) for value in side] for side in (inputs, outputs)
+        ]
+        return helper.make_graph(nodes, name, *declared)
+
+    def branch(name):
+        nodes = [
+            helper.make_node("Mul", [logits, "two"], [f"{name} doubled"]),
+            helper.make_node("Div", [f"{name} doubled", "two"], [name]),
+        ]
+        return body(name, nodes, [], [(name, 1, ["N", 10])])
+
+    nodes = [
+        helper.make_node(
+            "If", ["yes"], ["chosen"], then_branch=branch("a"), else_branch=branch("b")
+        )
+    ]
+    constants = {"two": np.float32(2), "yes": np.bool_(True)}
+    if kind == "Loop":
+        nodes.append(helper.make_node("Identity", ["going"], ["still going"]))
+        inputs, outputs = (
+            [("turn", 7, []), ("going", 9, [])],
+            [("still going", 9, []), ("chosen", 1, ["N", 10])],
+        )
+        nodes = [
+            helper.make_node(
+                "Loop", ["once", "yes"], ["turns"], body=body("loop", nodes, inputs, outputs)
+            ),
+            helper.make_node("ReduceMax", ["turns"], ["largest"], axes=[0], keepdims=0),
+        ]
+        constants["once"] = np.int64(1)
+    graph.node.extend(nodes)
+    graph.initializer.extend(
+        onnx.numpy_helper.from_array(np.array(v), n) for n, v in constants.items()
+    )
+    graph.output[0].name = nodes[-1].output[0]
+    onnx.save(model, target)
+    return target

@@ -22,7 +22,7 @@ from demur_calibrate.detectors.gorbett import fit_svm
 from demur_calibrate.detectors.table import DETECTORS
 from demur_calibrate.folder.tensor_names import DEPTHS, PENULTIMATE, UNCERTAINTY
 from demur_export import export
-from tests.helpers import DigitNet, lowered, run_plainly, scores
+from tests.helpers import DigitNet, behind_a_body, lowered, run_plainly, scores
 
 
 def invented(classes=4, count=400, errors=("misclassified", "corrupted", "adversarial")):
@@ -250,3 +250,14 @@ def test_users_own_ood_images_and_errors_are_learnt(quick, digits, tmp_path):
     assert set(kinds) == {"misclassified", "ood", "corrupted"}
     assert kinds["ood"]["auroc"]["value"] > 0.99
     assert kinds["corrupted"]["auroc"]["value"] > kinds["corrupted"]["msp"]["auroc"]
+
+
+@pytest.mark.parametrize("kind", ["If", "Loop"])
+def test_dropout_passes_go_through_a_body(files, digits, tmp_path, kind):
+    images = digits["fresh"][0][:20]
+    models = files / "net.onnx", behind_a_body(files / "net.onnx", tmp_path / "m.onnx", kind)
+    plain, nested = (
+        run_plainly(lowered(model, images[0], detector="feinman").model, images)[UNCERTAINTY]
+        for model in models
+    )
+    assert plain.all() and nested == pytest.approx(plain, abs=1e-6)

@@ -9,7 +9,9 @@ import demur
 from demur.format.card import parse_card
 from demur.format.guard_file import bare_classifier
 from demur.limits import MAX_CARD_BYTES
-from tests.helpers import run_plainly, with_card
+from demur_calibrate.classifier.tensors import to_unit
+from demur_export import export
+from tests.helpers import behind_a_body, run_plainly, with_card
 
 JSON_VALUES = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=5),
@@ -59,3 +61,20 @@ def test_the_bare_classifier_is_the_guard_without_its_detector(guard_path, digit
     images = digits["fresh"][0][:5]
     expected = {"logits": pytest.approx(run_plainly(guard_path, images)["logits"], abs=1e-4)}
     assert run_plainly(bare, images) == expected
+
+
+@pytest.mark.parametrize("kind", ["If", "Loop"])
+def test_the_bare_classifier_keeps_what_only_a_body_reads(
+    quick, network, files, digits, tmp_path, kind
+):
+    model = behind_a_body(files / "net.onnx", tmp_path / "m.onnx", kind)
+    guard = export(
+        quick(model, detector="msp", skip=["corrupted", "ood", "adversarial"]), tmp_path / "g.onnx"
+    )
+    bare, images = (
+        onnx.load_from_string(bare_classifier(guard.read_bytes())),
+        digits["fresh"][0][:5],
+    )
+    assert kind in {node.op_type for node in bare.graph.node}
+    expected = network(to_unit(images)).numpy()
+    assert run_plainly(bare, images) == {"logits": pytest.approx(expected, abs=1e-4)}

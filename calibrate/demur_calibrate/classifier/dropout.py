@@ -45,7 +45,8 @@ def repeats_only_dense_layers(graph: onnx.GraphProto, sites: Mapping[str, Dropou
     """Whether the passes are cheap enough to harvest before anyone asks for them."""
     tail = queries.data_tensors(graph, sites)
     nodes = [node for node in graph.node if node.output[0] in tail]
-    return len(nodes) <= 24 and not any("Conv" in node.op_type for node in nodes)
+    costly = any("Conv" in node.op_type or any(queries.bodies(node)) for node in nodes)
+    return len(nodes) <= 24 and not costly
 
 
 def add_uncertainty(
@@ -77,7 +78,13 @@ def add_uncertainty(
 
     def copy_node(node: onnx.NodeProto) -> None:
         copy = onnx.NodeProto.FromString(node.SerializeToString())
-        copy.input[:] = [repeated(name) for name in node.input]
+        names = {name: repeated(name) for name in queries.reads(node)}
+        for reader in (copy, *(inner for body in queries.bodies(copy) for inner in body.node)):
+            reader.input[:] = [names.get(name, name) for name in reader.input]
+        for body in queries.bodies(copy):  # the shapes that it declares are the smaller batch's
+            for value in (*body.output, *body.value_info):
+                if value.type.tensor_type.shape.dim:
+                    value.type.tensor_type.shape.dim[0].Clear()
         copies.update({name: builder.scope + name for name in node.output if name})
         copy.output[:] = [copies.get(name, name) for name in node.output]
         copy.name = copy.output[0]
@@ -87,9 +94,9 @@ def add_uncertainty(
         name = node.output[0]
         # Shape arithmetic is copied too, since the tail's batch is larger.
         on_shapes = name not in from_image and (
-            node.op_type == "Shape" or any(read in copies for read in node.input)
+            node.op_type == "Shape" or any(read in copies for read in queries.reads(node))
         )
-        after_site = any(read in tail for read in node.input)
+        after_site = any(read in tail for read in queries.reads(node))
         if after_site or on_shapes:
             copy_node(node)
         if name in sites:

@@ -18,17 +18,17 @@ def all_graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
     """The graph, and the bodies of its If and Loop nodes."""
     yield graph
     for node in graph.node:
-        yield from _bodies(node)
+        yield from bodies(node)
 
 
-def _bodies(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
+def bodies(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
     for attribute in node.attribute:
         if attribute.HasField("g"):
             yield from all_graphs(attribute.g)
 
 
 def reads(node: onnx.NodeProto) -> list[str]:
-    inner = [name for body in _bodies(node) for child in body.node for name in child.input]
+    inner = [name for body in bodies(node) for child in body.node for name in child.input]
     return [name for name in [*node.input, *inner] if name]
 
 

@@ -4,6 +4,7 @@ Protobuf keeps fields that it has no schema for, so a schema of the few that we 
 """
 
 import struct
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -24,7 +25,12 @@ VERDICT_OUTPUTS = ["label", "confidence", "score", "reject", "reason"]
 _SCHEMA: dict[str, dict[str, tuple[int, str | None, bool]]] = {
     "Entry": {"key": (1, None, False), "value": (2, None, False)},
     "Header": {"metadata": (14, "Entry", True), "opsets": (8, None, True)},
-    "Node": {"inputs": (1, None, True), "outputs": (2, None, True)},
+    "Attribute": {"body": (6, "Graph", False)},
+    "Node": {
+        "inputs": (1, None, True),
+        "outputs": (2, None, True),
+        "attributes": (5, "Attribute", True),
+    },
     "Tensor": {"name": (8, None, False), "raw_data": (9, None, False)},
     "Value": {"name": (1, None, False)},
     "Graph": {
@@ -98,7 +104,7 @@ def bare_classifier(content: bytes) -> bytes:
     graph, needed = model.graph, {b"logits"}
     for position in reversed(range(len(graph.nodes))):
         if needed.intersection(graph.nodes[position].outputs):
-            needed.update(graph.nodes[position].inputs)
+            needed.update(_reads(graph.nodes[position]))
         else:
             del graph.nodes[position]
     for named in (graph.initializers, graph.outputs):
@@ -106,3 +112,11 @@ def bare_classifier(content: bytes) -> bytes:
             if named[position].name not in needed:
                 del named[position]
     return bytes(model.SerializeToString())
+
+
+def _reads(node: Any) -> Iterator[bytes]:
+    """The body of an If or a Loop reads tensors that the node itself does not list."""
+    yield from node.inputs
+    for attribute in node.attributes:
+        for inner in attribute.body.nodes:
+            yield from _reads(inner)
