@@ -10,9 +10,9 @@ from torch import nn
 
 from demur.data.image_set import ImageSet
 from demur_calibrate.classifier.loading import load_classifier
+from demur_calibrate.classifier.lowered import lower
 from demur_calibrate.classifier.tensors import to_unit
-from demur_calibrate.options import Options
-from demur_calibrate.stages.collect import lower_for
+from demur_calibrate.options import InputOptions
 
 QUICK = {"attacks": ["fgsm"], "skip": ["blur", "weather", "digital", "ood"], "progress": False}
 
@@ -83,10 +83,13 @@ def save_onnx(network, path, shape=(2, 1, 28, 28), free_batch=True, **options):
     return path
 
 
-def lowered(model, image, **options):
-    settings = Options(**options)
-    classifier = load_classifier(model, ImageSet("test", ["one"], lambda _: image), settings)
-    return lower_for(classifier, settings)
+def loaded(model, image, **input_options):
+    data = ImageSet("test", ["one"], lambda _: image)
+    return load_classifier(model, data, InputOptions(**input_options))
+
+
+def lowered(model, image, taps=(), dropout_passes=False, seed=0, **input_options):
+    return lower(loaded(model, image, **input_options), taps, dropout_passes, seed)
 
 
 def run_plainly(model, images):

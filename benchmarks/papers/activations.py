@@ -12,10 +12,10 @@ from benchmarks.support.subjects import predict, to_images, to_pixels
 from demur.data.image_set import ImageSet
 from demur_calibrate.arrays import joined
 from demur_calibrate.classifier.loading import load_classifier
+from demur_calibrate.classifier.lowered import lower
 from demur_calibrate.detectors.examples import Examples, Fitted, Training
 from demur_calibrate.graph.running import Session
-from demur_calibrate.options import Options
-from demur_calibrate.stages.collect import lower_for
+from demur_calibrate.options import InputOptions
 
 Attack = Callable[[nn.Module, torch.Tensor, torch.Tensor], torch.Tensor]
 
@@ -36,10 +36,11 @@ def attacked(model: nn.Module, clean: Arrays, attack: Attack, count: int, batch:
 class Tapped:
     """A classifier lowered as `demur calibrate` lowers it."""
 
-    def __init__(self, model: nn.Module | str, example: np.ndarray, **options: object) -> None:
-        settings = Options(**options)
-        classifier = load_classifier(model, ImageSet("", [""], lambda _: example), settings)
-        self.lowered = lower_for(classifier, settings)
+    def __init__(
+        self, model: nn.Module | str, example: np.ndarray, dropout_passes: bool = False
+    ) -> None:
+        classifier = load_classifier(model, ImageSet("", [""], lambda _: example), InputOptions())
+        self.lowered = lower(classifier, (), dropout_passes, seed=0)
         self._session = Session(self.lowered.model, self.lowered.batch)
 
     def activations(self, images: np.ndarray) -> Arrays:

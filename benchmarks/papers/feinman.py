@@ -68,7 +68,7 @@ def _activations(
     data_set: str, data: Path, cache: Path
 ) -> tuple[Tapped, Examples, dict[str, Any], dict[str, Any]]:
     network, clean = trained(f"feinman_{data_set}", data, cache), read_set(data, f"{data_set}-test")
-    tapped = Tapped(network, clean["images"][0], detector="feinman")
+    tapped = Tapped(network, clean["images"][0], dropout_passes=True)
     train = read_set(data, f"{data_set}-train")
     hidden = cached_arrays(
         cache / "papers" / f"feinman-{data_set}-train.npz",

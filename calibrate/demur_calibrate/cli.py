@@ -20,7 +20,7 @@ from demur.cli.common import (
 from demur.errors import DemurError
 from demur.format.card import Precision
 from demur.images.preparing import Resize
-from demur_calibrate.options import DEGRADED, DETECTOR_NAMES
+from demur_calibrate.options import DEGRADED_CHOICES, DETECTOR_OPTIONS
 
 
 def _size(_: click.Context, __: click.Parameter, text: str | None) -> tuple[int, int] | None:
@@ -82,12 +82,12 @@ _no_thumbnails = click.option("--no-thumbnails", is_flag=True, help="Keep no ima
 @_errors
 @click.option("--attack", "attacks", multiple=True, metavar="NAME", help="Instead of the defaults.")
 @_skip
-@click.option("--detector", default="bank", type=click.Choice(DETECTOR_NAMES))
+@click.option("--detector", default="bank", type=click.Choice(list(DETECTOR_OPTIONS)))
 @click.option(
     "--degraded",
-    default="keep",
-    type=click.Choice(DEGRADED),
-    help="Whether corrupted images that are still classified correctly count as good.",
+    type=click.Choice(DEGRADED_CHOICES),
+    help="Whether `bank` learns to pass corrupted images that are still classified correctly. "
+    "Default: keep.",
 )
 @click.option("--tap", "taps", multiple=True, metavar="NAME", help="Layers for `bank` to read.")
 @click.option("--reference", type=PATH, help="Training images, for `feinman`.")

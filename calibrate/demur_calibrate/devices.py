@@ -21,12 +21,13 @@ def torch_device(name: str) -> torch.device:
     return torch.device(name)
 
 
-def harvesting_provider(device: torch.device, model: onnx.ModelProto) -> str:
-    if device.type != "cuda":
-        return providers.CPU
-    try:
-        Session(model, provider=providers.candidates("cuda")[0])
-    except DemurError as error:
-        warnings.warn(f"Attacks use the GPU, but harvesting uses the CPU. {error}", stacklevel=2)
-        return providers.CPU
-    return providers.CUDA
+def harvesting_session(model: onnx.ModelProto, batch: int, device: torch.device) -> Session:
+    """On the same GPU as the attacks, where ONNX Runtime can use it."""
+    if device.type == "cuda":
+        try:
+            return Session(model, batch, providers.candidates("cuda")[0], device.index or 0)
+        except DemurError as error:
+            warnings.warn(
+                f"Attacks use the GPU, but harvesting uses the CPU. {error}", stacklevel=2
+            )
+    return Session(model, batch)

@@ -1,9 +1,12 @@
-"""The settings of one calibration, checked before any work starts."""
+"""The arguments of a calibration, checked before any work starts."""
 
 import math
+import os
+from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import get_args
+
+import numpy as np
 
 from demur.errors import DemurError, require_choice
 from demur.format.card import Precision
@@ -11,44 +14,80 @@ from demur.images.preparing import Resize
 from demur.limits import MAX_PIXELS
 from demur.promises.threshold import require_rate
 
-DETECTOR_NAMES = ("bank", "gorbett", "feinman", "msp")
-DEGRADED = ("keep", "reject")
+PathLike = str | os.PathLike[str]
+DEGRADED_CHOICES = ("keep", "reject")
+# Each detector, and the options that only it has a use for.
+DETECTOR_OPTIONS = {
+    "bank": ("degraded", "tap"),
+    "gorbett": (),
+    "feinman": ("reference", "bandwidth"),
+    "msp": (),
+}
 
 
 @dataclass(frozen=True)
-class Options:
-    weights: Path | None = None
-    classes: Path | list[str] | None = None
-    group: str | None = None
+class InputOptions:
+    """What the user says of the classifier's input. None leaves it to the model, then the data."""
+
     size: tuple[int, int] | None = None
     resize: Resize | None = None
     mean: tuple[float, ...] | None = None
     std: tuple[float, ...] | None = None
-    attacks: tuple[str, ...] = ()
-    skip: tuple[str, ...] = ()
-    detector: str = "bank"
-    degraded: str = "keep"
-    taps: tuple[str, ...] = ()
-    bandwidth: float | None = None
-    false_reject: float = 0.05
-    thumbnails: bool = True
-    precision: Precision = "fp32"
-    seed: int = 0
-    device: str = "auto"
 
     def __post_init__(self) -> None:
-        require_choice("--detector", self.detector, DETECTOR_NAMES)
-        require_choice("--degraded", self.degraded, DEGRADED)
-        require_choice("--precision", self.precision, get_args(Precision))
         require_choice("--resize", self.resize or "crop", get_args(Resize))
-        require_rate(self.false_reject)
         if self.size and (min(self.size) < 1 or math.prod(self.size) > MAX_PIXELS):
             raise DemurError(f"--size {self.size} is unusable. Give the size the model takes.")
         if not all(math.isfinite(value) for value in self.mean or ()):
             raise DemurError(f"--mean {self.mean} is not finite. Give it for pixels in 0..1.")
         if not all(0 < value < math.inf for value in self.std or ()):
             raise DemurError(f"--std {self.std} must be above 0. Give it for pixels in 0..1.")
-        if self.bandwidth is not None and not 0 < self.bandwidth < math.inf:
-            raise DemurError(f"--bandwidth {self.bandwidth} must be above 0. Or leave it out.")
-        if self.seed < 0:
-            raise DemurError(f"--seed {self.seed} is negative. Give 0 or more.")
+
+    @classmethod
+    def of(
+        cls,
+        size: int | tuple[int, int] | None,
+        resize: Resize | None,
+        mean: float | Sequence[float] | None,
+        std: float | Sequence[float] | None,
+    ) -> "InputOptions":
+        scaling = (None if v is None else tuple(np.ravel(v).tolist()) for v in (mean, std))
+        return cls((size, size) if isinstance(size, int) else size, resize, *scaling)
+
+
+def as_names(names: Sequence[str]) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(names)
+
+
+def check_detector(
+    detector: str,
+    degraded: str | None,
+    taps: Sequence[str],
+    reference: object,
+    bandwidth: float | None,
+) -> None:
+    require_choice("--detector", detector, DETECTOR_OPTIONS)
+    if degraded is not None:
+        require_choice("--degraded", degraded, DEGRADED_CHOICES)
+    if bandwidth is not None and not 0 < bandwidth < math.inf:
+        raise DemurError(f"--bandwidth {bandwidth} must be above 0. Or leave it out.")
+    given = {
+        "degraded": degraded,
+        "tap": taps or None,
+        "reference": reference,
+        "bandwidth": bandwidth,
+    }
+    for owner, options in DETECTOR_OPTIONS.items():
+        for option in options:
+            if given[option] is not None and option not in DETECTOR_OPTIONS[detector]:
+                raise DemurError(
+                    f"The {detector} detector has no use for --{option}. "
+                    f"Leave it out, or use --detector {owner}."
+                )
+
+
+def check_settings(false_reject: float, precision: str, seed: int) -> None:
+    require_rate(false_reject)
+    require_choice("--precision", precision, get_args(Precision))
+    if seed < 0:
+        raise DemurError(f"--seed {seed} is negative. Give 0 or more.")

@@ -201,7 +201,7 @@ def test_the_bandwidth_is_near_scikit_learns_likeliest():
 
 def test_the_exported_variance_is_that_of_stochastic_passes_in_torch(network, digits):
     images = digits["fresh"][0][:60]
-    graphs = [lowered(network, images[0], detector="feinman", seed=s).model for s in range(8)]
+    graphs = [lowered(network, images[0], dropout_passes=True, seed=s).model for s in range(8)]
     found = np.mean([run_plainly(graph, images)[UNCERTAINTY][:, 0] for graph in graphs], 0)
     noisy = DigitNet().train().requires_grad_(False)
     noisy.load_state_dict(network.state_dict())
@@ -257,7 +257,7 @@ def test_dropout_passes_go_through_a_body(files, digits, tmp_path, kind):
     images = digits["fresh"][0][:20]
     models = files / "net.onnx", behind_a_body(files / "net.onnx", tmp_path / "m.onnx", kind)
     plain, nested = (
-        run_plainly(lowered(model, images[0], detector="feinman").model, images)[UNCERTAINTY]
+        run_plainly(lowered(model, images[0], dropout_passes=True).model, images)[UNCERTAINTY]
         for model in models
     )
     assert plain.all() and nested == pytest.approx(plain, abs=1e-6)

@@ -3,14 +3,11 @@ import pytest
 import torch
 from torch import nn
 
-from demur.data.image_set import ImageSet
 from demur_calibrate.classifier.gradients import differentiable_twin
-from demur_calibrate.classifier.loading import load_classifier
 from demur_calibrate.classifier.tensors import to_unit
 from demur_calibrate.families.attacks.attacker import Attacker
 from demur_calibrate.families.attacks.table import ATTACKS
-from demur_calibrate.options import Options
-from tests.helpers import Wrapped
+from tests.helpers import Wrapped, loaded
 
 CPU = torch.device("cpu")
 IMAGES = np.random.default_rng(0).integers(64, 192, (4, 8, 8, 3), np.uint8)
@@ -20,8 +17,7 @@ def colour_twin(flatten):
     torch.manual_seed(0)
     features = Wrapped(nn.Sequential(nn.Conv2d(3, 4, 3), nn.ReLU()), after=flatten)
     network = nn.Sequential(features, nn.Linear(144, 3)).eval()
-    options = Options(mean=(0.0,) * 3, std=(1.0,) * 3)
-    classifier = load_classifier(network, ImageSet("test", ["one"], lambda _: IMAGES[0]), options)
+    classifier = loaded(network, IMAGES[0], mean=(0.0,) * 3, std=(1.0,) * 3)
     return network, differentiable_twin(classifier, IMAGES[:3], CPU)
 
 

@@ -1,4 +1,5 @@
 import numpy as np
+import onnx
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -9,9 +10,13 @@ from demur.data.opening import open_images
 from demur.images.preparing import Preparation
 from demur.promises.threshold import images_needed
 from demur_calibrate import pipeline
+from demur_calibrate.activations.harvest import Harvest
 from demur_calibrate.data.catalogue import catalogue
 from demur_calibrate.data.split import FIT, TEST, THRESHOLD, split_groups
-from tests.helpers import write_folders
+from demur_calibrate.folder.calibration import DETECTOR, SCORES
+from demur_calibrate.folder.scores import Scores
+from demur_calibrate.stages.fit import fit_detector
+from tests.helpers import run_plainly, write_folders
 
 
 @given(st.integers(250, 900), st.integers(1, 6), st.integers(0, 99), st.sampled_from([0.05, 0.025]))
@@ -32,30 +37,45 @@ def test_no_group_is_in_two_parts(count, size, seed, rate):
 
 
 def test_nothing_fitted_shares_a_group_with_anything_scored(quick, digits, tmp_path, monkeypatch):
+    """Judged by the images whose activations each stage really reads, not by the split's word."""
     images, labels = (values[:900] for values in digits["data"])
     tracks = np.arange(900) // 3
     np.savez(tmp_path / "tracks.npz", images=images, labels=labels, track=tracks)
-    seen = {}
+    reads, read = [], Harvest.read
 
-    def spy(name):
-        original = getattr(pipeline, name)
+    def recording(self, family, wanted=None):
+        for positions, features in read(self, family, wanted):
+            if wanted is not None:
+                sources = np.r_[family.sources[positions], family.partners[positions]]
+                reads.append((family.name, set(sources.tolist()), features))
+            yield positions, features
 
-        def recording(collection, *rest):
-            seen["collection"], seen[name] = collection, original(collection, *rest)
-            return seen[name]
+    def marking(detector, training, *rest):
+        fitted.update(*(sources for _, sources, _ in reads))
+        assert set(training.examples.group) <= set(tracks[list(fitted)])
+        reads.clear()
+        return fit_detector(detector, training, *rest)
 
-        monkeypatch.setattr(pipeline, name, recording)
+    fitted = set()
+    monkeypatch.setattr(Harvest, "read", recording)
+    monkeypatch.setattr(pipeline, "fit_detector", marking)
+    made = quick(data=tmp_path / "tracks.npz", group="track", skip=["blur"], false_reject=0.03)
+    scores = Scores.from_bytes(made.read(SCORES))
+    clean = scores.test.clean
+    assert (clean.group == tracks[clean.position]).all()
 
-    spy("training_for")
-    spy("score_held_out")
-    quick(data=tmp_path / "tracks.npz", group="track", skip=["blur"], false_reject=0.03)
-    collection = seen["collection"]
-    assert (collection.images.groups == tracks).all()
-    fitted = set(seen["training_for"][0].examples.group)
-    tested = set(seen["score_held_out"][0].test.group)
-    promised = set(tracks[collection.split.parts == THRESHOLD])
-    assert fitted and tested and not (fitted & tested or fitted & promised or tested & promised)
-    assert len(seen["score_held_out"][0].promise) <= len(promised)
+    # The stored scores show which images set the threshold.
+    detector, promised, tested = onnx.load_from_string(made.read(DETECTOR)), set(), set()
+    for name, sources, features in reads:
+        found = run_plainly(detector, features)["score"]
+        if name == "clean" and np.abs(found[:, None] - scores.promise).min(1).max() < 1e-4:
+            promised |= sources
+        else:
+            tested |= sources
+    parts = [set(tracks[list(entries)]) for entries in (fitted, promised, tested)]
+    assert all(parts) and sum(map(len, parts)) == len(set.union(*parts))
+    assert set(scores.test.group) <= parts[2]
+    assert len(scores.promise) == len(parts[1])
 
 
 def groups_of(sets, group=None):

@@ -137,6 +137,15 @@ def test_a_damaged_or_newer_calibration_is_named(calibration, tmp_path):
         ("calibrate net.onnx small.npz -o OUT --errors foggy=small.npz", "corrupted"),
         ("calibrate net.onnx small.npz -o OUT --device cuda:99", "cuda:99"),
         ("calibrate net.onnx small.npz -o OUT --bandwidth 1", "feinman"),
+        ("calibrate net.onnx small.npz -o OUT --reference small.npz", "no use for --reference"),
+        *(
+            (
+                f"calibrate net.onnx small.npz -o OUT --detector {name} {option} {value}",
+                f"{name} detector has no use for {option}",
+            )
+            for name in ("gorbett", "feinman", "msp")
+            for option, value in (("--degraded", "keep"), ("--degraded", "reject"), ("--tap", "x"))
+        ),
         ("export . -o OUT", "not a calibration"),
         ("run net.onnx small.npz", "plain ONNX"),
         ("evaluate absent.onnx small.npz", "Cannot read"),

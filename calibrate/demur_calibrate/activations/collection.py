@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from demur_calibrate.activations.harvest import Harvest
-from demur_calibrate.classifier.lowered import Lowered
 from demur_calibrate.data.catalogue import Catalogue
 from demur_calibrate.data.split import Split
 from demur_calibrate.families.family import Family
@@ -14,14 +13,11 @@ from demur_calibrate.families.family import Family
 
 @dataclass(frozen=True)
 class Collection:
-    lowered: Lowered
     images: Catalogue
     split: Split
     harvest: Harvest
-    provider: str
     families: list[Family]  # DATA first
     correct: NDArray[np.bool_]  # of each entry; false outside DATA
-    notes: list[str]
 
     def in_part(self, family: Family, part: int) -> NDArray[np.bool_]:
         parts = self.split.parts

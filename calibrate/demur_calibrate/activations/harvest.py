@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from demur.format.guard_file import INPUT
@@ -18,10 +19,10 @@ from demur.version import __version__
 from demur_calibrate.arrays import Features, Indices, joined
 from demur_calibrate.classifier.lowered import Lowered
 from demur_calibrate.data.catalogue import Catalogue, in_parallel
+from demur_calibrate.devices import harvesting_session
 from demur_calibrate.families.family import Family
 from demur_calibrate.families.noise import change_sizes
 from demur_calibrate.files import npz_arrays, npz_bytes, write_atomically
-from demur_calibrate.graph.running import Session
 from demur_calibrate.progress import progress_bar
 
 CHANGE = "change"  # stored with attacked images: the size of what the attack did
@@ -43,19 +44,20 @@ class Harvest:
         work: Path,
         lowered: Lowered,
         images: Catalogue,
-        provider: str,
+        device: torch.device,
         seed: int,
         progress: bool,
     ) -> None:
         self._images, self._batch, self._progress = images, lowered.batch, progress
-        self._session = Session(
-            lowered.model, 1 if lowered.one_at_a_time else self._batch, provider
+        self._session = harvesting_session(
+            lowered.model, 1 if lowered.one_at_a_time else self._batch, device
         )
+        self.provider = self._session.provider
         data = images.entries(0)
         self._folder = work / _digest(
             __version__,
             lowered.model.SerializeToString(),
-            provider,
+            self.provider,
             seed,
             *(self._content(data), images.groups[data].tobytes()),
         )

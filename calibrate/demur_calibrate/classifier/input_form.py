@@ -15,11 +15,11 @@ from demur.format.card import Layout, TensorInput
 from demur.images.decoding import decode
 from demur.images.preparing import Preparation
 from demur_calibrate.classifier.sources.source import SourceModel
-from demur_calibrate.options import Options
+from demur_calibrate.options import InputOptions
 
 
 def settle_input(
-    source: SourceModel, data: ImageSet, options: Options
+    source: SourceModel, data: ImageSet, options: InputOptions
 ) -> tuple[Preparation, TensorInput]:
     layout: Layout = "nchw"
     if source.preparation:
@@ -77,7 +77,7 @@ def _commonest_form(data: ImageSet) -> tuple[tuple[int, int], int]:
 
 
 def _from_declared(
-    source: SourceModel, size: tuple[int, int], options: Options
+    source: SourceModel, size: tuple[int, int], options: InputOptions
 ) -> tuple[Layout, tuple[int, int], int | None]:
     sizes = (source.input_shape or [])[1:]
     layout: Layout = "nchw"

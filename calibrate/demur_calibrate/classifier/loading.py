@@ -1,6 +1,9 @@
 """The user's classifier, loaded: its graph, its input and the names of its classes."""
 
+import os
+from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -19,7 +22,9 @@ from demur_calibrate.classifier.sources.source import SourceModel
 from demur_calibrate.classifier.sources.table import ModelLike, load_model
 from demur_calibrate.folder.tensor_names import TENSOR
 from demur_calibrate.graph.running import Session, close
-from demur_calibrate.options import Options
+from demur_calibrate.options import InputOptions, PathLike
+
+ClassNames = PathLike | Sequence[str] | None  # a file of them, or the names
 
 
 @dataclass(frozen=True)
@@ -33,8 +38,14 @@ class Classifier:
     aliases: dict[str, int]
 
 
-def load_classifier(model: ModelLike, data: ImageSet, options: Options) -> Classifier:
-    source = load_model(model, options.weights)
+def load_classifier(
+    model: ModelLike,
+    data: ImageSet,
+    options: InputOptions,
+    weights: PathLike | None = None,
+    classes: ClassNames = None,
+) -> Classifier:
+    source = load_model(model, None if weights is None else Path(weights))
     preparation, tensor = settle_input(source, data, options)
     examples = tensor.from_pixels(np.stack([synthetic_image(n, preparation) for n in range(3)]))
     module = None
@@ -49,8 +60,8 @@ def load_classifier(model: ModelLike, data: ImageSet, options: Options) -> Class
         lowered, module_outputs = lower_module(module, example)
         graph = normalise(lowered, examples)
         _check_lowering(module, graph, example)
-    classes = _class_names(source, data, options, graph.types["logits"].shape[1])
-    return Classifier(graph, module, module_outputs, preparation, tensor, classes, source.aliases)
+    names = _class_names(source, data, classes, graph.types["logits"].shape[1])
+    return Classifier(graph, module, module_outputs, preparation, tensor, names, source.aliases)
 
 
 def as_logits(output: torch.Tensor, graph: Normalised) -> torch.Tensor:
@@ -84,16 +95,16 @@ def _check_lowering(module: LogitsOf, graph: Normalised, example: torch.Tensor) 
         )
 
 
-def _class_names(source: SourceModel, data: ImageSet, options: Options, count: int) -> list[str]:
-    if isinstance(options.classes, list):
-        if len(options.classes) != count:
+def _class_names(source: SourceModel, data: ImageSet, given: ClassNames, count: int) -> list[str]:
+    if isinstance(given, str | os.PathLike):
+        return read_class_list(Path(given), count)
+    if given:
+        if len(given) != count:
             raise DemurError(
-                f"`classes` has {len(options.classes)} names, but the model has {count} outputs. "
+                f"`classes` has {len(given)} names, but the model has {count} outputs. "
                 "Give one for each, in order."
             )
-        return options.classes
-    if options.classes:
-        return read_class_list(options.classes, count)
+        return list(given)
     for names in (source.classes, data.class_names):
         if names and len(names) == count:
             return list(names)

@@ -1,6 +1,6 @@
 """The lowered classifier: the graph that ships, from uint8 image to logits and taps."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +12,7 @@ from demur.format.guard_file import INPUT
 from demur.format.synthetic import synthetic_image
 from demur.images.preparing import Preparation
 from demur_calibrate.classifier import dropout
-from demur_calibrate.classifier.normalising import Normalised
+from demur_calibrate.classifier.loading import Classifier
 from demur_calibrate.classifier.precision.converting import own_precision
 from demur_calibrate.classifier.taps import TapFinder
 from demur_calibrate.folder.tensor_names import DEPTHS, PENULTIMATE, TENSOR, UNCERTAINTY
@@ -42,20 +42,19 @@ class Lowered:
 
 
 def lower(
-    classifier: Normalised,
-    preparation: Preparation,
-    tensor: TensorInput,
-    modules: Mapping[str, str],
-    tap_names: Sequence[str],
-    need_uncertainty: bool,
-    seed: int,
+    classifier: Classifier, tap_names: Sequence[str], need_uncertainty: bool, seed: int
 ) -> Lowered:
-    finder = TapFinder(classifier, preparation.height / preparation.width)
+    normalised, preparation, modules = (
+        classifier.graph,
+        classifier.preparation,
+        classifier.module_outputs,
+    )
+    finder = TapFinder(normalised, preparation.height / preparation.width)
     penultimate = finder.penultimate()
     depths = finder.named(tap_names, modules) if tap_names else finder.depths()
-    model = editing.copy_of(classifier.model)
+    model = editing.copy_of(normalised.model)
     builder = Builder("taps", queries.opset_of(model))
-    widths = {"logits": classifier.types["logits"].shape[1], PENULTIMATE: finder.width(penultimate)}
+    widths = {"logits": normalised.types["logits"].shape[1], PENULTIMATE: finder.width(penultimate)}
     finder.add_means(builder, [penultimate], PENULTIMATE)
     if depths:
         tensors = [name for depth in depths for name in depth]
@@ -63,16 +62,16 @@ def lower(
         widths[DEPTHS] = sum(map(finder.width, tensors))
 
     # Harvesting it unasked lets `feinman` reuse the activations of another detector's run.
-    sites = classifier.sites or {penultimate: dropout.DropoutSite(dropout.SUBSTITUTE_RATE)}
+    sites = normalised.sites or {penultimate: dropout.DropoutSite(dropout.SUBSTITUTE_RATE)}
     precision = own_precision(model)
-    cheap = dropout.repeats_only_dense_layers(model.graph, sites) and not classifier.one_at_a_time
+    cheap = dropout.repeats_only_dense_layers(model.graph, sites) and not normalised.one_at_a_time
     if need_uncertainty or (cheap and precision in ("fp32", "fp16")):
-        dropout.add_uncertainty(builder, model.graph, sites, classifier.types, UNCERTAINTY, seed)
+        dropout.add_uncertainty(builder, model.graph, sites, normalised.types, UNCERTAINTY, seed)
         widths[UNCERTAINTY] = 1
 
     builder.append_to(model.graph)
-    batch = 1 if classifier.one_at_a_time else "N"
-    _prepend_normalisation(model.graph, preparation, tensor, batch)
+    batch = 1 if normalised.one_at_a_time else "N"
+    _prepend_normalisation(model.graph, preparation, classifier.tensor, batch)
     editing.keep_outputs(model.graph, [declare(n, [batch, width]) for n, width in widths.items()])
     if need_uncertainty:
         _check_passes(model, preparation)
@@ -80,14 +79,14 @@ def lower(
     names = {modules[name]: name for name in sorted(modules, key=len, reverse=True)}
     return Lowered(
         model,
-        classifier.one_at_a_time,
+        normalised.one_at_a_time,
         precision,
         finder.multiply_adds(),
         {
             " + ".join(names.get(name, name) for name in depth): sum(map(finder.width, depth))
             for depth in depths
         },
-        bool(classifier.sites),
+        bool(normalised.sites),
     )
 
 

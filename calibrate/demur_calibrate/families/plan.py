@@ -11,7 +11,7 @@ from demur_calibrate.arrays import Indices
 from demur_calibrate.data.catalogue import Catalogue
 from demur_calibrate.data.split import FIT, TEST, Split
 from demur_calibrate.families.attacks.attacker import Attacker
-from demur_calibrate.families.attacks.table import ATTACKS, parse_attack
+from demur_calibrate.families.attacks.table import ATTACKS, DEFAULT_ATTACKS, parse_attack
 from demur_calibrate.families.corruptions import CORRUPTIONS
 from demur_calibrate.families.family import (
     Draw,
@@ -20,6 +20,7 @@ from demur_calibrate.families.family import (
     drawing_from,
     generator,
     stand_in_family,
+    unskipped,
 )
 from demur_calibrate.families.noise import matched_noise
 from demur_calibrate.families.stand_ins import STAND_INS
@@ -45,12 +46,23 @@ _SLOW_ATTACK = _Budget(24, 32, 300, 0.1)
 
 
 @dataclass(frozen=True)
+class Wanted:
+    families: set[str]  # those that are not skipped
+    attacks: list[str]  # to make, as the user wrote them
+
+    @classmethod
+    def of(cls, attacks: Sequence[str], skip: Sequence[str]) -> "Wanted":
+        families, named = unskipped(skip, ATTACKS), dict.fromkeys(attacks or DEFAULT_ATTACKS)
+        return cls(families, [text for text in named if parse_attack(text)[0] in families])
+
+
+@dataclass(frozen=True)
 class Planner:
     images: Catalogue
     split: Split
     correct: NDArray[np.bool_]
     multiply_adds: int
-    wanted: set[str]
+    wanted: Wanted
     seed: int
 
     def _draw(self, budget: _Budget, only_correct: bool = False) -> Draw:
@@ -67,17 +79,17 @@ class Planner:
             *(
                 corruption_family(self.images, name, self._draw(_CORRUPTION), self.seed)
                 for name in CORRUPTIONS
-                if name in self.wanted
+                if name in self.wanted.families
             ),
             *(
                 stand_in_family(self.images, name, self._draw(_STAND_IN), self.seed)
                 for name in STAND_INS
-                if name in self.wanted
+                if name in self.wanted.families
             ),
         ]
 
-    def attacks(self, names: Sequence[str], attacker: Attacker) -> list[Family]:
-        return [self._attack(text, attacker) for text in names]
+    def attacks(self, attacker: Attacker) -> list[Family]:
+        return [self._attack(text, attacker) for text in self.wanted.attacks]
 
     def _attack(self, text: str, attacker: Attacker) -> Family:
         attack = ATTACKS[parse_attack(text)[0]]

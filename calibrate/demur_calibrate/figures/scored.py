@@ -7,11 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from demur.promises.threshold import rankable
-from demur_calibrate.arrays import Features, Indices
-from demur_calibrate.data.catalogue import Catalogue
-from demur_calibrate.families.family import Family
-from demur_calibrate.figures.outcomes import ERRORS, outcomes
+from demur_calibrate.arrays import Indices
+from demur_calibrate.figures.outcomes import ERRORS
 
 
 @dataclass(frozen=True)
@@ -28,31 +25,6 @@ class Scored:
     # Enough to draw the image again: the family's place in its list, and the position in it.
     family_index: Indices
     position: Indices
-
-    @classmethod
-    def of(
-        cls,
-        images: Catalogue,
-        families: Sequence[Family],
-        family_index: int,
-        positions: Indices,
-        verdicts: Features,
-    ) -> "Scored":
-        family = families[family_index]
-        sources = family.sources[positions]
-        return cls(
-            outcomes(family.kind, verdicts["label"] == images.labels[sources]),
-            np.full(len(positions), family.name),
-            family.severities()[positions],
-            images.labels[sources],
-            verdicts["label"],
-            images.groups[sources],
-            rankable(verdicts["score"]),
-            verdicts["reason"],
-            rankable(verdicts["msp"]) if "msp" in verdicts else np.full(len(positions), np.nan),
-            np.full(len(positions), family_index),
-            positions,
-        )
 
     @classmethod
     def joined(cls, parts: Sequence["Scored"]) -> "Scored":

@@ -8,17 +8,20 @@ import contextlib
 import hashlib
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import filelock
 import msgspec
+import onnx
 
 from demur.errors import DemurError
 from demur.format.card import Card
-from demur_calibrate.files import write_atomically
+from demur_calibrate.arrays import Features
+from demur_calibrate.files import npz_bytes, write_atomically
+from demur_calibrate.folder.scores import Scores
 
 FORMAT = 1
 MANIFEST, REPORT, WORK = "calibration.json", "report.html", "demur-work"
@@ -109,8 +112,20 @@ def claimed(folder: Path) -> Iterator[Path]:
 
 
 def write_calibration(
-    folder: Path, card: Card, contents: Mapping[str, bytes], report: str
+    folder: Path,
+    card: Card,
+    classifier: onnx.ModelProto,
+    detector: onnx.ModelProto,
+    scores: Scores,
+    checks: Features,
+    report: str,
 ) -> Calibration:
+    contents = {
+        CLASSIFIER: classifier.SerializeToString(),
+        DETECTOR: detector.SerializeToString(),
+        SCORES: scores.to_bytes(),
+        CHECKS: npz_bytes(checks),
+    }
     digests = {name: hashlib.sha256(content).hexdigest() for name, content in contents.items()}
     for name, content in contents.items():
         write_atomically(folder / _stored_name(name, digests[name]), content)

@@ -19,14 +19,14 @@ class Session:
     """A graph that runs on any number of rows, a batch at a time."""
 
     def __init__(
-        self, model: onnx.ModelProto, batch: int = 256, provider: str = providers.CPU
+        self, model: onnx.ModelProto, batch: int = 256, provider: str = providers.CPU, gpu: int = 0
     ) -> None:
         # Spinning workers would take the cores from torch and scikit-learn between runs.
-        settings = SessionSettings(model.graph.input[0].name, (), spin=False)
+        settings = SessionSettings(model.graph.input[0].name, (), spin=False, gpu=gpu)
         self._session = open_session(model.SerializeToString(), provider, settings)
         self._inputs = [value.name for value in self._session.get_inputs()]
         self._outputs = [value.name for value in self._session.get_outputs()]
-        self._batch = batch
+        self._batch, self.provider = batch, provider
 
     def __call__(self, inputs: Mapping[str, NDArray[Any]]) -> Features:
         batches = [

@@ -1,26 +1,82 @@
 """The card: what the guard promises, and what a device needs to know."""
 
+from collections.abc import Iterable, Sequence
+
 import numpy as np
+import onnx
 from numpy.typing import NDArray
 
+from demur.engine.providers import short_name
 from demur.errors import DemurError
-from demur.format.card import Precision, SelfTestVector
-from demur_calibrate.arrays import Features
+from demur.format import fingerprints
+from demur.format.card import FORMAT, KINDS, Card, Precision, SelfTestVector
+from demur.format.synthetic import synthetic_image
+from demur.images.preparing import Preparation
+from demur.limits import MAX_CARD_BYTES
+from demur.promises.binomial import CONFIDENCE
+from demur.version import __version__
+from demur_calibrate.activations.harvest import Harvest
+from demur_calibrate.classifier.loading import Classifier
+from demur_calibrate.classifier.lowered import Lowered
+from demur_calibrate.folder.scores import Scores
+from demur_calibrate.graph.queries import opset_of
+from demur_calibrate.graph.running import Session
 
-SELF_TEST_CANDIDATES, _SELF_TEST_VECTORS = 24, 3
+_SELF_TEST_CANDIDATES, _SELF_TEST_VECTORS = 24, 3
 # The score may move by this share of (the good scores' spread + its distance from the threshold),
 # and the confidence by as much outright.
 TOLERANCES = {"fp32": 0.02, "fp16": 0.08, "int8": 0.2, "int8-tensorrt": 0.2}
 
 
+def write_card(
+    classifier: Classifier,
+    shipped: Lowered,
+    detector: str,
+    provider: str,
+    self_test: tuple[SelfTestVector, ...],
+    scores: Scores,
+    false_reject: float,
+    seen: Iterable[bytes],
+    notes: Sequence[str],
+) -> Card:
+    classes = tuple(classifier.classes)
+    card = Card(
+        format=FORMAT,
+        demur_version=__version__,
+        classes=classes,
+        class_aliases=classifier.aliases,
+        preparation=classifier.preparation,
+        input="uint8",
+        tensor=classifier.tensor,
+        one_at_a_time=shipped.one_at_a_time,
+        opset=opset_of(shipped.model),
+        precision=shipped.precision,
+        detector=detector,
+        kinds=KINDS,
+        provider=short_name(provider),
+        confidence=CONFIDENCE,
+        notes=tuple(notes),
+        self_test=self_test,
+        fingerprints=fingerprints.pack(seen),
+        **scores.card_fields(false_reject, classes),
+    )
+    if len(card.to_json().encode()) > MAX_CARD_BYTES:
+        raise DemurError("The class names make the card too large. Give shorter --classes.")
+    return card
+
+
 def self_test_vectors(
-    logits: NDArray[np.floating],
-    verdicts: Features,
+    harvest: Harvest,
+    detector: onnx.ModelProto,
+    preparation: Preparation,
     good_scores: NDArray[np.floating],
     precision: Precision,
 ) -> tuple[SelfTestVector, ...]:
     """From the synthetic images with seeds 0, 1, ...: those whose class is clear, since a tie may
     fall either way, and of these the ones that differ most, so that a stale answer shows."""
+    seeds = range(_SELF_TEST_CANDIDATES)
+    features = harvest.run(np.stack([synthetic_image(seed, preparation) for seed in seeds]))
+    logits, verdicts = features["logits"], Session(detector, batch=8)(features)
     scores, share = verdicts["score"], TOLERANCES[precision]
     finite = np.flatnonzero(np.isfinite(scores))
     if len(finite) < _SELF_TEST_VECTORS:

@@ -1,4 +1,7 @@
-"""Fit a detector on the fit part, then score the other two parts with the frozen graph."""
+"""Fit a detector on the fit part."""
+
+from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -6,37 +9,51 @@ from demur.errors import DemurError
 from demur_calibrate.activations import sanity
 from demur_calibrate.activations.collection import Collection
 from demur_calibrate.arrays import joined
+from demur_calibrate.classifier.lowered import Lowered
 from demur_calibrate.data.catalogue import Catalogue
 from demur_calibrate.data.split import FIT
 from demur_calibrate.detectors.density import points_a_class
-from demur_calibrate.detectors.examples import Examples, Training
+from demur_calibrate.detectors.examples import Examples, Fitted, Training
+from demur_calibrate.detectors.table import DETECTORS
 from demur_calibrate.families.family import Family
 from demur_calibrate.figures.outcomes import CLEAN, DEGRADED, GOOD, IGNORED, NOISY, outcomes
 from demur_calibrate.folder.tensor_names import PENULTIMATE
-from demur_calibrate.options import Options
+from demur_calibrate.progress import progress_bar
 
 
 def training_for(
-    collection: Collection, options: Options, reference: Catalogue | None
+    collection: Collection,
+    lowered: Lowered,
+    keep_degraded: bool,
+    reference: Catalogue | None,
+    bandwidth: float | None,
+    seed: int,
 ) -> tuple[Training, list[str]]:
-    examples = fit_examples(collection, options.degraded == "keep")
+    examples = _fit_examples(collection, keep_degraded)
     if (examples.outcome == GOOD).sum() < 10:
         raise DemurError("The fit part has under 10 correctly classified images. Give more images.")
     clean = examples[examples.member == CLEAN]
     notes = sanity.training_set_note(clean.features["logits"], clean.label)
-    training = Training(
-        examples,
-        collection.lowered.widths,
-        list(collection.lowered.taps.values()),
-        _reference_examples(collection, reference, options.seed, notes) if reference else None,
-        options.bandwidth,
-        options.seed,
-        frozenset(family.member for family in collection.families) - {CLEAN, NOISY},
-    )
-    return training, notes
+    points = None
+    if reference:
+        points, more = _reference_examples(collection, reference, lowered.widths, seed)
+        notes += more
+    attempted = frozenset(family.member for family in collection.families) - {CLEAN, NOISY}
+    tap_widths = list(lowered.taps.values())
+    return Training(examples, lowered.widths, tap_widths, points, bandwidth, seed, attempted), notes
 
 
-def fit_examples(collection: Collection, keep_degraded: bool) -> Examples:
+def fit_detector(detector: str, training: Training, own_dropout: bool, progress: bool) -> Fitted:
+    with progress_bar("Fitting", 1, progress) as bar:
+        fitted = DETECTORS[detector](training)
+        bar.update()
+    if detector != "feinman" or own_dropout:
+        return fitted
+    note = "The network has no dropout, so masks of rate 0.5 are on its penultimate layer."
+    return replace(fitted, notes=[note, *fitted.notes])
+
+
+def _fit_examples(collection: Collection, keep_degraded: bool) -> Examples:
     images, batches = collection.images, []
     left_out = (IGNORED,) if keep_degraded else (IGNORED, DEGRADED)
     for family in collection.families:
@@ -58,18 +75,18 @@ def fit_examples(collection: Collection, keep_degraded: bool) -> Examples:
 
 
 def _reference_examples(
-    collection: Collection, reference: Catalogue, seed: int, notes: list[str]
-) -> Examples:
+    collection: Collection, reference: Catalogue, widths: Mapping[str, int], seed: int
+) -> tuple[Examples, list[str]]:
     """As many of each class as the density keeps, and none that is also among the user's images:
     one that found itself there would score too well."""
     given = set(collection.images.fingerprints)
     fresh = np.flatnonzero([value not in given for value in reference.fingerprints])
     if not len(fresh):
         raise DemurError("Every --reference image is also in DATA. Give the training images.")
+    notes = []
     if repeated := len(reference.fingerprints) - len(fresh):
         notes.append(f"{repeated:,} reference images are also in the data, and were left out.")
     notes += reference.notes
-    widths = collection.lowered.widths
     cap = points_a_class(widths["logits"], widths[PENULTIMATE])
     fresh = np.random.default_rng(seed).permutation(fresh)
     labels = reference.labels[fresh]
@@ -91,4 +108,4 @@ def _reference_examples(
     examples = Examples(
         {PENULTIMATE: hidden}, kinds, kinds, reference.labels[entries], reference.groups[entries]
     )
-    return examples[np.isfinite(hidden).all(1)]
+    return examples[np.isfinite(hidden).all(1)], notes

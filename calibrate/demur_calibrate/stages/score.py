@@ -1,33 +1,44 @@
 """Score the threshold and test parts with the frozen detector."""
 
+from collections.abc import Mapping, Sequence
+
 import numpy as np
 import onnx
 from numpy.typing import NDArray
 
 from demur.errors import DemurError
+from demur.promises.threshold import rankable
 from demur_calibrate.activations.collection import Collection
-from demur_calibrate.arrays import Features, joined
+from demur_calibrate.arrays import Features, Indices, joined
+from demur_calibrate.data.catalogue import Catalogue
 from demur_calibrate.data.split import TEST
-from demur_calibrate.figures.outcomes import GOOD, IGNORED, NOISY
+from demur_calibrate.detectors.msp import msp_model
+from demur_calibrate.families.family import Family
+from demur_calibrate.figures.outcomes import GOOD, IGNORED, NOISY, outcomes
 from demur_calibrate.figures.scored import Scored
 from demur_calibrate.folder.scores import Scores
 from demur_calibrate.graph.running import Session
+from demur_calibrate.progress import progress_bar
 
 _CHECK_ROWS = 64
 
 
 def score_held_out(
-    collection: Collection, detector: onnx.ModelProto, msp: onnx.ModelProto, seed: int
+    collection: Collection,
+    detector: onnx.ModelProto,
+    widths: Mapping[str, int],
+    seed: int,
+    progress: bool,
 ) -> tuple[Scores, Features]:
     """The scores, and a few rows of activations with their verdicts, for export to check."""
-    run_detector, run_msp = Session(detector, batch=32), Session(msp)
+    run_detector, run_msp = Session(detector, batch=32), Session(msp_model(widths))
     families, checks = collection.families, []
 
     def score(index: int, wanted: NDArray[np.bool_]) -> list[Scored]:
         parts = []
         for positions, features in collection.harvest.read(families[index], wanted):
             verdicts = run_detector(features) | {"msp": run_msp(features)["score"]}
-            parts.append(Scored.of(collection.images, families, index, positions, verdicts))
+            parts.append(scored_rows(collection.images, families, index, positions, verdicts))
             if len(parts) == 1:
                 rows = slice(_CHECK_ROWS // 2 if index == 0 else 2)
                 checks.append(
@@ -37,14 +48,37 @@ def score_held_out(
 
     chosen = collection.split.threshold_entries(collection.correct, seed)
     promise = Scored.joined(score(0, np.isin(families[0].sources, chosen)))
-    test = Scored.joined(
-        [
-            part
-            for index, family in enumerate(families)
-            for part in score(index, collection.in_part(family, TEST))
-        ]
-    )
+    parts = []
+    with progress_bar("Scoring", len(families), progress) as bar:
+        for index, family in enumerate(families):
+            parts += score(index, collection.in_part(family, TEST))
+            bar.update()
+    test = Scored.joined(parts)
     if GOOD not in test.outcome:
         raise DemurError("The test part has no correctly classified image. Give more images.")
     test = test[~np.isin(test.outcome, (IGNORED, NOISY))]
     return Scores(promise.score, promise.msp_score, test), joined(checks)
+
+
+def scored_rows(
+    images: Catalogue,
+    families: Sequence[Family],
+    family_index: int,
+    positions: Indices,
+    verdicts: Features,
+) -> Scored:
+    family = families[family_index]
+    sources = family.sources[positions]
+    return Scored(
+        outcomes(family.kind, verdicts["label"] == images.labels[sources]),
+        np.full(len(positions), family.name),
+        family.severities()[positions],
+        images.labels[sources],
+        verdicts["label"],
+        images.groups[sources],
+        rankable(verdicts["score"]),
+        verdicts["reason"],
+        rankable(verdicts["msp"]) if "msp" in verdicts else np.full(len(positions), np.nan),
+        np.full(len(positions), family_index),
+        positions,
+    )

@@ -19,7 +19,7 @@ def provider_chain(
         return [(provider, exact if short_name(provider) == "openvino" else {}), (CPU, {})]
     # An option that an older release does not know makes the provider fail.
     recent = tuple(map(int, onnx_runtime().__version__.split(".")[:2])) >= (1, 20)
-    cuda: dict[str, Any] = {"cudnn_conv_algo_search": "HEURISTIC"}
+    cuda: dict[str, Any] = {"device_id": settings.gpu, "cudnn_conv_algo_search": "HEURISTIC"}
     if recent:
         cuda["use_tf32"] = "0"
     if provider == CUDA:
@@ -31,6 +31,7 @@ def provider_chain(
     smallest = shapes(settings.max_batch if settings.cuda_graph else 1)
     folder = str(engine_folder(content, settings))
     tensorrt: dict[str, Any] = {
+        "device_id": settings.gpu,
         "trt_engine_cache_enable": True,
         "trt_engine_cache_path": folder,
         "trt_timing_cache_enable": True,

@@ -57,12 +57,12 @@ class BoundRunner:
     def _bind(self, batch: NDArray[Any]) -> tuple[Any, Any, dict[str, Any]]:
         allocate = onnx_runtime().OrtValue.ortvalue_from_shape_and_type
         binding = self._session.io_binding()
-        image = allocate(list(batch.shape), batch.dtype.type, self._device, 0)
+        image = allocate(list(batch.shape), batch.dtype.type, self._device, self._settings.gpu)
         binding.bind_ortvalue_input(self._settings.input_name, image)
         results = {}
         for output in self._session.get_outputs():
             shape = [len(batch), *output.shape[1:]]
             dtype = _DTYPES.get(output.type, np.float16)
-            results[output.name] = allocate(shape, dtype, self._device, 0)
+            results[output.name] = allocate(shape, dtype, self._device, self._settings.gpu)
             binding.bind_ortvalue_output(output.name, results[output.name])
         return binding, image, results

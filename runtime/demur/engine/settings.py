@@ -14,6 +14,7 @@ class SessionSettings:
     max_batch: int = 1
     threads: int | None = None
     spin: bool = True
+    gpu: int = 0
     cuda_graph: bool = False
     int8: bool = False
     cache_dir: Path | None = None

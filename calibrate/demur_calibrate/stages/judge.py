@@ -1,0 +1,58 @@
+"""Judge new images with an exported guard, through the runtime."""
+
+import warnings
+
+import numpy as np
+
+from demur.errors import DemurError
+from demur.format.fingerprints import overlap_warning
+from demur.guard import Guard
+from demur_calibrate.data.catalogue import Catalogue, in_parallel
+from demur_calibrate.families.corruptions import CORRUPTIONS
+from demur_calibrate.families.family import Family, corruption_family, drawing_from
+from demur_calibrate.figures.outcomes import GOOD, IGNORED
+from demur_calibrate.figures.scored import Scored
+from demur_calibrate.progress import progress_bar
+from demur_calibrate.stages.score import scored_rows
+
+_BATCH = 64
+_FEWEST_CORRUPTED, _MOST_CORRUPTED = 50, 500  # of each corruption
+
+
+def warn_of(images: Catalogue, calibrated_on: bytes) -> list[str]:
+    """What would spoil the figures. It is told at once, since judging takes long."""
+    overlap = overlap_warning(calibrated_on, images.fingerprints)
+    notes = [*([overlap] if overlap else []), *images.notes]
+    for note in notes:
+        warnings.warn(note, stacklevel=3)
+    return notes
+
+
+def corruptions_of(images: Catalogue, wanted: set[str], seed: int) -> list[Family]:
+    count = int(np.clip(len(images.entries(0)) // 7, _FEWEST_CORRUPTED, _MOST_CORRUPTED))
+    draw = drawing_from((images.entries(0), count))
+    return [
+        corruption_family(images, name, draw, abs(seed)) for name in CORRUPTIONS if name in wanted
+    ]
+
+
+def judge(guard: Guard, images: Catalogue, families: list[Family], progress: bool) -> Scored:
+    kinds, parts = guard.card.kinds, []
+    with progress_bar("Judging", sum(len(family.sources) for family in families), progress) as bar:
+        for index, family in enumerate(families):
+            for start in range(0, len(family.sources), _BATCH):
+                positions = np.arange(len(family.sources))[start : start + _BATCH]
+                verdicts = guard.predict_batch(in_parallel(family.render, positions.tolist()))
+                columns = {
+                    "label": np.array([verdict.index for verdict in verdicts]),
+                    "score": np.array([verdict.score for verdict in verdicts]),
+                    "reason": np.array(
+                        [kinds.index(v.reason) if v.reason else -1 for v in verdicts]
+                    ),
+                }
+                parts.append(scored_rows(images, families, index, positions, columns))
+                bar.update(len(positions))
+    scored = Scored.joined(parts)
+    if GOOD not in scored.outcome:
+        raise DemurError("The guard classifies none of these images correctly. Check the labels.")
+    return scored[scored.outcome != IGNORED]

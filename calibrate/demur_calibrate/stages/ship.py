@@ -1,0 +1,83 @@
+"""Make the graph that ships, and see that it still classifies."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from demur.errors import DemurError
+from demur.format.card import Precision
+from demur.format.guard_file import INPUT
+from demur.images.preparing import Pixels
+from demur_calibrate.activations import sanity
+from demur_calibrate.arrays import Indices
+from demur_calibrate.classifier.lowered import Lowered
+from demur_calibrate.classifier.precision import converting
+from demur_calibrate.data.catalogue import Catalogue
+from demur_calibrate.data.split import Split
+from demur_calibrate.graph.running import Session
+from demur_calibrate.progress import progress_bar
+
+_EARLY_CHECK, _RANGE_IMAGES, _PRECISION_CHECK = 200, 256, 2000
+
+
+def check_convertible(lowered: Lowered, precision: Precision) -> None:
+    if precision not in ("fp32", lowered.precision) and lowered.precision != "fp32":
+        raise DemurError(f"The model is already {lowered.precision}. Leave --precision out.")
+
+
+def check_accuracy(lowered: Lowered, images: Catalogue, seed: int, progress: bool) -> None:
+    sample = np.random.default_rng(seed).permutation(images.entries(0))[:_EARLY_CHECK]
+    answers = _answers(lowered, images, sample, "Checking accuracy", progress)
+    sanity.refuse_chance_accuracy(answers, images.labels[sample], lowered.widths["logits"])
+
+
+def at_precision(
+    lowered: Lowered, precision: Precision, images: Catalogue, split: Split, progress: bool
+) -> Lowered:
+    if precision in ("fp32", lowered.precision):
+        return lowered
+    batches = _batches(lowered, images, _ranging(split), "Converting precision", progress)
+    model = converting.convert(lowered.model, precision, batches)
+    return replace(lowered, model=model, precision=precision)
+
+
+def precision_loss(
+    original: Lowered,
+    precision: Precision,
+    images: Catalogue,
+    split: Split,
+    correct: NDArray[np.bool_],
+    seed: int,
+    progress: bool,
+) -> list[str]:
+    """A note of the accuracy that `precision`, whose answers are `correct`, has cost."""
+    if precision == original.precision:
+        return []
+    unseen = np.setdiff1d(images.entries(0), _ranging(split))
+    unseen = np.random.default_rng(seed).permutation(unseen)[:_PRECISION_CHECK]
+    before = _answers(original, images, unseen, "Comparing with fp32", progress)
+    return [sanity.precision_note(precision, before == images.labels[unseen], correct[unseen])]
+
+
+def _ranging(split: Split) -> Indices:
+    return split.always_fitted()[:_RANGE_IMAGES]
+
+
+def _batches(
+    lowered: Lowered, images: Catalogue, entries: Indices, description: str, progress: bool
+) -> Iterator[Pixels]:
+    size = 1 if lowered.one_at_a_time else lowered.batch
+    with progress_bar(description, len(entries), progress) as bar:
+        for start in range(0, len(entries), size):
+            yield (batch := images.batch(entries[start : start + size]))
+            bar.update(len(batch))
+
+
+def _answers(
+    lowered: Lowered, images: Catalogue, entries: Indices, description: str, progress: bool
+) -> Indices:
+    session = Session(lowered.model)
+    batches = _batches(lowered, images, entries, description, progress)
+    return np.concatenate([session({INPUT: batch})["logits"].argmax(1) for batch in batches])
