@@ -19,6 +19,8 @@ from demur_calibrate.detectors import feinman
 from demur_calibrate.detectors.density import Density, likeliest_bandwidth
 from demur_calibrate.detectors.examples import Examples, Training
 from demur_calibrate.detectors.gorbett import fit_svm
+from demur_calibrate.detectors.signals import joining
+from demur_calibrate.detectors.signals.signal import Column, Role, Signal
 from demur_calibrate.detectors.table import DETECTORS
 from demur_calibrate.folder.tensor_names import DEPTHS, PENULTIMATE, UNCERTAINTY
 from demur_export import export
@@ -261,3 +263,46 @@ def test_dropout_passes_go_through_a_body(files, digits, tmp_path, kind):
         for model in models
     )
     assert plain.all() and nested == pytest.approx(plain, abs=1e-6)
+
+
+def loudest_channel(evidence):
+    """The example of docs/architecture.md."""
+
+    def tensors(graph, row):
+        return {"peak": (graph.reduce("ReduceMax", PENULTIMATE), 1)}
+
+    return Signal({"peak": Column({"peak": 1.0}, role=Role.DISTANCE)}, tensors=tensors)
+
+
+def test_one_row_of_the_table_adds_a_signal(monkeypatch):
+    training = invented()
+    features = training.examples.features
+    before = DETECTORS["bank"](training).model
+    monkeypatch.setattr(joining, "SIGNALS", [*joining.SIGNALS, loudest_channel])
+    after = DETECTORS["bank"](training).model
+
+    def read_by(model):
+        """The signals, and the members' log-odds."""
+        *_, signals, _hinges, members, _reasons = [
+            n.output[0] for n in model.graph.node if n.op_type == "Gemm"
+        ]
+        model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in (signals, members))
+        found = run_plainly(model, features)
+        return found[signals], found[members]
+
+    (old, old_members), (new, new_members) = read_by(before), read_by(after)
+    assert new == pytest.approx(np.c_[old, features[PENULTIMATE].max(1)], abs=1e-4)
+    assert new_members.shape[1] == old_members.shape[1] + 1
+
+
+@pytest.mark.parametrize(
+    ("signal", "message"),
+    [
+        (Signal({"x": Column({"misspelt": 1.0})}), "called 'misspelt'"),
+        (Signal({}, {"top norm": {"top": 2.0}}), "one name"),
+    ],
+)
+def test_a_signal_cannot_be_dropped_or_overwritten_silently(monkeypatch, signal, message):
+    monkeypatch.setattr(joining, "SIGNALS", [*joining.SIGNALS, lambda _: signal])
+    with pytest.raises(ValueError, match=message):
+        DETECTORS["bank"](invented())

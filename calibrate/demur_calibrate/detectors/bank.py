@@ -1,6 +1,6 @@
 """`bank`: one linear SVM for each family of errors, and a few members that need no errors at all.
 
-Signals (bank_signals.py) are cross-fitted by group, then expanded into hinges, which lets a linear
+Signals (signals/) are cross-fitted by group, then expanded into hinges, which lets a linear
 SVM reject both too little and too much of one. Each member gives a log-odds of error; the score is
 their log-sum-exp. The constants were chosen on the benchmark's development images.
 """
@@ -16,7 +16,8 @@ from sklearn.svm import LinearSVC
 from demur_calibrate.detectors.examples import FEWEST_ERRORS, Examples, Fitted, Training
 from demur_calibrate.detectors.heads import Linear, Matrix, Scaler, fit_linear, side_by_side
 from demur_calibrate.detectors.reasons import fit_reasons
-from demur_calibrate.detectors.signals.joining import Rows, Signals, activations, new_graph
+from demur_calibrate.detectors.signals.joining import Signals, activations, new_graph
+from demur_calibrate.detectors.signals.signal import Role, Rows
 from demur_calibrate.figures.outcomes import DEGRADED, GOOD
 from demur_calibrate.graph.running import Session
 
@@ -25,7 +26,6 @@ KNOTS = (0.1, 0.3, 0.5, 0.7, 0.9)  # quantiles of each signal
 STRENGTH = 0.01  # the SVMs' C
 DEGRADED_WEIGHT = 0.6  # of all degraded images together, beside the clean ones' 1
 UNSURE_PRIOR = 1.05  # added to that member's log-odds
-CONFIDENCE_SIGNALS = ("log odds", "lead over second")
 # A simple member is 0 at this quantile of the images to keep, and SLOPE lower at their median.
 FAR_QUANTILE, FAR_SLOPE = 0.997, 13.0
 SURE_QUANTILE, SURE_SLOPE = 0.998, 16.0
@@ -63,35 +63,33 @@ def fit_bank(training: Training) -> Fitted:
     graph, row = new_graph(training.widths)
     good, degraded = examples.outcome == GOOD, examples.outcome == DEGRADED
     stage = Signals.fitted(training, x, good, list(families.values()))
-    signal_row, names = stage.add_to(graph, row)
+    signal_row = stage.add_to(graph, row)
 
     hinges = Hinges.of(signals)
     keep = good + DEGRADED_WEIGHT * degraded * good.sum() / max(degraded.sum(), 1)
     expanded = hinges(signals)
     members = [_learnt_member(expanded, keep, errors) for errors in families.values()]
-    members += _simple_members(hinges, signals, names, examples)
+    members += _simple_members(hinges, signals, stage, examples)
     head = side_by_side(members)
     reasons = fit_reasons(expanded, logsumexp(head(expanded), 1), examples.outcome)
-    hinge_map, head, reasons = _floored(hinges, signals, names, head, reasons)
+    hinge_map, head, reasons = _floored(hinges, signals, stage.having(Role.FLOORED), head, reasons)
 
     hinged = graph.op("Relu", graph.affine(signal_row, hinge_map.weights, hinge_map.bias))
     log_odds = graph.affine(hinged, head.weights, head.bias)
     terms = graph.log_sum_exp_terms(log_odds)
     lead, kind = graph.top(graph.affine(hinged, reasons.weights, reasons.bias), 1)
     reason = graph.op("Cast", graph.reshape(kind, -1), to=onnx.TensorProto.INT32)
-    witnesses = {signal_row: len(names), log_odds: len(members), lead: 1}
+    witnesses = {signal_row: signals.shape[1], log_odds: len(members), lead: 1}
     return Fitted(graph.finish(terms, witnesses, reason), notes)
 
 
-def _floored(hinges: Hinges, signals: Matrix, names: list[str], *heads: Linear) -> list[Linear]:
-    """The hinges and their heads, with each relative distance held at its least cross-fitted value.
+def _floored(hinges: Hinges, signals: Matrix, columns: list[int], *heads: Linear) -> list[Linear]:
+    """The hinges and their heads, with these columns held at their least cross-fitted value.
 
-    A class of one or two images has its mean almost on them, nearer than any new image comes. A
-    head that ran on down there would reject the very images that it was fitted on. One more hinge
-    cancels the falling one, which costs no node.
+    Only the images that a signal was fitted on lie below it, and a head that ran on down there
+    would reject them. One more hinge cancels the falling one, which costs no node.
     """
-    columns = [at for at, name in enumerate(names) if name.startswith("relative")]
-    below = Linear(-np.eye(len(names))[:, columns], signals[:, columns].min(0))
+    below = Linear(-np.eye(signals.shape[1])[:, columns], signals[:, columns].min(0))
     return [
         side_by_side([hinges.map, below]),
         *(Linear(np.vstack([head.weights, -head.weights[columns]]), head.bias) for head in heads),
@@ -121,7 +119,7 @@ def _cross_fitted(training: Training, x: Matrix, families: list[Rows]) -> Matrix
         others = folds != fold
         stage = Signals.fitted(training, x, good & others, [errors & others for errors in families])
         graph, row = new_graph(training.widths)
-        model = graph.signals_model(signals=stage.add_to(graph, row)[0])
+        model = graph.signals_model(signals=stage.add_to(graph, row))
         parts.append(Session(model)(examples[~others].features)["signals"])
     signals = np.empty((len(examples), parts[0].shape[1]))
     signals[np.argsort(folds, kind="stable")] = np.concatenate(parts)
@@ -140,21 +138,22 @@ def _learnt_member(expanded: Matrix, keep: Matrix, errors: Rows) -> Linear:
 
 
 def _simple_members(
-    hinges: Hinges, signals: Matrix, names: list[str], examples: Examples
+    hinges: Hinges, signals: Matrix, stage: Signals, examples: Examples
 ) -> list[Linear]:
     """Too unsure, too sure, or far from every good image: these need no made errors, so they also
     catch families that were never seen."""
     good, wrong = examples.outcome == GOOD, examples.outcome == "misclassified"
 
-    def tail(name: str, rows: Rows, quantile: float, slope: float) -> Linear:
-        values = signals[rows, names.index(name)]
+    def tail(column: int, rows: Rows, quantile: float, slope: float) -> Linear:
+        values = signals[rows, column]
         median, edge = np.quantile(values, [0.5, quantile])
         reach = np.copysign(max(abs(edge - median), 0.05), quantile - 0.5)
-        return hinges.line(names.index(name), slope / reach, median + reach)
+        return hinges.line(column, slope / reach, median + reach)
 
-    unsure = tail("log odds", good, 0.1, 3.0)
+    sureness = stage.having(Role.SURENESS)[0]
+    unsure = tail(sureness, good, 0.1, 3.0)
     if wrong.sum() >= FEWEST_ERRORS:
-        columns, rows = [names.index(name) for name in CONFIDENCE_SIGNALS], good | wrong
+        columns, rows = stage.having(Role.CONFIDENCE), good | wrong
         regression = LogisticRegression(class_weight="balanced")
         fitted = fit_linear(regression, signals[rows][:, columns], wrong[rows])
         if fitted.weights.sum() < 0:
@@ -165,9 +164,9 @@ def _simple_members(
                 np.sum([line.weights for line in lines], 0),
                 np.sum([line.bias for line in lines], 0) + fitted.bias + UNSURE_PRIOR,
             )
-    distances = [name for name in names if name.startswith("class distance")]
+    distances = stage.having(Role.DISTANCE)
     return [
         unsure,
-        tail("log odds", good, SURE_QUANTILE, SURE_SLOPE),
-        *(tail(name, ~examples.is_error, FAR_QUANTILE, FAR_SLOPE) for name in distances),
+        tail(sureness, good, SURE_QUANTILE, SURE_SLOPE),
+        *(tail(column, ~examples.is_error, FAR_QUANTILE, FAR_SLOPE) for column in distances),
     ]

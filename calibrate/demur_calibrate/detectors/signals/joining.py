@@ -1,31 +1,32 @@
-"""The first stage of `bank`: a few dozen signals from the taps and the logits.
+"""Fit every signal of the table, and compute all their columns in a few matrix products."""
 
-They are the margin of one linear SVM for each family of errors, distances from good images at each
-depth, and measures of confidence. All are linear in the taps or in the logarithms of sums of
-squares, so that a handful of matrix products computes them together.
-"""
-
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy.linalg import block_diag
-from sklearn.svm import LinearSVC
 
 from demur_calibrate.detectors.examples import Examples, Training
-from demur_calibrate.detectors.heads import Linear, Matrix, Scaler, fit_linear, side_by_side
-from demur_calibrate.detectors.signals.gaussians import Gaussian
+from demur_calibrate.detectors.heads import Matrix, Scaler
+from demur_calibrate.detectors.signals.signal import (
+    LOG_ODDS,
+    ROW,
+    Column,
+    Evidence,
+    Role,
+    Rows,
+    Signal,
+    Tensors,
+    Weights,
+)
+from demur_calibrate.detectors.signals.table import SIGNALS
 from demur_calibrate.detectors.verdict import DetectorGraph
 from demur_calibrate.folder.tensor_names import DEPTHS, PENULTIMATE
 from demur_calibrate.graph.running import Session
 
 TOP_LOGITS = 10
-RANK, MOST_PROJECTION_VALUES = 48, 1_400_000
-MOST_SVM_VALUES = 20_000_000  # liblinear takes 16 bytes for each
-STRENGTH = 3.0  # the SVMs' C, times the number of features
-Rows = NDArray[np.bool_]
+_Value = TypeVar("_Value")
 
 
 def new_graph(widths: dict[str, int]) -> tuple[DetectorGraph, str]:
@@ -42,16 +43,12 @@ def activations(widths: dict[str, int], examples: Examples) -> Matrix:
 
 @dataclass(frozen=True)
 class Signals:
-    scaler: Scaler
-    blocks: list[slice]  # of the row: the penultimate layer, then each depth
-    gaussians: list[Gaussian]
-    margins: Linear  # of the standardised row
+    mean: Matrix  # of good images' rows
+    signals: list[Signal]
 
     @classmethod
-    def fitted(
-        cls, training: Training, x: Matrix, good: Rows, members: Sequence[Rows]
-    ) -> "Signals":
-        """From the rows of x that `good` and each of `members` mark."""
+    def fitted(cls, training: Training, x: Matrix, good: Rows, errors: Sequence[Rows]) -> "Signals":
+        """From the rows of x that `good` and each of `errors` mark."""
         edges = np.cumsum([0, training.widths[PENULTIMATE], *training.tap_widths])
         blocks = [slice(start, stop) for start, stop in pairwise(edges)]
         parts = [Scaler.of(x[good, block], 0.1) for block in (*blocks, slice(edges[-1], None))]
@@ -59,111 +56,61 @@ class Signals:
             np.concatenate([part.mean for part in parts]),
             np.concatenate([part.deviation for part in parts]),
         )
-        standard, labels = scaler(x[good]), training.examples.label[good]
-        rank = min(RANK, MOST_PROJECTION_VALUES // (x.shape[1] * len(blocks)))
-        classes = training.widths["logits"]
-        gaussians = [Gaussian.of(standard[:, block], labels, classes, rank) for block in blocks]
+        labels, widths = training.examples.label, training.widths
+        evidence = Evidence(x, blocks, scaler, good, errors, labels, widths, training.seed)
+        return cls(scaler.mean, [fit(evidence) for fit in SIGNALS])
 
-        def margin(errors: Rows) -> Linear:
-            most, rng = MOST_SVM_VALUES // (2 * x.shape[1]), np.random.default_rng(training.seed)
-            sides = [rng.permutation(np.flatnonzero(side))[:most] for side in (good, errors)]
-            rows = np.concatenate(sides)
-            svm = LinearSVC(C=STRENGTH / x.shape[1], dual=False, tol=1e-2, class_weight="balanced")
-            return fit_linear(svm, scaler(x[rows]), errors[rows])
+    @property
+    def columns(self) -> list[Column]:
+        return [column for signal in self.signals for column in signal.columns.values()]
 
-        nothing = Linear(np.zeros((x.shape[1], 0)), np.zeros(0))
-        return cls(scaler, blocks, gaussians, side_by_side([nothing, *map(margin, members)]))
+    def having(self, role: Role) -> list[int]:
+        return [at for at, column in enumerate(self.columns) if role in column.role]
 
-    def add_to(self, graph: DetectorGraph, row: str) -> tuple[str, list[str]]:
-        """The tensor of signals, and the name of each of its columns."""
-        deviation, gaussians = self.scaler.deviation, self.gaussians
-        whitening = block_diag(*(g.whitening for g in gaussians), np.zeros((graph.top_count, 0)))
-        centred = graph.op("Sub", row, self.scaler.mean)
-        whitened = graph.op("MatMul", centred, whitening / deviation[:, None])
-        from_class = graph.product_minus(
-            whitened,
-            block_diag(*(g.within for g in gaussians)),
-            graph.op("Gather", np.hstack([g.class_means for g in gaussians]), graph.predicted),
-        )
-        mean_logit = graph.reduce("ReduceMean", "logits")
-        logits = graph.op("Sub", "logits", mean_logit)
-        top = graph.product_minus(graph.top_logits, graph.rank(0), mean_logit)
-        squared = {
-            "row": (centred, len(deviation)),
-            "whitened": (whitened, whitening.shape[1]),
-            "from class": (from_class, whitening.shape[1]),
-            "hidden": (PENULTIMATE, graph.widths[PENULTIMATE]),
-            "logits": (logits, graph.widths["logits"]),
-            "top": (top, 1),
-        }
-        joined, sums = graph.concat([tensor for tensor, _ in squared.values()]), self._sums()
-        weights = _matrix({name: width for name, (_, width) in squared.items()}, sums)
-        totals = graph.op("MatMul", graph.op("Mul", joined, joined), weights)
+    def add_to(self, graph: DetectorGraph, row: str) -> str:
+        """The tensor of every signal's columns."""
+        centred = graph.op("Sub", row, self.mean)
+        tensors = {ROW: (centred, len(self.mean)), LOG_ODDS: (graph.log_odds, 1)}
+        # Any order is right, but another would round the sums otherwise, and so change the guards.
+        for signal in reversed(self.signals):
+            tensors = _merged(tensors, signal.tensors(graph, centred))
+        sums = _merged(*(signal.sums for signal in self.signals))
+
+        squared, weights = _laid_out(graph, tensors, list(sums.values()))
+        totals = graph.op("MatMul", graph.op("Mul", squared, squared), weights)
         logs = graph.op("Log", graph.op("Max", totals, 1e-6))
-
-        terms = {"row": len(deviation), "log odds": 1, **dict.fromkeys(sums, 1)}
-        formulas = self._formulas(graph.top_count)
-        inputs = graph.concat([centred, graph.log_odds, logs])
-        # Biases matter: each fold's stage must put its signals on the same scale.
-        bias = np.zeros(len(formulas))
-        bias[len(bias) - len(self.margins.bias) :] = self.margins.bias
-        matrix = _matrix(terms, formulas)
-        top_logits = slice(len(deviation) - graph.top_count, len(deviation))
-        plain = np.array([not name.startswith("margin") for name in formulas])
-        bias += plain * (self.scaler.mean[top_logits] @ matrix[top_logits])
-        return graph.affine(inputs, matrix, bias), list(formulas)
-
-    def _sums(self) -> dict[str, dict[str, Matrix | float]]:
-        """Each sum of squares, as weights on the squared tensors."""
-        sums: dict[str, dict[str, Matrix | float]] = {
-            f"{name} norm": {name: 1.0} for name in ("hidden", "logits", "top")
-        }
-        ranks = [len(gaussian.variances) for gaussian in self.gaussians]
-        owner = np.repeat(np.arange(len(ranks)), ranks)
-        variances = np.concatenate([gaussian.variances for gaussian in self.gaussians])
-        for at, (block, gaussian) in enumerate(zip(self.blocks, self.gaussians, strict=True)):
-            own, row = 1.0 * (owner == at), np.zeros(len(self.scaler.deviation))
-            row[block] = gaussian.residual_precision / self.scaler.deviation[block] ** 2
-            explained = -gaussian.residual_precision * variances * own
-            sums[f"distance {at}"] = {"row": row, "whitened": explained + own}
-            sums[f"class distance {at}"] = {"row": row, "whitened": explained, "from class": own}
-            sums[f"leading {at}"] = {"whitened": own}
-            sums[f"class leading {at}"] = {"from class": own}
-        return sums
-
-    def _formulas(self, top_count: int) -> dict[str, dict[str, Matrix | float]]:
-        """Each signal, as weights on the centred row, the log-odds and the sums' logarithms."""
-        deviation = self.scaler.deviation
-
-        def logit(rank: int) -> Matrix:
-            return np.eye(1, len(deviation), len(deviation) - top_count + rank).ravel()
-
-        formulas: dict[str, dict[str, Matrix | float]] = {
-            "log odds": {"log odds": 1.0},
-            "top logit": {"row": logit(0)},
-            "lead over second": {"row": logit(0) - logit(1)},
-            "lead over third": {"row": logit(0) - logit(min(2, top_count - 1))},
-            "logit norm": {"logits norm": 1.0},
-            "hidden norm": {"hidden norm": 1.0},
-            "top over logit norm": {"top norm": 1.0, "logits norm": -1.0},
-            "top over hidden norm": {"top norm": 1.0, "hidden norm": -1.0},
-        }
-        for at in range(len(self.blocks)):
-            formulas[f"distance {at}"] = {f"distance {at}": 1.0}
-            formulas[f"class distance {at}"] = {f"class distance {at}": 1.0}
-            formulas[f"relative {at}"] = {f"class leading {at}": 1.0, f"leading {at}": -1.0}
-        for at, weights in enumerate(self.margins.weights.T):
-            formulas[f"margin {at}"] = {"row": weights / deviation}
-        return formulas
+        formulas = [column.weights for column in self.columns]
+        terms, weights = _laid_out(graph, tensors, formulas, (logs, sums))
+        return graph.affine(terms, weights, [column.bias for column in self.columns])
 
 
-def _matrix(widths: dict[str, int], columns: dict[str, dict[str, Matrix | float]]) -> Matrix:
-    """Named weights, laid out for a product with these tensors side by side."""
-    return np.column_stack(
-        [
-            np.concatenate(
-                [np.broadcast_to(column.get(n, 0.0), width) for n, width in widths.items()]
-            )
-            for column in columns.values()
-        ]
-    )
+def _merged(*tables: dict[str, _Value]) -> dict[str, _Value]:
+    merged = {name: value for table in tables for name, value in table.items()}
+    if len(merged) < sum(map(len, tables)):
+        raise ValueError("Two signals give one name to a tensor or a sum.")
+    return merged
+
+
+def _laid_out(
+    graph: DetectorGraph,
+    tensors: Tensors,
+    columns: Sequence[Weights],
+    logs: tuple[str, Iterable[str]] | None = None,
+) -> tuple[str, Matrix]:
+    """The tensors that these columns read, side by side, and the matrix to multiply them by.
+
+    `logs` is one more tensor, with a name for each of its values.
+    """
+    read = {name for column in columns for name in column}
+    parts = [tensor for name, (tensor, _) in tensors.items() if name in read]
+    widths = {name: width for name, (_, width) in tensors.items() if name in read}
+    if logs:
+        parts.append(logs[0])
+        widths = _merged(widths, dict.fromkeys(logs[1], 1))
+    if unknown := read - set(widths):
+        raise ValueError(f"No signal has a tensor or a sum called {min(unknown)!r}.")
+    matrix = [
+        np.concatenate([np.broadcast_to(column.get(n, 0.0), width) for n, width in widths.items()])
+        for column in columns
+    ]
+    return graph.concat(parts), np.column_stack(matrix)

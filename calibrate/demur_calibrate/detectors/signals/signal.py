@@ -1,0 +1,65 @@
+"""What a signal is fitted on, and what it gives back.
+
+A node costs more to start than to compute, so a signal does not compute its own columns. It states
+them as weights, and a handful of matrix products computes every signal's together (joining.py).
+"""
+
+import enum
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from demur_calibrate.arrays import Indices
+from demur_calibrate.detectors.heads import Matrix, Scaler
+from demur_calibrate.detectors.verdict import DetectorGraph
+
+Rows = NDArray[np.bool_]
+Weights = dict[str, Matrix | float]  # on named tensors; one number stands for a whole tensor's
+Tensors = dict[str, tuple[str, int]]  # by name: the tensor in the graph, and its width
+# Two tensors are always there: the row less its mean, and the answer's log(p / (1 - p)).
+ROW, LOG_ODDS = "row", "log odds"
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """Activations of the fit part. Only the rows that `good` and `errors` mark may be learnt."""
+
+    x: Matrix  # a row an image: the penultimate layer, each depth, then the top logits in order
+    blocks: list[slice]  # of a row: the penultimate layer, then each depth
+    scaler: Scaler  # of good images' rows
+    good: Rows
+    errors: Sequence[Rows]  # one mask a family
+    labels: Indices
+    widths: Mapping[str, int]  # of the taps and the logits
+    seed: int
+
+
+class Role(enum.Flag):
+    """Every column feeds the learnt members. A role gives it a further use in the bank."""
+
+    NONE = 0
+    SURENESS = enum.auto()  # the first such column sets the "too sure" member
+    CONFIDENCE = enum.auto()  # the "too unsure" member is fitted on these
+    DISTANCE = enum.auto()  # gets a "too far" member of its own
+    FLOORED = enum.auto()  # held at its least cross-fitted value
+
+
+@dataclass(frozen=True)
+class Column:
+    """One number an image: weights on tensors and on the logarithms of sums, and a bias."""
+
+    weights: Weights
+    bias: float = 0.0
+    role: Role = Role.NONE
+
+
+@dataclass(frozen=True)
+class Signal:
+    """Each fold's must have the same columns, on the same scale."""
+
+    columns: dict[str, Column]  # by a name that is for the reader only
+    sums: dict[str, Weights] = field(default_factory=dict)  # weights on the tensors' squares
+    # Adds the nodes of its own tensors, given the graph and ROW's name in it.
+    tensors: Callable[[DetectorGraph, str], Tensors] = lambda graph, row: {}

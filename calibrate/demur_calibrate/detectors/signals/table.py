@@ -1,0 +1,12 @@
+"""The signals that `bank` reads. A new one is a file beside this, and a row here."""
+
+from collections.abc import Callable
+
+from demur_calibrate.detectors.signals import confidence, gaussians, margins
+from demur_calibrate.detectors.signals.signal import Evidence, Signal
+
+SIGNALS: list[Callable[[Evidence], Signal]] = [
+    confidence.confidence,
+    gaussians.distances,
+    margins.margins,
+]
