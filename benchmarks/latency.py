@@ -54,7 +54,7 @@ def _two_sessions(
 ) -> Callable[[], object]:
     """The paper's detector the usual way: classifier in ONNX Runtime, SVM in scikit-learn."""
     outputs = [declare(name, ["N", name]) for name in ("logits", PENULTIMATE)]
-    tapped = editing.cut(model, list(model.graph.input), outputs)
+    tapped = editing.cut(model, outputs)
     classify = bare_call(tapped.SerializeToString(), guard, pixels)
 
     def features() -> np.ndarray:
@@ -75,7 +75,7 @@ def ratios(
     pixels = synthetic_image(0, guard.card.preparation)[None]
     bare = bare_classifier(path.read_bytes())
     from_tensor = [declare(TENSOR, ["N", *guard.card.tensor.shape])]
-    tensor_only = editing.cut(model, from_tensor, [declare("logits", ["N", "K"])])
+    tensor_only = editing.cut(model, [declare("logits", ["N", "K"])], from_tensor)
     peer, tensor = MaxSoftmax(subject.model), to_pixels(pixels)
     calls = {
         "bare": bare_call(bare, guard, pixels),

@@ -23,7 +23,7 @@ IMAGES, STEPS = 200, 100
 def twin_of(guard: Path) -> torch.nn.Module:
     """The file in torch: normalised images to logits, and a column of scores."""
     outputs = [declare("logits", ["N", 10]), declare("score", ["N", 1])]
-    model = editing.cut(onnx.load(guard), [declare(TENSOR, ["N", 3, 32, 32])], outputs)
+    model = editing.cut(onnx.load(guard), outputs, [declare(TENSOR, ["N", 3, 32, 32])])
     # The score is a product with a vector, and the converter takes only matrices.
     [product] = [node for node in model.graph.node if "score" in node.output]
     [weights] = [tensor for tensor in model.graph.initializer if tensor.name in product.input]

@@ -46,7 +46,7 @@ def run_head(guard: Path, outputs: Outputs) -> Outputs:
     model = onnx.load(guard)
     taps = [declare(name, ["N", "width"]) for name in ("logits", PENULTIMATE, DEPTHS)]
     verdict = [value for value in model.graph.output if value.name != "logits"]
-    session = Session(editing.cut(model, taps, verdict))
+    session = Session(editing.cut(model, verdict, taps))
     return {name: session(taps) for name, taps in outputs.items()}
 
 

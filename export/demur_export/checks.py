@@ -41,7 +41,7 @@ def check_stored_activations(guard: onnx.ModelProto, stored: Features, card: Car
         declare(name, ["N", values.shape[1]]) for name, values in stored.items() if values.ndim == 2
     ]
     outputs = [declare(name, ["N"], dtype) for name, dtype in OUTPUT_TYPES.items()]
-    verdicts = Session(editing.cut(guard, taps, outputs), batch=16)(stored)
+    verdicts = Session(editing.cut(guard, outputs, taps), batch=16)(stored)
     finite = np.isfinite(stored["score"])
     tolerance = 1e-3 * (np.abs(stored["score"]) + np.median(np.abs(stored["score"][finite])))
     rejected = ~(finite & (stored["score"] <= card.threshold))

@@ -14,27 +14,28 @@ from demur_export.speedups.tuning import tune
 
 
 def fuse(classifier: onnx.ModelProto, detector: onnx.ModelProto, card: Card) -> onnx.ModelProto:
-    """Turns `classifier` into the guard. Taps that the detector does not read are dropped."""
+    """The guard; `classifier` is used up. Taps that the detector does not read are dropped."""
     graph, batch = classifier.graph, 1 if card.one_at_a_time else "N"
     if card.opset != queries.opset_of(detector):
         detector = version_converter.convert_version(detector, card.opset)
         # The converter makes up names that the classifier's own conversion may have used.
         made = [n for node in detector.graph.node for n in node.output if n.startswith("_v_")]
-        editing.rename(detector.graph, {name: f"{THRESHOLD}/{name}" for name in made})
+        detector = editing.renamed(detector, {name: f"{THRESHOLD}/{name}" for name in made})
     graph.node.extend(detector.graph.node)
     graph.initializer.extend(detector.graph.initializer)
     tune(classifier, card.precision)
     threshold = next(tensor for tensor in graph.initializer if tensor.name == THRESHOLD)
     threshold.CopyFrom(numpy_helper.from_array(np.array(card.threshold, np.float32), THRESHOLD))
 
-    if card.input == "float":
-        editing.replace_all(graph.input, [declare(TENSOR, [batch, *card.tensor.shape])])
     outputs = [declare(name, [batch], dtype) for name, dtype in OUTPUT_TYPES.items()]
-    editing.keep_outputs(graph, [*outputs, declare("logits", [batch, len(card.classes)])])
+    outputs.append(declare("logits", [batch, len(card.classes)]))
     if card.input == "float":
-        editing.rename(graph, {TENSOR: INPUT})
+        tensor = declare(TENSOR, [batch, *card.tensor.shape])
+        guard = editing.renamed(editing.cut(classifier, outputs, [tensor]), {TENSOR: INPUT})
+    else:
+        guard = editing.cut(classifier, outputs)
 
-    editing.strip_provenance(classifier)
-    classifier.producer_name, classifier.producer_version = "demur", __version__
-    classifier.metadata_props.add(key=CARD_KEY, value=card.to_json())
-    return classifier
+    editing.strip_provenance(guard)
+    guard.producer_name, guard.producer_version = "demur", __version__
+    guard.metadata_props.add(key=CARD_KEY, value=card.to_json())
+    return guard

@@ -90,7 +90,7 @@ def test_a_regrouped_stem_gives_the_same_bits(stem, tmp_path):
 
 def test_a_regrouped_stem_still_runs_as_integers(tmp_path):
     tuned = regrouped(quantised_behind(nn.Conv2d(3, 16, 7, 2, 3), tmp_path))
-    editing.keep_outputs(tuned.graph, tuned.graph.output[:1])
+    tuned = editing.cut(tuned, tuned.graph.output[:1])
     options = onnxruntime.SessionOptions()
     options.optimized_model_filepath = str(tmp_path / "optimised.onnx")
     onnxruntime.InferenceSession(tuned.SerializeToString(), options, ["CPUExecutionProvider"])

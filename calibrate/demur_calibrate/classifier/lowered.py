@@ -69,10 +69,10 @@ def lower(
         dropout.add_uncertainty(builder, model.graph, sites, normalised.types, UNCERTAINTY, seed)
         widths[UNCERTAINTY] = 1
 
-    builder.append_to(model.graph)
+    builder.add_to(model.graph)
     batch = 1 if normalised.one_at_a_time else "N"
     _prepend_normalisation(model.graph, preparation, classifier.tensor, batch)
-    editing.keep_outputs(model.graph, [declare(n, [batch, width]) for n, width in widths.items()])
+    model = editing.cut(model, [declare(n, [batch, width]) for n, width in widths.items()])
     if need_uncertainty:
         _check_passes(model, preparation)
     # The outermost module that ends in a tensor names it best.
@@ -107,8 +107,7 @@ def _prepend_normalisation(
     if len(tensor.shape) != 3:
         builder.reshape(x, -1, *tensor.shape)
     builder.nodes[-1].output[0] = TENSOR
-    editing.replace_all(graph.node, [*builder.nodes, *graph.node])
-    graph.initializer.extend(builder.constants)
+    builder.add_to(graph, 0)
     editing.replace_all(graph.input, [declare(INPUT, [batch, *preparation.shape], np.uint8)])
 
 

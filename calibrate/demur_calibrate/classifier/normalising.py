@@ -67,7 +67,7 @@ def normalise(model: onnx.ModelProto, examples: NDArray[np.float32]) -> Normalis
         )
     _types(model, fed)
     model = _at_our_opset(model, fed)
-    ending = _wrap(model, _types(model, fed), fed)
+    model, ending = _wrap(model, _types(model, fed), fed)
 
     fed = fed.astype(np.float32)
     types = tensor_types(model, fed)
@@ -151,7 +151,9 @@ def _scores_output(graph: onnx.GraphProto, types: dict[str, TensorType]) -> str:
     return scores[0]
 
 
-def _wrap(model: onnx.ModelProto, types: dict[str, TensorType], example: NDArray[Any]) -> Ending:
+def _wrap(
+    model: onnx.ModelProto, types: dict[str, TensorType], example: NDArray[Any]
+) -> tuple[onnx.ModelProto, Ending]:
     """Give the graph our input and output, without a final Softmax, which loses precision."""
     graph = model.graph
     output = _scores_output(graph, types)
@@ -184,17 +186,16 @@ def _wrap(model: onnx.ModelProto, types: dict[str, TensorType], example: NDArray
         logits = after.op("MatMul", logits, [[0, 1]])
     after.op("Identity", logits, output="logits")
 
-    editing.rename(graph, names)
-    editing.replace_all(graph.node, [*before.nodes, *graph.node])
-    graph.initializer.extend(before.constants)
-    after.append_to(graph)
-    editing.replace_all(graph.input, [declare(TENSOR, ["N", *example.shape[1:]])])
-    editing.keep_outputs(graph, [declare("logits", ["N", max(width, 2)])])
-    for position, node in enumerate(graph.node):  # the quantiser tells nodes apart by name
+    model = editing.renamed(model, names)
+    before.add_to(model.graph, 0)
+    after.add_to(model.graph)
+    editing.replace_all(model.graph.input, [declare(TENSOR, ["N", *example.shape[1:]])])
+    model = editing.cut(model, [declare("logits", ["N", max(width, 2)])])
+    for position, node in enumerate(model.graph.node):  # the quantiser tells nodes apart by name
         if not node.name.startswith(PREFIX):
             node.name = f"{node.op_type}_{position}"
     editing.strip_provenance(model)
-    return "probabilities" if ending == "probabilities" else "logits"
+    return model, "probabilities" if ending == "probabilities" else "logits"
 
 
 def _with_free_batch(
@@ -208,9 +209,8 @@ def _with_free_batch(
             target = queries.constant_value(freed.graph, node.input[1])
             if target is not None and len(target) and target[0] > 0 and target[0] % batch == 0:
                 node.input[1] = builder.integers(-1, *types[node.output[0]].shape[1:])
-    builder.append_to(freed.graph)
-    editing.keep_outputs(freed.graph, list(model.graph.output))
-    return freed
+    builder.add_to(freed.graph)
+    return editing.cut(freed, model.graph.output)
 
 
 def _gives(

@@ -47,8 +47,7 @@ class DetectorGraph(Builder):
         outputs = [onnx.ValueInfoProto(name=name) for name in tensors]
         model = self.model(self.widths, outputs)
         del self.nodes[-len(tensors) :]
-        editing.keep_outputs(model.graph, outputs)
-        return model
+        return editing.cut(model, outputs)
 
     def finish(
         self,

@@ -71,8 +71,12 @@ class Builder:
         total = self.reduce("ReduceSum", self.op("Exp", self.op("Sub", x, largest)))
         return self.op("Log", total), largest
 
-    def append_to(self, graph: onnx.GraphProto) -> None:
-        graph.node.extend(self.nodes)
+    def add_to(self, graph: onnx.GraphProto, position: int | None = None) -> None:
+        """At the end, or just here: ONNX Runtime's schedule follows the order of the nodes, which
+        sorting them into place would change."""
+        start = len(graph.node) if position is None else position
+        for offset, node in enumerate(self.nodes):
+            graph.node.insert(start + offset, node)
         graph.initializer.extend(self.constants)
 
     def model(

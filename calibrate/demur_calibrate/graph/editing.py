@@ -1,11 +1,14 @@
-"""Small graph edits and queries. Edits change the graph that they are given."""
+"""Graph edits. Those that return a model leave the old one to be freed, since protobuf never
+gives back the memory of a message that is edited in place.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import onnx
+import onnx_ir as ir
 
-from demur_calibrate.graph.queries import all_graphs, reads
+from demur_calibrate.graph.queries import all_graphs
 
 
 def copy_of(model: onnx.ModelProto) -> onnx.ModelProto:
@@ -20,48 +23,52 @@ def replace_all(field: Any, items: Iterable[Any]) -> None:
     field.extend(items)
 
 
-def rename(graph: onnx.GraphProto, names: Mapping[str, str]) -> None:
-    for body in all_graphs(graph):
-        for node in body.node:
-            node.input[:] = [names.get(name, name) for name in node.input]
-            node.output[:] = [names.get(name, name) for name in node.output]
-        for values in (body.input, body.output, body.initializer, body.value_info):
-            for value in values:
-                value.name = names.get(value.name, value.name)
-
-
-def keep_outputs(graph: onnx.GraphProto, outputs: Sequence[onnx.ValueInfoProto]) -> None:
-    """Make these the outputs, and drop what they do not need: ONNX Runtime would run it."""
-    replace_all(graph.output, outputs)
-    needed = {output.name for output in outputs}
-    given = {value.name for value in graph.input}
-    for position in reversed(range(len(graph.node))):
-        node = graph.node[position]
-        if needed.intersection(node.output) - given:
-            needed.update(reads(node))
-        else:
-            del graph.node[position]
-    for values in (graph.initializer, graph.input):
-        for position in reversed(range(len(values))):
-            if values[position].name not in needed:
-                del values[position]
-    del graph.value_info[:]
+def renamed(model: onnx.ModelProto, names: Mapping[str, str]) -> onnx.ModelProto:
+    """With these tensors renamed, in If and Loop bodies too. Do not use `model` afterwards."""
+    edited = ir.from_proto(model)
+    for graph in edited.graphs():
+        values = ir.convenience.create_value_mapping(graph, include_subgraphs=False)
+        for name in names.keys() & values.keys():
+            if values[name].graph is graph:
+                values[name].name = names[name]
+    return _to_proto(edited)
 
 
 def cut(
     model: onnx.ModelProto,
-    inputs: Sequence[onnx.ValueInfoProto],
     outputs: Sequence[onnx.ValueInfoProto],
+    inputs: Sequence[onnx.ValueInfoProto] | None = None,
 ) -> onnx.ModelProto:
-    """A copy of the part of a model between these tensors."""
-    part = copy_of(model)
-    replace_all(part.graph.input, inputs)
-    keep_outputs(part.graph, outputs)
-    return part
+    """A copy with only what these outputs need, since ONNX Runtime would run the rest too.
+
+    It starts from those of `inputs` that it reads; by default, from the model's own.
+    """
+    part, inputs = ir.from_proto(model), model.graph.input if inputs is None else inputs
+    whole, known = part.graph, ir.convenience.create_value_mapping(part.graph)
+    inputs = [value for value in inputs if value.name in known]
+    part.graph = ir.convenience.extract(whole, [v.name for v in inputs], [v.name for v in outputs])
+    # `extract` gives the constants in any order, and one seed must give one file.
+    for name in whole.initializers:
+        if name in part.graph.initializers:
+            part.graph.initializers[name] = part.graph.initializers.pop(name)
+    read = {value.name for value in part.graph.inputs if value.uses() or value.is_graph_output()}
+    result = _to_proto(part)
+    replace_all(result.graph.input, [value for value in inputs if value.name in read])
+    replace_all(result.graph.output, outputs)
+    return result
+
+
+def _to_proto(model: ir.Model) -> onnx.ModelProto:
+    proto = ir.to_proto(model)
+    del proto.graph.value_info[:]  # an edit may have made these shapes untrue
+    return proto
 
 
 def strip_provenance(model: onnx.ModelProto) -> None:
-    """Exporters leave stack traces, with local paths, in doc strings and metadata."""
+    """Exporters leave stack traces, with local paths, in doc strings and metadata.
+
+    onnx-ir's pass for this leaves those of the model and of its tensors.
+    """
     holders: list[Any] = [model]
     for function in model.functions:
         holders += [function, *function.node]

@@ -12,7 +12,7 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
-from demur_calibrate.graph import editing, queries
+from demur_calibrate.graph import queries
 from demur_calibrate.graph.builder import Builder
 
 _PIXELS = 4
@@ -74,10 +74,7 @@ def regroup_stem(model: onnx.ModelProto, types: queries.Types) -> None:
     )
     channels, height, width = after
     sink.input[0] = _regrouped(builder, _quantised(builder, sums, sink), height, width, channels)
-    graph.initializer.extend(builder.constants)
-    nodes = list(graph.node)
-    position = nodes.index(sink)
-    editing.replace_all(graph.node, [*nodes[:position], *builder.nodes, *nodes[position:]])
+    builder.add_to(graph, list(graph.node).index(sink))
 
 
 def _quantised_constant(graph: onnx.GraphProto, node: onnx.NodeProto | None) -> Constants:

@@ -62,7 +62,7 @@ def convert(
     finally:
         logging.disable(before)
     editing.replace_all(converted.opset_import, model.opset_import)
-    editing.keep_outputs(converted.graph, list(model.graph.output))
+    converted = editing.cut(converted, model.graph.output)
     editing.strip_provenance(converted)
     converted.ir_version = model.ir_version
     return converted

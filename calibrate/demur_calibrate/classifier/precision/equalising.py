@@ -40,7 +40,7 @@ def equalised(model: onnx.ModelProto, batches: Iterable[Pixels]) -> onnx.ModelPr
     if not links:
         return model
     outputs = [onnx.ValueInfoProto(name=link.tensor) for link in links]
-    session = Session(editing.cut(model, list(model.graph.input), outputs))
+    session = Session(editing.cut(model, outputs))
     peaks, seen = [], 0
     for batch in batches:
         maps = session({INPUT: batch})

@@ -83,7 +83,7 @@ class Rounding:
             return
         sources = dict.fromkeys(layer.source for layer in self._layers.values())
         outputs = [onnx.ValueInfoProto(name=name) for name in sources]
-        session = Session(editing.cut(self._model, list(self._model.graph.input), outputs))
+        session = Session(editing.cut(self._model, outputs))
         for batch in batches:
             maps = session({INPUT: batch})
             for layer in self._layers.values():
