@@ -1,4 +1,10 @@
-"""Heads are fitted by scikit-learn and shipped as one matrix and one bias."""
+"""Heads are fitted by scikit-learn, converted by skl2onnx, and shipped as one matrix and one bias.
+
+skl2onnx's nodes are not copied into the guard. Its default is ai.onnx.ml's LinearClassifier, which
+TensorRT lacks, and its plain form takes two nodes for each head and two more for each scaler. So
+we take that form's constants, and fold scalers, Platt scaling and neighbouring heads into one Gemm.
+The tests hold the folding against skl2onnx's own graph.
+"""
 
 import warnings
 from dataclasses import dataclass
@@ -6,7 +12,11 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from skl2onnx import to_onnx
 from sklearn.exceptions import ConvergenceWarning
+
+from demur_calibrate.graph import queries
+from demur_calibrate.graph.builder import OPSET
 
 Matrix = NDArray[np.floating]
 
@@ -55,4 +65,19 @@ def fit_linear(
         # A head that stopped early is still a head: its figures are measured afterwards.
         warnings.simplefilter("ignore", ConvergenceWarning)
         estimator.fit(x, is_error, sample_weight=weights)
-    return Linear(estimator.coef_.T, estimator.intercept_)
+    return _converted(estimator)
+
+
+def _converted(estimator: Any) -> Linear:
+    example = np.zeros_like(estimator.coef_)  # of the precision that it was fitted in
+    graph = to_onnx(
+        estimator,
+        example,
+        options={"raw_scores": True},
+        target_opset=OPSET,
+        black_op={"LinearClassifier"},
+    ).graph
+    product, total = (next(n for n in graph.node if n.op_type == op) for op in ("MatMul", "Add"))
+    weights, bias = (queries.constant_value(graph, node.input[1]) for node in (product, total))
+    assert weights is not None and bias is not None
+    return Linear(weights[:, 1:].copy(), bias[0, 1:])  # the second class is the errors'
