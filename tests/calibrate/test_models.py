@@ -81,6 +81,16 @@ def test_a_model_that_normalises_its_own_input(network, images, normalise):
     assert run_plainly(graph.model, images)["logits"] == pytest.approx(expected, abs=1e-4)
 
 
+def test_only_torchvisions_check_is_answered_for_the_model(network, images):
+    def normalize(x):
+        return x * 2 if (x > 0.5).any() else x
+
+    with pytest.raises(DemurError, match="data-dependent control flow"):
+        lowered(Wrapped(network, before=normalize), images[0])
+    with pytest.raises(DemurError, match="std evaluated to zero"):
+        lowered(Wrapped(network, before=torchvision.transforms.Normalize([0.1], [0.0])), images[0])
+
+
 def test_the_three_endings_give_the_same_scores(quick_guard, network, images, tmp_path):
     expected = pytest.approx(scores(quick_guard(), images), abs=1e-4)
     for ending in (nn.Softmax(1), nn.LogSoftmax(1)):

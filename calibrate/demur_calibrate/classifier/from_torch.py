@@ -2,19 +2,18 @@
 
 import ast
 import contextlib
+import inspect
 import io
 import logging
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
-from unittest import mock
 
 import onnx
 import torch
 from torch import nn
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
-from torchvision.transforms import v2
 
 from demur.errors import DemurError, first_line
 from demur_calibrate.classifier.dropout import SITE_DOMAIN
@@ -31,14 +30,23 @@ _DROPOUTS: dict[Any, bool] = {
 }
 
 
-class _DropoutOff(TorchFunctionMode):
+class _Exportable(TorchFunctionMode):
     """Turns off every dropout, functional ones too. The exporter would delete them without trace,
-    so while exporting each leaves a marker node."""
+    so while exporting each leaves a marker node.
+
+    It also answers the question that torchvision's `normalize` asks of a tensor, whether any
+    deviation is zero, on which an export cannot branch. A real run has answered it before.
+    """
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
+        if func is torch.Tensor.any and torch.onnx.is_in_onnx_export():
+            caller = inspect.stack(0)[1]
+            module = caller.frame.f_globals.get("__name__", "")
+            if caller.function == "normalize" and module.startswith("torchvision."):
+                return False
         if func not in _DROPOUTS:
             return func(*args, **kwargs)
         x, rate = args[0], float(args[1] if len(args) > 1 else kwargs["p"])
@@ -59,7 +67,7 @@ class LogitsOf(nn.Module):
         self.training = False
 
     def forward(self, image: torch.Tensor) -> torch.Tensor:
-        with _DropoutOff():
+        with _Exportable():
             return _class_scores(self.network(image))
 
 
@@ -97,12 +105,8 @@ def lower_module(
             "It must take one batch of images: check --size, and give --mean one value for a grey "
             "model or three for a colour one."
         ) from error
-    # torchvision's first Normalize branches on a tensor, which cannot be exported; v2's does not.
-    # Its kernel is what gets swapped, since a model may have imported the function by name.
-    kernel = "torchvision.transforms._functional_tensor.normalize"
-    normalize = mock.patch(kernel, v2.functional.normalize)
     try:
-        with _quiet(), normalize:
+        with _quiet():
             batch = ({0: torch.export.Dim.AUTO},)
             exported = torch.onnx.export(
                 network, (example,), dynamic_shapes=batch, opset_version=18, verbose=False
