@@ -6,6 +6,7 @@ import warnings
 
 import onnx
 import torch
+from onnx2pytorch import ConvertModel
 from torch import nn
 
 from demur.errors import first_line
@@ -48,8 +49,6 @@ class Twin(nn.Module):
 
 
 def converted_graph(model: onnx.ModelProto) -> nn.Module:
-    from onnx2pytorch import ConvertModel
-
     with warnings.catch_warnings(), contextlib.redirect_stdout(io.StringIO()):
         warnings.simplefilter("ignore")
         network: nn.Module = ConvertModel(editing.copy_of(model), experimental=True)

@@ -35,7 +35,8 @@ def workstation_imports(command: str) -> Iterator[None]:
     except ModuleNotFoundError as error:
         raise DemurError(
             f"`demur {command}` needs {error.name}, which is not installed. Install demur with "
-            'its `workstation` extra: pip install ".[cpu,workstation]" in a checkout.'
+            'its `workstation` extra, on Python 3.11 or later: pip install ".[cpu,workstation]" '
+            "in a checkout."
         ) from error
 
 
