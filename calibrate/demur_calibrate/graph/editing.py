@@ -45,6 +45,7 @@ def cut(
     """
     part, inputs = ir.from_proto(model), model.graph.input if inputs is None else inputs
     whole, known = part.graph, ir.convenience.create_value_mapping(part.graph)
+    whole.sort()  # some tools write nodes out of order; nodes in order stay where they are
     inputs = [value for value in inputs if value.name in known]
     part.graph = ir.convenience.extract(whole, [v.name for v in inputs], [v.name for v in outputs])
     # `extract` gives the constants in any order, and one seed must give one file.
