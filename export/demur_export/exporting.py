@@ -11,8 +11,7 @@ import onnx
 from demur.errors import DemurError, require_choice
 from demur.promises.threshold import require_rate
 from demur_calibrate.files import npz_arrays, write_atomically
-from demur_calibrate.folder import calibration as folder
-from demur_calibrate.folder.calibration import Calibration
+from demur_calibrate.folder.calibration import CHECKS, CLASSIFIER, DETECTOR, SCORES, Calibration
 from demur_calibrate.folder.scores import Scores
 from demur_export import checks
 from demur_export.fusing import fuse
@@ -39,17 +38,17 @@ def export(
     changes: dict[str, Any] = {"input": input}
     if false_reject is not None:
         require_rate(false_reject)
-        scores = Scores.from_bytes(calibration.read(folder.SCORES))
+        scores = Scores.from_bytes(calibration.read(SCORES))
         changes |= scores.card_fields(false_reject, calibration.card.classes)
 
-    classifier = onnx.load_from_string(calibration.read(folder.CLASSIFIER))
-    detector = onnx.load_from_string(calibration.read(folder.DETECTOR))
+    classifier = onnx.load_from_string(calibration.read(CLASSIFIER))
+    detector = onnx.load_from_string(calibration.read(DETECTOR))
     notes = portability_notes(classifier)
     card = replace(calibration.card, notes=(*calibration.notes, *notes), **changes)
     checks.check_operators(detector)
     guard = fuse(classifier, detector, card)
     checks.check_graph(guard)
-    checks.check_stored_activations(guard, npz_arrays(calibration.read(folder.CHECKS)), card)
+    checks.check_stored_activations(guard, npz_arrays(calibration.read(CHECKS)), card)
     checks.check_join(guard, card)
     for note in notes:
         warnings.warn(note, stacklevel=2)

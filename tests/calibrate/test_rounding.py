@@ -4,7 +4,7 @@ import pytest
 import torch
 from onnx import helper, numpy_helper
 
-from demur_calibrate.classifier.precision.converting import _to_int8
+from demur_calibrate.classifier.precision.converting import to_int8
 from demur_calibrate.graph import queries
 
 
@@ -44,7 +44,7 @@ def stored_weights(model):
 def test_rounding_errors_cancel_on_other_images(kernel, groups, dilation, symmetric):
     weights = np.random.default_rng(0).normal(size=(32, 8 // groups, *kernel)).astype(np.float32)
     model = convolution(weights, group=groups, dilations=[dilation] * 2)
-    steps, scales = stored_weights(_to_int8(model, [], np.split(alike_channels(1), 4), symmetric))
+    steps, scales = stored_weights(to_int8(model, [], np.split(alike_channels(1), 4), symmetric))
 
     def error(rounded):
         difference = torch.from_numpy(rounded * scales - weights)
@@ -58,5 +58,5 @@ def test_rounding_errors_cancel_on_other_images(kernel, groups, dilation, symmet
 def test_other_layers_keep_the_nearest_steps():
     weights = np.random.default_rng(0).normal(size=(4, 8, 3)).astype(np.float32)
     maps = alike_channels(1)[..., 0]
-    steps, scales = stored_weights(_to_int8(convolution(weights), [], [maps], False))
+    steps, scales = stored_weights(to_int8(convolution(weights), [], [maps], False))
     assert (steps == np.rint(weights / scales)).all()

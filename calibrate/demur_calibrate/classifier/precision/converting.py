@@ -55,10 +55,10 @@ def convert(
         if precision == "fp16":
             converted = _to_half(model, kept)
         elif precision == "int8":
-            converted = _to_int8(model, kept, batches, symmetric=False)
+            converted = to_int8(model, kept, batches, symmetric=False)
         else:  # After a Relu, half of the symmetric levels go unused: quiet channels need help.
             peeked, batches = tee(batches)
-            converted = _to_int8(equalised(model, peeked), kept, batches, symmetric=True)
+            converted = to_int8(equalised(model, peeked), kept, batches, symmetric=True)
     finally:
         logging.disable(before)
     editing.replace_all(converted.opset_import, model.opset_import)
@@ -99,7 +99,7 @@ class _Ranges(quantization.CalibrationDataReader):  # type: ignore[misc]
         return None if batch is None else {INPUT: batch}
 
 
-def _to_int8(
+def to_int8(
     model: onnx.ModelProto, kept: list[str], batches: Iterable[Pixels], symmetric: bool
 ) -> onnx.ModelProto:
     # Averaging each batch's extremes keeps one odd image from coarsening every range.
