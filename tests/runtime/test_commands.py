@@ -1,4 +1,7 @@
 import json
+import re
+import types
+from functools import partial
 
 import numpy as np
 import pytest
@@ -7,7 +10,10 @@ from PIL import Image
 from scipy.stats import binomtest
 
 from demur.cli import main
-from tests.helpers import run_plainly, save_good_images
+from demur.format.synthetic import synthetic_image
+from demur.jobs import latency
+from demur_calibrate.classifier.tensors import to_unit
+from tests.helpers import Wrapped, run_plainly, save_good_images, save_onnx, scores
 
 
 def test_verify_measures_the_promise(cli, guard, guard_path, files, digits):
@@ -21,7 +27,10 @@ def test_verify_measures_the_promise(cli, guard, guard_path, files, digits):
     assert result.exit_code == found["promise_broken"] == (interval.low > 0.05)
     assert found["accuracy"] == pytest.approx(good.mean())
     assert found["false_reject"] == pytest.approx(plain["reject"][good].mean())
-    assert "calibrat" in cli("verify", guard_path, files / "small.npz").stderr
+    assert (
+        "400 of these images were also in the calibration"
+        in cli("verify", guard_path, files / "small.npz").stderr
+    )
 
 
 @pytest.mark.parametrize(("rejected", "broken"), [(0, False), (10, False), (11, True)])
@@ -41,13 +50,52 @@ def test_verify_fails_on_images_unlike_the_calibrations(cli, guard_path, digits,
 
 
 @pytest.mark.parametrize("against", [False, True])
-def test_bench_reports_every_figure(cli, guard_path, files, against):
-    options = ["--seconds", 0, "--threads", 1, *(["--against", files / "net.onnx"] * against)]
+def test_bench_reports_every_figure(
+    cli, guard, guard_path, network, monkeypatch, tmp_path, against
+):
+    """The calls are real, but their times are set here, so that each figure has one right value."""
+    answers, rounds = {}, np.arange(1.0, 102)
+
+    def with_known_times(calls, seconds):
+        answers.update({name: call() for name, call in calls.items()})
+        times = {"guard": 3 * rounds, "bare": 2 * rounds, "frame": 5 * rounds}
+        return {name: times[name] for name in calls}
+
+    monkeypatch.setattr(latency, "interleaved", with_known_times)
+    doubled = save_onnx(Wrapped(network, after=lambda y: 2 * y), tmp_path / "doubled.onnx")
+    options = ["--threads", 1, *(["--against", doubled] * against)]
     found = json.loads(cli("bench", guard_path, "--batch", 2, "--json", *options).stdout)
-    for side in (found["guard"], found["bare"]):
-        assert 0 < side["p50_ms"] <= side["p95_ms"] <= side["p99_ms"] <= side["worst_ms"]
+    for side, factor in (("guard", 3), ("bare", 2)):
+        ranks = {"p50_ms": 51, "p95_ms": 96, "p99_ms": 100, "worst_ms": 101}
+        expected = {name: factor * rank for name, rank in ranks.items()}
+        assert found[side] == pytest.approx(expected | {"images_per_second": 2000 / (51 * factor)})
+    assert (found["ratio"], found["preparation_ms"], found["rounds"]) == (1.5, 255, 101)
     assert (found["provider"], found["threads"], found["batch"]) == ("cpu", 1, 2)
-    assert found["hardware"] in cli("bench", guard_path, *options).stdout
+    assert found["load_seconds"] > 0 and found["peak_memory_mb"] > 10
+
+    images = np.stack([synthetic_image(seed, guard.card.preparation) for seed in range(2)])
+    assert [verdict.score for verdict in answers["guard"]] == pytest.approx(
+        scores(guard, images), abs=1e-3
+    )
+    logits = network(to_unit(images)).numpy() * (2 if against else 1)
+    assert answers["bare"][0] == pytest.approx(logits, abs=1e-3)
+    text = cli("bench", guard_path, *options).stdout
+    assert found["hardware"] in text and "Guard / bare  1.500" in text
+    assert re.search(r"guard +153.000 +288.000 +300.000 +303.000 +6.5\n", text)
+
+
+def test_interleaved_calls_each_get_their_own_time(monkeypatch):
+    clock, order = [0.0], []
+    monkeypatch.setattr(latency, "time", types.SimpleNamespace(perf_counter=lambda: clock[0]))
+
+    def call(name, seconds):
+        order.append(name)
+        clock[0] += seconds
+
+    calls = {"quick": partial(call, "quick", 0.001), "slow": partial(call, "slow", 0.004)}
+    times = latency.interleaved(calls, 0.199, warm_up=0)
+    assert times == {"quick": pytest.approx([1] * 40), "slow": pytest.approx([4] * 40)}
+    assert set(zip(order[::2], order[1::2], strict=True)) == {("quick", "slow"), ("slow", "quick")}
 
 
 def test_inspect_shows_the_card(cli, guard, guard_path):

@@ -57,7 +57,11 @@ def test_a_huge_card_is_refused():
 
 def test_the_bare_classifier_is_the_guard_without_its_detector(guard_path, digits):
     bare = onnx.load_from_string(bare_classifier(guard_path.read_bytes()))
-    assert not [n.name for n in bare.graph.node if n.name.startswith(("demur/det", "demur/taps"))]
+    assert not [
+        n.name
+        for n in bare.graph.node
+        if n.name.startswith(("demur/det", "demur/taps", "demur/tuned"))
+    ]
     images = digits["fresh"][0][:5]
     expected = {"logits": pytest.approx(run_plainly(guard_path, images)["logits"], abs=1e-4)}
     assert run_plainly(bare, images) == expected
