@@ -1,14 +1,17 @@
+import contextlib
 import json
 import warnings
 
 import numpy as np
 import onnx
 import onnxruntime
+import pytest
 import torch
 from PIL import Image
 from torch import nn
 
 from demur.data.image_set import ImageSet
+from demur_calibrate import pipeline
 from demur_calibrate.classifier.loading import load_classifier
 from demur_calibrate.classifier.lowered import lower
 from demur_calibrate.classifier.tensors import to_unit
@@ -88,8 +91,8 @@ def loaded(model, image, **input_options):
     return load_classifier(model, data, InputOptions(**input_options))
 
 
-def lowered(model, image, taps=(), dropout_passes=False, seed=0, **input_options):
-    return lower(loaded(model, image, **input_options), taps, dropout_passes, seed)
+def lowered(model, image, taps=(), dropout_passes=False, **input_options):
+    return lower(loaded(model, image, **input_options), taps, dropout_passes, seed=0)
 
 
 def run_plainly(model, images):
@@ -168,3 +171,11 @@ def behind_a_body(source, target, kind):
     graph.output[0].name = nodes[-1].output[0]
     onnx.save(model, target)
     return target
+
+
+@contextlib.contextmanager
+def without_report():
+    """Drawing takes most of a small calibration's time. The stand-in still differs between them."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(pipeline, "calibration_report", lambda card, *_: card.to_json())
+        yield

@@ -30,17 +30,17 @@ def test_a_partly_wrong_class_order_is_noticed(quick, digits, tmp_path):
         quick(data=tmp_path / "data.npz")
 
 
-def test_a_torch_dataset_gives_the_same_calibration(quick, digits):
+def test_a_torch_dataset_gives_the_same_calibration(quick, small_calibration, digits):
     images, labels = (values[:400] for values in digits["data"])
     dataset = torch.utils.data.TensorDataset(to_unit(images), torch.tensor(labels))
-    assert quick(data=dataset).threshold == quick().threshold
+    assert quick(data=dataset).threshold == small_calibration.threshold
     with pytest.raises(DemurError, match="already normalised"):
         quick(data=torch.utils.data.TensorDataset(to_unit(images) - 0.5, torch.tensor(labels)))
 
 
-def test_two_swapped_classes_are_named(quick, digits, tmp_path):
+def test_two_swapped_classes_are_named(quick, small_calibration, digits, tmp_path):
     images, labels = (values[:400] for values in digits["data"])
     np.savez(tmp_path / "data.npz", images=images, labels=np.array([1, 0, *range(2, 10)])[labels])
     [note] = [note for note in quick(data=tmp_path / "data.npz").notes if "misnamed" in note]
     assert "of '0' are called '1'" in note and "of '1' are called '0'" in note
-    assert not any("misnamed" in note for note in quick().notes)
+    assert not any("misnamed" in note for note in small_calibration.notes)

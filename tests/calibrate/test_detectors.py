@@ -14,6 +14,7 @@ from demur.format.card import KINDS
 from demur.format.guard_file import with_threshold
 from demur_calibrate.activations import sanity
 from demur_calibrate.classifier.dropout import PASSES
+from demur_calibrate.classifier.lowered import lower
 from demur_calibrate.classifier.tensors import to_unit
 from demur_calibrate.detectors import feinman
 from demur_calibrate.detectors.density import Density, likeliest_bandwidth
@@ -24,7 +25,7 @@ from demur_calibrate.detectors.signals.signal import Column, Role, Signal
 from demur_calibrate.detectors.table import DETECTORS
 from demur_calibrate.folder.tensor_names import DEPTHS, PENULTIMATE, UNCERTAINTY
 from demur_export import export
-from tests.helpers import DigitNet, behind_a_body, lowered, run_plainly, scores
+from tests.helpers import DigitNet, behind_a_body, loaded, lowered, run_plainly, scores
 
 
 def invented(classes=4, count=400, errors=("misclassified", "corrupted", "adversarial")):
@@ -203,7 +204,8 @@ def test_the_bandwidth_is_near_scikit_learns_likeliest():
 
 def test_the_exported_variance_is_that_of_stochastic_passes_in_torch(network, digits):
     images = digits["fresh"][0][:60]
-    graphs = [lowered(network, images[0], dropout_passes=True, seed=s).model for s in range(8)]
+    classifier = loaded(network, images[0])
+    graphs = [lower(classifier, (), True, seed).model for seed in range(8)]
     found = np.mean([run_plainly(graph, images)[UNCERTAINTY][:, 0] for graph in graphs], 0)
     noisy = DigitNet().train().requires_grad_(False)
     noisy.load_state_dict(network.state_dict())

@@ -86,10 +86,10 @@ def test_names_stay_text_and_thumbnails_are_a_choice(guard_path, digits, tmp_pat
     assert any("image/png" in source for source in page.sources) == thumbnails
 
 
-def test_figures_from_few_errors_are_called_rough(quick, tmp_path):
-    figures = quick().figures
+def test_figures_from_few_errors_are_called_rough(small_calibration):
+    figures = small_calibration.figures
     count = figures["kinds"]["misclassified"]["count"]
     assert f"Few errors were tested (misclassified: {count}" in summary(figures, 0.05)
-    assert f"(misclassified: {count}" in Page(tmp_path / "cal" / "report.html").text
+    assert f"(misclassified: {count}" in Page(small_calibration.path / "report.html").text
     enough = {name: kind | {"count": 30} for name, kind in figures["kinds"].items()}
     assert "Few errors" not in summary(figures | {"kinds": enough}, 0.05)

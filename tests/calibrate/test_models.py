@@ -12,6 +12,7 @@ import transformers
 from onnxruntime.quantization import QuantType, quantize_dynamic
 from torch import nn
 
+import demur
 from demur import DemurError
 from demur_calibrate.classifier.sources.from_timm import from_timm
 from demur_calibrate.classifier.sources.from_torchvision import from_torchvision
@@ -91,8 +92,11 @@ def test_only_torchvisions_check_is_answered_for_the_model(network, images):
         lowered(Wrapped(network, before=torchvision.transforms.Normalize([0.1], [0.0])), images[0])
 
 
-def test_the_three_endings_give_the_same_scores(quick_guard, network, images, tmp_path):
-    expected = pytest.approx(scores(quick_guard(), images), abs=1e-4)
+def test_the_three_endings_give_the_same_scores(
+    quick_guard, small_calibration, network, images, tmp_path
+):
+    plain = demur.load(export(small_calibration, tmp_path / "plain.onnx"))
+    expected = pytest.approx(scores(plain, images), abs=1e-4)
     for ending in (nn.Softmax(1), nn.LogSoftmax(1)):
         path = save_onnx(Wrapped(network, after=ending), tmp_path / "m.onnx")
         assert scores(quick_guard(path), images) == expected
@@ -107,8 +111,6 @@ def test_a_float16_model(quick_guard, files, network, images, tmp_path):
 
 
 def test_a_dynamically_quantised_model_runs_one_image_at_a_time(quick, files, images, tmp_path):
-    import demur
-
     quantize_dynamic(files / "net.onnx", tmp_path / "m.onnx", weight_type=QuantType.QUInt8)
     with pytest.warns(UserWarning, match="TensorRT lacks"):
         guard = demur.load(export(quick(tmp_path / "m.onnx"), tmp_path / "g.onnx"))
@@ -118,11 +120,18 @@ def test_a_dynamically_quantised_model_runs_one_image_at_a_time(quick, files, im
 
 def test_without_gradients_there_are_no_attacks_and_everyone_is_told(quick, network, tmp_path):
     stepped = Wrapped(network, before=lambda x: (x * 50).floor() / 50)
-    calibration = quick(save_onnx(stepped, tmp_path / "m.onnx"))
+    calibration = quick(save_onnx(stepped, tmp_path / "m.onnx"), report=True)
     assert "adversarial" not in calibration.figures["kinds"]
     assert "No attacks were made" in calibration.notes[0]
     assert "No attacks were made" in (calibration.path / "report.html").read_text()
     assert b"No attacks were made" in export(calibration, tmp_path / "g.onnx").read_bytes()
+
+
+def test_nodes_out_of_order(files, network, images, tmp_path):
+    model = onnx.version_converter.convert_version(onnx.load(files / "net.onnx"), 17)
+    model.graph.node.reverse()
+    onnx.save(model, tmp_path / "m.onnx")
+    assert_reads_the_digit_network(tmp_path / "m.onnx", network, images)
 
 
 def test_external_weights(files, network, images, tmp_path):

@@ -4,6 +4,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -26,14 +27,17 @@ calibrate(*sys.argv[1:], **{QUICK})
 
 @pytest.fixture
 def harvested(monkeypatch):
-    """The family of each batch that is computed rather than found on disk."""
-    names, compute = [], Harvest._compute
+    """The family of each image that is made rather than found on disk."""
+    names, gather = [], Harvest.gather
 
-    def counting(self, family, positions):
-        names.append(family.name)
-        return compute(self, family, positions)
+    def counting(family):
+        return replace(family, render=lambda at: (names.append(family.name), family.render(at))[1])
 
-    monkeypatch.setattr(Harvest, "_compute", counting)
+    monkeypatch.setattr(
+        Harvest,
+        "gather",
+        lambda self, text, families: gather(self, text, [*map(counting, families)]),
+    )
     return names
 
 
@@ -41,7 +45,9 @@ def snapshot(folder):
     return {file.name: file.read_bytes() for file in folder.iterdir() if file.is_file()}
 
 
-def test_a_killed_calibration_resumes_to_the_same_result(quick, files, harvested, tmp_path):
+def test_a_killed_calibration_resumes_to_the_same_result(
+    quick, small_calibration, files, harvested, tmp_path
+):
     arguments = [files / "net.onnx", files / "small.npz", tmp_path / "cal"]
     killed = subprocess.run([sys.executable, "-c", KILLED_AT_THE_THIRD_WRITE, *arguments])
     assert killed.returncode == -signal.SIGKILL
@@ -49,7 +55,7 @@ def test_a_killed_calibration_resumes_to_the_same_result(quick, files, harvested
         export(tmp_path / "cal", tmp_path / "g.onnx")
     resumed = quick()
     assert "fgsm" in harvested and "clean" not in harvested
-    assert resumed.figures == quick(output=tmp_path / "fresh").figures
+    assert resumed.figures == small_calibration.figures
 
 
 def test_only_what_changed_is_harvested_again(quick, network, digits, harvested, tmp_path):
