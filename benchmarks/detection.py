@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from benchmarks.support import scoring
-from benchmarks.support.common import cached_json, parser, print_table
 from benchmarks.support.held_out import held_out_sets, labelled_pool
 from benchmarks.support.peers import fitted_peers
+from benchmarks.support.run import cached_json, parser, print_table
 from benchmarks.support.scoring import COLUMNS, guard_for, measure
 from benchmarks.support.subjects import NAMES, Subject
 

@@ -4,9 +4,9 @@ import numpy as np
 import torch
 
 import demur
-from benchmarks.papers.training import trained
-from benchmarks.support.common import parser, print_table
+from benchmarks.support.run import parser, print_table
 from benchmarks.support.subjects import to_pixels
+from benchmarks.support.training import trained
 from demur.format.guard_file import bare_classifier
 from demur.jobs.latency import bare_call, interleaved
 from demur_calibrate import calibrate

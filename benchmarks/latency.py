@@ -13,7 +13,7 @@ from pytorch_ood.detector import MaxSoftmax
 from sklearn.svm import LinearSVC
 
 import demur
-from benchmarks.support.common import parser, print_table
+from benchmarks.support.run import parser, print_table
 from benchmarks.support.scoring import guard_for
 from benchmarks.support.subjects import NAMES, Subject, to_pixels
 from demur.format.guard_file import bare_classifier

@@ -6,8 +6,8 @@ import numpy as np
 import onnxruntime
 
 import demur
-from benchmarks.support.common import parser, print_table
 from benchmarks.support.held_out import PHOTO_POOL, held_out_sets
+from benchmarks.support.run import parser, print_table
 from benchmarks.support.scoring import guard_for
 from benchmarks.support.subjects import NAMES, Subject, imagenet_photos, predict
 

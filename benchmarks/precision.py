@@ -4,8 +4,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from benchmarks.support.common import cached_json, parser, print_table
 from benchmarks.support.held_out import held_out_sets
+from benchmarks.support.run import cached_json, parser, print_table
 from benchmarks.support.scoring import guard_for, measure, run_whole
 from benchmarks.support.subjects import Subject
 

@@ -11,9 +11,9 @@ import numpy as np
 import torch
 from torch import nn
 
-from benchmarks.papers.training import read_set
-from benchmarks.support.common import parser, print_table
+from benchmarks.support.run import parser, print_table
 from benchmarks.support.subjects import IMAGENET_MEAN, IMAGENET_STD, Subject
+from benchmarks.support.training import read_set
 
 _DATA = "DEMUR_BENCHMARK_DATA"
 

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.support import scoring
-from benchmarks.support.common import cached_json, parser, print_table
 from benchmarks.support.held_out import held_out_sets
+from benchmarks.support.run import cached_json, parser, print_table
 from benchmarks.support.scoring import guard_for
 from benchmarks.support.subjects import Subject
 from demur_calibrate.families.corruptions import CORRUPTIONS

@@ -7,8 +7,8 @@ import onnx
 import torch
 
 import demur
-from benchmarks.support.common import parser, print_table
 from benchmarks.support.held_out import held_out_sets
+from benchmarks.support.run import parser, print_table
 from benchmarks.support.scoring import guard_for
 from benchmarks.support.subjects import Subject, to_images, to_pixels
 from demur_calibrate.classifier.gradients import converted_graph

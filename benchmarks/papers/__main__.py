@@ -4,7 +4,7 @@ from pathlib import Path
 
 from benchmarks.papers import feinman as feinman_tables
 from benchmarks.papers import gorbett as gorbett_tables
-from benchmarks.support.common import parser
+from benchmarks.support.run import parser
 
 SETS = tuple({**feinman_tables.SETTINGS, **gorbett_tables.PUBLISHED})
 EXTRAS = {

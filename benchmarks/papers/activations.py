@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from benchmarks.support.common import Arrays
+from benchmarks.support.run import Arrays
 from benchmarks.support.subjects import predict, to_images, to_pixels
 from demur.data.image_set import ImageSet
 from demur_calibrate.arrays import joined

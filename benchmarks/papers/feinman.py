@@ -18,9 +18,9 @@ from benchmarks.papers.activations import (
     scores,
     together,
 )
-from benchmarks.papers.training import read_set, trained
-from benchmarks.support.common import cached_arrays, cached_json, print_table
+from benchmarks.support.run import cached_arrays, cached_json, print_table
 from benchmarks.support.subjects import predict
+from benchmarks.support.training import read_set, trained
 from demur_calibrate.detectors import density, feinman
 from demur_calibrate.detectors.bank import fit_bank
 from demur_calibrate.detectors.examples import Examples, Fitted

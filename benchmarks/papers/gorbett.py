@@ -10,7 +10,7 @@ from sklearn.metrics import average_precision_score, roc_auc_score, roc_curve
 
 from benchmarks.papers.activations import held_out_scores, scores, together
 from benchmarks.papers.gorbett_sets import Experiment, experiment
-from benchmarks.support.common import cached_json, print_table
+from benchmarks.support.run import cached_json, print_table
 from demur_calibrate.detectors.bank import fit_bank
 from demur_calibrate.detectors.examples import Examples, Fitted
 from demur_calibrate.detectors.gorbett import fit_svm

@@ -11,9 +11,8 @@ from imagecorruptions import get_corruption_names
 from torch import nn
 
 from benchmarks.papers.activations import Attack, Part, Tapped, attacked
-from benchmarks.papers.training import read_set, trained
-from benchmarks.support.common import Arrays, cached_arrays
 from benchmarks.support.held_out import corrupted_copies
+from benchmarks.support.run import Arrays, cached_arrays
 from benchmarks.support.subjects import (
     IMAGENET_MEAN,
     IMAGENET_STD,
@@ -21,6 +20,7 @@ from benchmarks.support.subjects import (
     Subject,
     imagenet_photos,
 )
+from benchmarks.support.training import read_set, trained
 from demur.data.labels import class_indices
 from demur.data.opening import open_images
 from demur.images.preparing import Preparation, prepare

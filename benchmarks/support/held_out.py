@@ -16,7 +16,7 @@ from art.estimators.classification import PyTorchClassifier
 from imagecorruptions import corrupt, get_corruption_names
 from torch import nn
 
-from benchmarks.support.common import Arrays, cached_arrays
+from benchmarks.support.run import Arrays, cached_arrays
 from benchmarks.support.subjects import (
     InBfloat16,
     Subject,

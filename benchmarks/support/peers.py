@@ -7,7 +7,7 @@ import torch
 from pytorch_ood import detector
 from torch import nn
 
-from benchmarks.support.common import Arrays
+from benchmarks.support.run import Arrays
 from demur_calibrate.folder.tensor_names import PENULTIMATE
 
 Scorer = Callable[[Arrays], np.ndarray]

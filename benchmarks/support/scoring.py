@@ -7,8 +7,8 @@ import numpy as np
 import onnx
 from sklearn.metrics import roc_auc_score
 
-from benchmarks.support.common import Arrays
 from benchmarks.support.held_out import calibration_pool
+from benchmarks.support.run import Arrays
 from benchmarks.support.subjects import Subject
 from demur_calibrate import calibrate
 from demur_calibrate.folder.tensor_names import DEPTHS, PENULTIMATE

@@ -10,7 +10,7 @@ from safetensors.torch import load_file, save_file
 from torch import nn
 from tqdm import tqdm
 
-from benchmarks.support.common import Arrays
+from benchmarks.support.run import Arrays
 from benchmarks.support.subjects import to_pixels
 from examples import networks
 
