@@ -3,8 +3,9 @@
 import compileall
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import onnx
@@ -13,19 +14,33 @@ from pytorch_ood.detector import MaxSoftmax
 from sklearn.svm import LinearSVC
 
 import demur
-from benchmarks.support.run import parser, print_table
-from benchmarks.support.scoring import guard_for
-from benchmarks.support.subjects import NAMES, Subject, to_pixels
-from demur.format.guard_file import bare_classifier
+from benchmarks.support.cache import Cache
+from benchmarks.support.guards import guard_for
+from benchmarks.support.pixels import to_pixels
+from benchmarks.support.run import Run, parser, processor
+from benchmarks.support.subjects import NAMES, Subject
+from demur.format.guard_file import bare_classifier, read_guard
 from demur.format.synthetic import synthetic_image
 from demur.jobs.latency import bare_call, interleaved
-from demur.jobs.machine import hardware
 from demur_calibrate.folder.tensor_names import PENULTIMATE, TENSOR
 from demur_calibrate.graph import editing
 from demur_calibrate.graph.builder import declare
 
 QUANTISED = ("resnet18", "resnet50")
 FRAMES = 100_000
+HEADER = [
+    "Model",
+    "Threads",
+    "Bare, ms",
+    "Guard / bare",
+    "Guard / network alone",
+    "`int8` guard / bare",
+    "Two sessions / bare",
+    "pytorch-ood / guard",
+    "pytorch-ood / `int8` guard",
+    "Added to the file",
+    "Processor",
+]
 _START = """
 import time
 start = time.perf_counter()
@@ -50,15 +65,15 @@ def _python(code: str) -> list[float]:
 
 
 def _two_sessions(
-    model: onnx.ModelProto, guard: demur.Guard, pixels: np.ndarray
+    model: onnx.ModelProto, guard: demur.Guard, pixels: np.ndarray, threads: int
 ) -> Callable[[], object]:
     """The paper's detector the usual way: classifier in ONNX Runtime, SVM in scikit-learn."""
     outputs = [declare(name, ["N", name]) for name in ("logits", PENULTIMATE)]
     tapped = editing.cut(model, outputs)
-    classify = bare_call(tapped.SerializeToString(), guard, pixels)
+    classify = bare_call(tapped.SerializeToString(), guard, pixels, threads)
 
     def features() -> np.ndarray:
-        logits, hidden = classify()
+        logits, hidden = cast(list[np.ndarray], classify())
         softmax = np.exp(logits - logits.max())
         return np.hstack([hidden, np.sort(softmax / softmax.sum())])
 
@@ -68,30 +83,30 @@ def _two_sessions(
 
 
 def ratios(
-    subject: Subject, cache: Path, threads: int, seconds: float, with_int8: bool
+    subject: Subject, cache: Cache, threads: int, seconds: float, with_int8: bool
 ) -> list[object]:
-    path = guard_for(subject, cache, "bank")
+    path = guard_for(subject, cache)
     guard, model = demur.load(path, "cpu", threads=threads, spin=False), onnx.load(path)
     pixels = synthetic_image(0, guard.card.preparation)[None]
     bare = bare_classifier(path.read_bytes())
     from_tensor = [declare(TENSOR, ["N", *guard.card.tensor.shape])]
     tensor_only = editing.cut(model, [declare("logits", ["N", "K"])], from_tensor)
     peer, tensor = MaxSoftmax(subject.model), to_pixels(pixels)
-    calls = {
-        "bare": bare_call(bare, guard, pixels),
-        "tensor": bare_call(tensor_only.SerializeToString(), guard, pixels),
+    calls: dict[str, Callable[[], object]] = {
+        "bare": bare_call(bare, guard, pixels, threads),
+        "tensor": bare_call(tensor_only.SerializeToString(), guard, pixels, threads),
         "guard": lambda: guard.predict(pixels[0]),
-        "two": _two_sessions(model, guard, pixels),
+        "two": _two_sessions(model, guard, pixels, threads),
         "peer": torch.inference_mode()(lambda: peer(tensor)),
     }
-    if with_int8 and subject.name in QUANTISED:
-        quantised = guard_for(subject, cache, "int8", precision="int8")
+    if with_int8:
+        quantised = guard_for(subject, cache, precision="int8")
         int8 = demur.load(quantised, "cpu", threads=threads, spin=False)
         calls["int8"] = lambda: int8.predict(pixels[0])
     times = interleaved(calls, seconds)
 
     def ratio(over: str, under: str) -> float | str:
-        return float(np.median(times[over] / times[under])) if {over, under} <= set(times) else "-"
+        return float(np.median(times[over] / times[under])) if {over, under} <= set(times) else ""
 
     pairs = (
         ("guard", "bare"),
@@ -103,66 +118,59 @@ def ratios(
     )
     added = f"{path.stat().st_size / len(bare) - 1:.1%}"
     return [
-        subject.name,
-        f"{np.median(times['bare']):.2f}",
+        subject.title,
+        threads,
+        f"{np.median(times['bare']):.3g}",
         *(ratio(*pair) for pair in pairs),
         added,
+        processor(),
     ]
 
 
-def start_up(path: Path) -> list[float]:
+def start_up(path: Path, repeats: int) -> list[float]:
     """Seconds from the first import to the first answer: demur with and without its self-test,
     and plain ONNX Runtime."""
     compileall.compile_dir(Path(demur.__file__).parent, quiet=1)  # as an install does
     bare = path.with_suffix(".bare")
     bare.write_bytes(bare_classifier(path.read_bytes()))
-    image = "numpy.zeros((224, 224, 3), 'uint8')"
+    image = f"numpy.zeros({read_guard(path)[1].preparation.shape}, 'uint8')"
     scripts = (
         f"import demur; demur.load({str(path)!r}).predict({image})",
         f"import demur; demur.load({str(path)!r}, self_test=False).predict({image})",
         f"import onnxruntime; session = onnxruntime.InferenceSession({str(bare)!r}); "
         f"session.run(None, {{'image': {image}[None]}})",
     )
-    rounds = [[_python(_START.format(script))[0] for script in scripts] for _ in range(9)]
+    rounds = [[_python(_START.format(script))[0] for script in scripts] for _ in range(repeats)]
     bare.unlink()
-    return np.median(rounds, 0).tolist()
+    return [float(seconds) for seconds in np.median(rounds, 0)]
 
 
-def main() -> None:
+def main(argv: Sequence[str] | None = None) -> None:
     options = parser(__doc__)
     options.add_argument("--models", nargs="+", choices=NAMES, default=NAMES)
     options.add_argument("--threads", type=int, default=1)
     options.add_argument("--seconds", type=float, default=30, help="for each model")
     options.add_argument("--no-int8", action="store_true", help="saves a calibration a model")
-    arguments = options.parse_args()
+    arguments = options.parse_args(argv)
+    run = Run.of(__name__, arguments)
     torch.set_num_threads(arguments.threads)
-    subjects = {name: Subject(name, arguments.data) for name in arguments.models}
-    rows = [
-        ratios(s, arguments.cache, arguments.threads, arguments.seconds, not arguments.no_int8)
-        for s in subjects.values()
-    ]
-    header = [
-        "Model",
-        "Bare, ms",
-        "Guard / bare",
-        "Guard / bare without normalising",
-        "INT8 guard / bare",
-    ]
-    header += [
-        "Two sessions / bare",
-        "pytorch-ood / guard",
-        "pytorch-ood / INT8 guard",
-        "Added size",
-    ]
-    print_table(f"{hardware('cpu')}; {arguments.threads} thread(s)", header, rows)
-    if "resnet18" in subjects:
-        seconds = start_up(guard_for(subjects["resnet18"], arguments.cache, "bank"))
-        ways = ["Guard", "Without the self-test", "Bare ONNX Runtime"]
-        print_table("Seconds to ResNet-18's first verdict", ways, [seconds])
-    if "resnet20" in subjects:
-        path = guard_for(subjects["resnet20"], arguments.cache, "bank")
-        early, late = _python(_GROWTH.format(path=str(path), frames=FRAMES))
-        print(f"Resident memory: {early:.1f} MB after 1,000 frames, {late:.1f} MB after {FRAMES:,}")
+    for name in arguments.models:
+        subject, int8 = Subject.named(name, run), name in QUANTISED and not arguments.no_int8
+        row = ratios(subject, run.cache, arguments.threads, run.size(arguments.seconds, 0), int8)
+        run.report("latency", HEADER, [row], keys=2)
+        path = guard_for(subject, run.cache)
+        if name == "resnet18":
+            seconds = [f"{value:.2f} s" for value in start_up(path, run.size(9, 1))]
+            header = ["Model", "Guard", "Without the self-test", "Bare ONNX Runtime", "Processor"]
+            run.report("start-up", header, [[subject.title, *seconds, processor()]])
+        if name == "resnet20":
+            sizes = _python(_GROWTH.format(path=str(path), frames=run.size(FRAMES, 1001)))
+            header = ["Model", "After 1,000 frames", f"After {FRAMES:,}", "Processor"]
+            run.report(
+                "memory",
+                header,
+                [[subject.title, *(f"{size:.1f} MB" for size in sizes), processor()]],
+            )
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """An attacker who holds the file: gradient steps on classifier and detector together."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -7,10 +8,10 @@ import onnx
 import torch
 
 import demur
-from benchmarks.support.held_out import held_out_sets
-from benchmarks.support.run import parser, print_table
-from benchmarks.support.scoring import guard_for
-from benchmarks.support.subjects import Subject, to_images, to_pixels
+from benchmarks.support.guards import guard_for
+from benchmarks.support.pixels import to_images, to_pixels
+from benchmarks.support.run import Run, parser, processor
+from benchmarks.support.subjects import Subject
 from demur_calibrate.classifier.gradients import converted_graph
 from demur_calibrate.classifier.tensors import rounded, split_logits
 from demur_calibrate.folder.tensor_names import TENSOR
@@ -41,14 +42,14 @@ def twin_of(guard: Path) -> torch.nn.Module:
     return converted_graph(model)
 
 
-def main() -> None:
-    arguments = parser(__doc__).parse_args()
-    subject = Subject("resnet20", arguments.data)
-    path = guard_for(subject, arguments.cache, "bank")
+def main(argv: Sequence[str] | None = None) -> None:
+    run = Run.of(__name__, parser(__doc__).parse_args(argv))
+    subject, count, steps = Subject.named("resnet20", run), run.size(IMAGES, 8), run.size(STEPS, 3)
+    path = guard_for(subject, run.cache)
     guard = demur.load(path, spin=False)
-    clean = held_out_sets(subject, "test", arguments.cache)["clean"]
+    clean = subject.labelled_images(subject.parts["test"].labelled)
     good = [v.index for v in guard.predict_batch(clean["images"])] == clean["labels"]
-    images, labels = clean["images"][good][:IMAGES], clean["labels"][good][:IMAGES]
+    images, labels = clean["images"][good][:count], clean["labels"][good][:count]
     twin = twin_of(path)
     # A twin that scored otherwise would weaken the attack, and flatter the guard.
     scores = twin(subject.model.normalise(to_pixels(images)))[1].ravel()
@@ -58,7 +59,7 @@ def main() -> None:
     for levels in (2, 4, 8):
         pixels, bound = to_pixels(images), levels / 255
         current, best = pixels.clone(), pixels.clone()
-        for step in range(STEPS):
+        for step in range(steps):
             shown = rounded(current).requires_grad_()
             logits, score = twin(subject.model.normalise(shown))
             own, others = split_logits(logits, torch.from_numpy(labels).long())
@@ -67,15 +68,15 @@ def main() -> None:
             best[won] = shown.detach()[won]
             loss = (margin + 3).relu() + 2 * (excess + 1).relu()
             move = (
-                bound * 0.3 * (1 - step / STEPS) * torch.autograd.grad(loss.sum(), shown)[0].sign()
+                bound * 0.3 * (1 - step / steps) * torch.autograd.grad(loss.sum(), shown)[0].sign()
             )
             current = (current - move).clamp(pixels - bound, pixels + bound).clamp(0, 1)
         verdicts = guard.predict_batch(to_images(best))
         passed = [
             v.index != label and not v.rejected for v, label in zip(verdicts, labels, strict=True)
         ]
-        rows.append([f"{levels}/255", f"{np.mean(passed):.1%}"])
-    print_table(f"{IMAGES} images, {STEPS} steps", ["Bound", "Wrong and accepted"], rows)
+        rows.append([f"{levels}/255", f"{np.mean(passed):.1%}", processor()])
+    run.report("white-box", ["Bound", "Wrong and accepted", "Processor"], rows)
 
 
 if __name__ == "__main__":

@@ -46,6 +46,16 @@ def gorbett_mnist() -> nn.Module:
     return nn.Sequential(*_convolutions(1, 32, 64), *_dense(9216, 128, first_rate=0.25))
 
 
+def tiny() -> nn.Module:
+    """For 32 x 32 colour images. It stands in for every network of a benchmark's `--tiny` run."""
+    return nn.Sequential(
+        nn.AvgPool2d(2),
+        *_convolutions(3, 8),
+        *_convolutions(8, 16, padding=1),
+        *_dense(144, 64, first_rate=0.1),
+    )
+
+
 class _Block(nn.Module):
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()

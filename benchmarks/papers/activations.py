@@ -1,14 +1,13 @@
-"""What the two paper benchmarks share: attacked images, and detectors on their activations."""
+"""What the two papers' benchmarks share: attacked images, and detectors on their activations."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import torch
+import onnx
 from torch import nn
 
-from benchmarks.support.run import Arrays
-from benchmarks.support.subjects import predict, to_images, to_pixels
+from benchmarks.support.cache import Arrays, Cache
 from demur.data.image_set import ImageSet
 from demur_calibrate.arrays import joined
 from demur_calibrate.classifier.loading import load_classifier
@@ -17,41 +16,34 @@ from demur_calibrate.detectors.examples import Examples, Fitted, Training
 from demur_calibrate.graph.running import Session
 from demur_calibrate.options import InputOptions
 
-Attack = Callable[[nn.Module, torch.Tensor, torch.Tensor], torch.Tensor]
-
-
-def attacked(model: nn.Module, clean: Arrays, attack: Attack, count: int, batch: int) -> Arrays:
-    """The first `count` correctly classified images, attacked."""
-    torch.manual_seed(0)
-    tried = slice(2 * count)
-    sources = np.flatnonzero(predict(model, clean["images"][tried]) == clean["labels"][tried])[
-        :count
-    ]
-    pixels, labels = to_pixels(clean["images"][sources]), torch.tensor(clean["labels"][sources])
-    pairs = zip(pixels.split(batch), labels.long().split(batch), strict=True)
-    images = np.concatenate([to_images(attack(model, x, y)) for x, y in pairs])
-    return {"images": images, "labels": clean["labels"][sources], "sources": sources}
-
 
 class Tapped:
     """A classifier lowered as `demur calibrate` lowers it."""
 
     def __init__(
-        self, model: nn.Module | str, example: np.ndarray, dropout_passes: bool = False
+        self, model: nn.Module, example: np.ndarray, cache: Cache, dropout_passes: bool = False
     ) -> None:
         classifier = load_classifier(model, ImageSet("", [""], lambda _: example), InputOptions())
-        self.lowered = lower(classifier, (), dropout_passes, seed=0)
-        self._session = Session(self.lowered.model, self.lowered.batch)
+        self.lowered, self._cache = lower(classifier, (), dropout_passes, seed=0), cache
 
     def activations(self, images: np.ndarray) -> Arrays:
-        return self._session({"image": images})
+        return self._cache(
+            activations_of, self.lowered.model.SerializeToString(), self.lowered.batch, images
+        )
 
-    def training(self, examples: Examples, **settings: object) -> Training:
-        return Training(examples, self.lowered.widths, list(self.lowered.taps.values()), **settings)
+    def training(
+        self, examples: Examples, reference: Examples | None = None, bandwidth: float | None = None
+    ) -> Training:
+        widths, tap_widths = self.lowered.widths, list(self.lowered.taps.values())
+        return Training(examples, widths, tap_widths, reference, bandwidth)
+
+
+def activations_of(model: bytes, batch: int, images: np.ndarray) -> Arrays:
+    return Session(onnx.load_from_string(model), batch)({"image": images})
 
 
 @dataclass(frozen=True)
-class Part:
+class Harvested:
     """Activations of one set of images. Its rows share a group with their sources."""
 
     features: Arrays
@@ -60,7 +52,7 @@ class Part:
 
     @property
     def wrong(self) -> np.ndarray:
-        return self.features["logits"].argmax(1) != self.labels
+        return np.asarray(self.features["logits"].argmax(1) != self.labels)
 
     def examples(
         self, outcome: str, member: str, rows: np.ndarray | slice = slice(None)

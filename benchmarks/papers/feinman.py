@@ -2,38 +2,28 @@
 
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 from sklearn.metrics import roc_auc_score, roc_curve
+from torch import nn
 
-from benchmarks.papers.activations import (
-    Attack,
-    Part,
-    Tapped,
-    attacked,
-    held_out_scores,
-    scores,
-    together,
-)
-from benchmarks.support.run import cached_arrays, cached_json, print_table
-from benchmarks.support.subjects import predict
-from benchmarks.support.training import read_set, trained
+from benchmarks.papers.activations import Harvested, Tapped, held_out_scores, scores, together
+from benchmarks.papers.attacking import attacked
+from benchmarks.papers.networks import TITLES, read_set, trained
+from benchmarks.support.pixels import predict
+from benchmarks.support.run import Run, processor
 from demur_calibrate.detectors import density, feinman
 from demur_calibrate.detectors.bank import fit_bank
 from demur_calibrate.detectors.examples import Examples, Fitted
-from demur_calibrate.families.attacks.carlini_wagner import carlini_wagner_l0
-from demur_calibrate.families.attacks.gradient import ascend
-from demur_calibrate.families.attacks.jsma import jsma
 from demur_calibrate.families.noise import change_sizes, matched_noise
 from demur_calibrate.folder.tensor_names import PENULTIMATE
 
-ATTACKS = ("fgsm", "bim-a", "bim-b", "jsma", "cw-l0")
+ATTACKS = {"fgsm": "FGSM", "bim-a": "BIM-A", "bim-b": "BIM-B", "jsma": "JSMA", "cw-l0": "C&W L0"}
+OWN_PROTOCOL, HELD_OUT, BANK = "combined, paper's protocol", "combined, held out", "bank, held out"
 COUNTS = dict(zip(ATTACKS, (300, 300, 300, 200, 200), strict=True))
-# data set: bandwidth, epsilon, step
-SETTINGS = {"mnist": (1.2, 0.3, 0.01), "cifar10": (0.26, 0.05, 0.005), "svhn": (1.0, 0.13, 0.01)}
+BANDWIDTHS = {"mnist": 1.2, "cifar10": 0.26, "svhn": 1.0}
 TABLE_1 = {
     "mnist": ("6.22, 5.9%", "2.62, 0.0%", "5.37, 0.0%", "5.00, 2.7%", "4.71, 0.8%"),
     "cifar10": ("2.74, 7.0%", "0.48, 0.6%", "2.14, 0.6%", "3.45, 0.2%", "2.70, 0.9%"),
@@ -49,38 +39,22 @@ TABLE_3 = {
     "cifar10": (0.7223, 0.8105, 0.9541, 0.9152, 0.9217, 0.8554),
     "svhn": (0.8904, 0.8212, 0.9991, 0.9134, 0.9282, 0.9020),
 }
-CAPS = (100, density.MOST_POINTS_A_CLASS, 10_000)
-
-
-def _attack(name: str, data_set: str) -> Attack:
-    _, bound, step = SETTINGS[data_set]
-    iterated = partial(ascend, bound=bound, step=step, steps=50)
-    return {
-        "fgsm": partial(ascend, bound=bound, step=bound, steps=1),
-        "bim-a": partial(iterated, stop_when_wrong=True),
-        "bim-b": iterated,
-        "jsma": lambda model, x, y: jsma(model, x, (y + y.new_empty(len(y)).random_(1, 10)) % 10),
-        "cw-l0": carlini_wagner_l0,
-    }[name]
+EVERY_POINT, CAPS = 10_000, (density.MOST_POINTS_A_CLASS, 100)
 
 
 def _activations(
-    data_set: str, data: Path, cache: Path
+    network: nn.Module, data_set: str, run: Run
 ) -> tuple[Tapped, Examples, dict[str, Any], dict[str, Any]]:
-    network, clean = trained(f"feinman_{data_set}", data, cache), read_set(data, f"{data_set}-test")
-    tapped = Tapped(network, clean["images"][0], dropout_passes=True)
-    train = read_set(data, f"{data_set}-train")
-    hidden = cached_arrays(
-        cache / "papers" / f"feinman-{data_set}-train.npz",
-        lambda: tapped.activations(train["images"]),
-    )
-    reference = Part(hidden, train["labels"], np.arange(len(train["labels"]))).examples(
+    clean, train = (read_set(run.data, f"{data_set}-{part}") for part in ("test", "train"))
+    tapped = Tapped(network, clean["images"][0], run.cache, dropout_passes=True)
+    hidden = tapped.activations(train["images"])
+    reference = Harvested(hidden, train["labels"], np.arange(len(train["labels"]))).examples(
         "good", "clean"
     )
     rng, triples, facts = np.random.default_rng(0), {}, {}
     for name in ATTACKS:
-        make = partial(attacked, network, clean, _attack(name, data_set), COUNTS[name], 50)
-        made = cached_arrays(cache / "papers" / f"feinman-{data_set}-{name}.npz", make)
+        count = run.size(COUNTS[name], 24)
+        made = run.cache(attacked, network, clean, f"feinman {data_set}", name, count, 50)
         originals = clean["images"][made["sources"]]
         sizes = change_sizes(originals, made["images"])
         sparse = name in ("jsma", "cw-l0")
@@ -88,15 +62,15 @@ def _activations(
             [matched_noise(x, size, sparse, rng) for x, size in zip(originals, sizes, strict=True)]
         )
         triples[name] = [
-            Part(tapped.activations(images), made["labels"], made["sources"])
+            Harvested(tapped.activations(images), made["labels"], made["sources"])
             for images in (made["images"], originals, noisy)
         ]
         facts[name] = f"{sizes[:, 0].mean():.2f}, {1 - triples[name][0].wrong.mean():.1%}"
     return tapped, reference, triples, facts
 
 
-def results(data_set: str, data: Path, cache: Path) -> dict[str, Any]:
-    tapped, reference, triples, table_1 = _activations(data_set, data, cache)
+def results(network: nn.Module, data_set: str, run: Run) -> dict[str, Any]:
+    tapped, reference, triples, table_1 = _activations(network, data_set, run)
     # As in the paper, every attacked image is a positive and every noisy one a negative.
     roles = ("adversarial", "good", "noisy")
     examples = together(
@@ -106,10 +80,10 @@ def results(data_set: str, data: Path, cache: Path) -> dict[str, Any]:
             for part, role in zip(triples[name], roles, strict=True)
         ]
     )
-    bandwidth, widths = SETTINGS[data_set][0], tapped.lowered.widths
+    bandwidth, widths = BANDWIDTHS[data_set], tapped.lowered.widths
 
     def by_attack(values: np.ndarray) -> list[float]:
-        rows = [examples.member == name for name in ATTACKS] + [slice(None)]
+        rows = [examples.member == name for name in ATTACKS] + [np.ones(len(examples), bool)]
         return [float(roc_auc_score(examples.is_error[r], values[r])) for r in rows]
 
     def fit(rows: Examples, width: float | None = bandwidth, cap: int | None = None) -> Fitted:
@@ -124,7 +98,7 @@ def results(data_set: str, data: Path, cache: Path) -> dict[str, Any]:
         )
 
     every_point = density.Density.of(
-        reference.features[PENULTIMATE], reference.label, 10, bandwidth, CAPS[-1]
+        reference.features[PENULTIMATE], reference.label, 10, bandwidth, EVERY_POINT
     )
     log_density, uncertainty = feinman.signals(every_point, widths, examples.features).T
     table_2 = {}
@@ -136,35 +110,31 @@ def results(data_set: str, data: Path, cache: Path) -> dict[str, Any]:
             for sign, values in ((1, uncertainty), (-1, log_density))
         ]
         table_2[name] = " ".join(f"{100 * share:.0f}" for share in shares)
-    combined = scores(fit(examples, cap=CAPS[-1]), examples)
+    combined = scores(fit(examples, cap=EVERY_POINT), examples)
     table_3 = {
         "uncertainty alone": by_attack(uncertainty),
         "density alone": by_attack(-log_density),
-        "combined, paper's protocol": by_attack(combined),
+        OWN_PROTOCOL: by_attack(combined),
+        HELD_OUT: by_attack(held_out_scores(partial(fit, cap=EVERY_POINT), examples)),
         **{
             f"combined, held out, up to {cap:,} points a class": by_attack(
                 held_out_scores(partial(fit, cap=cap), examples)
             )
-            for cap in reversed(CAPS)
+            for cap in CAPS
         },
         "combined, held out, demur's bandwidth and cap": by_attack(
             held_out_scores(partial(fit, width=None), examples)
         ),
         "bank, paper's protocol": by_attack(scores(fit_as_bank(examples), examples)),
-        "bank, held out": by_attack(held_out_scores(fit_as_bank, examples)),
+        BANK: by_attack(held_out_scores(fit_as_bank, examples)),
     }
     curves = {"uncertainty": uncertainty, "density": -log_density, "combined": combined}
-    test = read_set(data, f"{data_set}-test")
+    test = read_set(run.data, f"{data_set}-test")
     return {
         "table 1": table_1,
         "table 2": table_2,
         "table 3": table_3,
-        "clean accuracy": float(
-            np.mean(
-                predict(trained(f"feinman_{data_set}", data, cache), test["images"])
-                == test["labels"]
-            )
-        ),
+        "clean accuracy": float(np.mean(predict(network, test["images"]) == test["labels"])),
         "noisy accuracy": float(np.mean([1 - triples[name][2].wrong.mean() for name in ATTACKS])),
         "roc": {
             n: [a.tolist() for a in roc_curve(examples.is_error, v)[:2]] for n, v in curves.items()
@@ -172,39 +142,35 @@ def results(data_set: str, data: Path, cache: Path) -> dict[str, Any]:
     }
 
 
-def report(sets: list[str], data: Path, cache: Path) -> None:
-    found = {
-        name: cached_json(
-            cache / "results" / f"feinman-{name}.json", partial(results, name, data, cache)
-        )
-        for name in sets
-    }
-    header = [f"{name} ({COUNTS[name]})" for name in ATTACKS]
-    titles = {
-        "table 1": "Feinman, Table 1: mean L2 change, and accuracy after the attack",
-        "table 2": "Feinman, Table 2: % with u above, and d below, the clean copy; then the noisy",
-    }
-    for (key, title), published in zip(titles.items(), (TABLE_1, TABLE_2), strict=True):
-        rows = []
-        for name in sets:
-            rows += [
-                [name, "published", *published[name]],
-                [name, "ours", *found[name][key].values()],
-            ]
-        print_table(title, ["Data", "", *header], rows)
-    rows = []
-    for name in sets:
-        rows.append([name, "published", *TABLE_3[name]])
-        rows += [[name, row, *values] for row, values in found[name]["table 3"].items()]
-    print_table("Feinman, Table 3: AUROC", ["Data", "", *header, "overall"], rows)
-    rows = [[n, *(f"{found[n][f'{k} accuracy']:.1%}" for k in ("clean", "noisy"))] for n in sets]
-    print_table("The networks' accuracy", ["Data", "Clean", "Noisy"], rows)
+def report(run: Run, name: str) -> None:
+    title, found = TITLES[name], results(trained(f"feinman_{name}", run), name, run)
+    areas = [TABLE_3[name], *(found["table 3"][row] for row in (OWN_PROTOCOL, HELD_OUT, BANK))]
+    *by_attack, overall = zip(*areas, strict=True)
+    header = ["Published", "Ours, paper's protocol", "Ours, held out", "`bank`, held out"]
+    row = [title, f"{found['clean accuracy']:.1%}", *overall, processor()]
+    run.report("feinman", ["Data", "Our network's accuracy", *header, "Processor"], [row])
+    rows = [[title, attack, *row] for attack, row in zip(ATTACKS.values(), by_attack, strict=True)]
+    run.report("feinman-attacks", ["Data", "Attack", *header], rows, keys=2)
 
-    figure = Figure((3.5 * len(sets), 3.4), layout="constrained")
-    for axes, name in zip(figure.subplots(1, len(sets), squeeze=False)[0], sets, strict=True):
-        for label, curve in found[name]["roc"].items():
-            axes.plot(*curve, label=label)
-        axes.set(title=name, xlabel="false positive rate", ylabel="true positive rate")
-        axes.legend(frameon=False)
-    figure.savefig(cache / "feinman-roc.png", dpi=90)
-    print(f"ROC figure (paper's protocol): {cache / 'feinman-roc.png'}")
+    header = ["Data", "", *ATTACKS.values()]
+    # Table 1: mean L2 change, and the accuracy left. Table 2: % of attacked images with more
+    # uncertainty, and with less density, than their clean copy; then than their noisy one.
+    for number, published in ((1, TABLE_1), (2, TABLE_2)):
+        ours = found[f"table {number}"].values()
+        rows = [[title, "published", *published[name]], [title, "ours", *ours]]
+        run.report(f"feinman-table-{number}", header, rows, keys=2)
+    rows = [[title, row, *values] for row, values in found["table 3"].items()]
+    run.report("feinman-table-3", [*header, "Overall"], rows, keys=2)
+    print(f"\nAccuracy on the noisy copies: {found['noisy accuracy']:.1%}")
+
+    figure, path = (
+        Figure((3.5, 3.4), layout="constrained"),
+        run.cache.folder / f"feinman-roc-{name}.png",
+    )
+    axes = figure.subplots()
+    for label, curve in found["roc"].items():
+        axes.plot(*curve, label=label)
+    axes.set(title=title, xlabel="false positive rate", ylabel="true positive rate")
+    axes.legend(frameon=False)
+    figure.savefig(path, dpi=90)
+    print(f"ROC figure (paper's protocol): {path}")

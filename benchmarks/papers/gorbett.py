@@ -1,6 +1,6 @@
 """Gorbett and Blanchard's Tables 1 to 4 and sections 4.3.1 and 4.3.2, beside their values."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,13 +10,14 @@ from sklearn.metrics import average_precision_score, roc_auc_score, roc_curve
 
 from benchmarks.papers.activations import held_out_scores, scores, together
 from benchmarks.papers.gorbett_sets import Experiment, experiment
-from benchmarks.support.run import cached_json, print_table
+from benchmarks.papers.networks import TITLES
+from benchmarks.support.run import Run, processor
 from demur_calibrate.detectors.bank import fit_bank
-from demur_calibrate.detectors.examples import Examples, Fitted
-from demur_calibrate.detectors.gorbett import fit_svm
+from demur_calibrate.detectors.examples import FEWEST_ERRORS, Examples, Fitted
+from demur_calibrate.detectors.gorbett import FeatureSet, fit_svm
 from demur_calibrate.detectors.msp import fit_msp
 
-FEATURE_SETS = ("softmax", "hidden", "combined")
+FEATURE_SETS: tuple[FeatureSet, ...] = ("softmax", "hidden", "combined")
 MOST_A_SIDE = 1000
 POOLED, CONFIDENT = "pooled", "high confidence"
 # AUROC of MSP, sorted softmax, hidden activations (Tables 1, 2) and both (Tables 3, 4)
@@ -86,7 +87,7 @@ def _row(setting: Experiment, errors: Examples, ratio: float) -> dict[str, Any]:
     tapped = setting.tapped
     fits: dict[str, Callable[[Examples], Fitted]] = {
         name: partial(fit_svm, widths=tapped.lowered.widths, feature_set=name)
-        for name in (FEATURE_SETS if ratio == 1 else ["combined"])
+        for name in (FEATURE_SETS if ratio == 1 else FEATURE_SETS[-1:])
     }
     if ratio != 5:
         fits["bank"] = lambda rows: fit_bank(tapped.training(rows))
@@ -101,11 +102,11 @@ def _row(setting: Experiment, errors: Examples, ratio: float) -> dict[str, Any]:
 
 
 def results(setting: Experiment) -> dict[str, Any]:
-    def pooled(names: list[str]) -> Examples:
+    def pooled(names: Sequence[str]) -> Examples:
         each = min(MOST_A_SIDE, len(setting.good)) // len(names)
         return together([setting.errors[name][:each] for name in names])
 
-    sets = dict(setting.errors)
+    sets = {name: errors for name, errors in setting.errors.items() if len(errors) >= FEWEST_ERRORS}
     apart = [name for name in ("pgd", "ImageNet-O") if name in sets]
     sets[POOLED] = pooled([name for name in sets if name not in (*apart, CONFIDENT)])
     if len(apart) == 2:
@@ -118,21 +119,34 @@ def results(setting: Experiment) -> dict[str, Any]:
     return rows
 
 
-def report(sets: list[str], data: Path, cache: Path, extras: dict[str, Path]) -> None:
-    for name in sets:
-        found = {}
-        if name != "tiny-imagenet" or "tiny-imagenet" in extras:
-            key = "-".join([name, *(sorted(extras) if "imagenet" in name else [])])
-            found = cached_json(
-                cache / "results" / f"gorbett-{key}.json",
-                lambda name=name: results(experiment(name, data, cache, extras)),
-            )
-        _print(name, PUBLISHED[name], found)
+def report(run: Run, name: str, extras: dict[str, Path]) -> None:
+    title, found = TITLES[name], results(experiment(name, run, extras))
+
+    def cells(error_set: str) -> list[object]:
+        *_, hidden, both = PUBLISHED[name].get(error_set, (None, None))
+        published = both or (f"{hidden:.3f} (hidden)" if hidden else "")
+        columns = "combined", "combined held out", "msp", "bank held out"
+        row = found[error_set]
+        return [f"{row['count']:,}", published, *(row[column][0] for column in columns)]
+
+    header = [
+        "Errors",
+        "Published",
+        "Ours, paper's protocol",
+        "Ours, held out",
+        "Softmax confidence",
+        "`bank`, held out",
+    ]
+    run.report("gorbett", ["Data", *header, "Processor"], [[title, *cells(POOLED), processor()]])
+    rows = [[title, error_set, *cells(error_set)] for error_set in found if error_set != POOLED]
+    run.report("gorbett-sets", ["Data", "Error set", *header], rows, keys=2)
+    _report_every_column(run, name, found)
 
 
-def _print(
-    name: str, published: dict[str, tuple[float | None, ...]], found: dict[str, Any]
-) -> None:
+def _report_every_column(run: Run, name: str, found: dict[str, Any]) -> None:
+    """A cell is the paper's protocol / held out, then the published figure in brackets."""
+    published = PUBLISHED[name]
+
     def pair(row: dict[str, Any], key: str, metric: int = 0) -> str:
         return (
             f"{row[key][metric]:.3f} / {row[f'{key} held out'][metric]:.3f}" if key in row else "-"
@@ -142,7 +156,7 @@ def _print(
     for error_set in {**published, **found}:
         theirs = ["" if v is None else f" ({v:.3f})" for v in published.get(error_set, [None] * 4)]
         if (row := found.get(error_set)) is None:
-            areas.append([error_set, "not run", *(text.strip() for text in theirs), ""])
+            areas.append([error_set, "not run, or too few", *(text.strip() for text in theirs), ""])
             continue
         ours = [f"{row['msp'][0]:.3f}", *(pair(row, key) for key in FEATURE_SETS)]
         cells = [own + other for own, other in zip(ours, theirs, strict=True)]
@@ -154,12 +168,6 @@ def _print(
                 *(pair(r, "combined", m) for r, m in ((row, 1), (row, 2), (five, 0), (five, 1))),
             ]
         )
-    legend = "paper's protocol / held out"
-    print_table(
-        f"Gorbett, {name}: AUROC, {legend} (published)",
-        ["Errors", "Count", "MSP", *FEATURE_SETS, "bank"],
-        areas,
-    )
-    if others:
-        header = ["Errors", "AUPR", "FPR at 95% TPR", "5:1 AUROC", "5:1 AUPR"]
-        print_table(f"Gorbett, {name}: combined features, {legend}", header, others)
+    run.report(f"gorbett-{name}-auroc", ["Errors", "Count", "MSP", *FEATURE_SETS, "bank"], areas)
+    header = ["Errors", "AUPR", "FPR at 95% TPR", "5:1 AUROC", "5:1 AUPR"]
+    run.report(f"gorbett-{name}-combined", header, others)

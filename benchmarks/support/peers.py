@@ -7,22 +7,22 @@ import torch
 from pytorch_ood import detector
 from torch import nn
 
-from benchmarks.support.run import Arrays
+from benchmarks.support.cache import Arrays
 from demur_calibrate.folder.tensor_names import PENULTIMATE
 
-Scorer = Callable[[Arrays], np.ndarray]
 
-
-def fitted_peers(model: nn.Module, pool: Arrays, labels: np.ndarray) -> dict[str, Scorer]:
-    """Fitted on the whole labelled pool, which is twice what demur fits on."""
+def peer_scores(
+    model: nn.Module, pool: Arrays, labels: np.ndarray, sets: dict[str, Arrays]
+) -> dict[str, Arrays]:
+    """Each peer's scores of each set. They fit on the whole pool: twice what demur fits on."""
     head = [layer for layer in model.modules() if isinstance(layer, nn.Linear)][-1]
     features = torch.from_numpy(pool[PENULTIMATE])
     # The library wants every class present.
     classes = torch.from_numpy(np.unique(labels, return_inverse=True)[1])
     on_logits = {
         "MSP": detector.MaxSoftmax(None),
-        "energy": detector.EnergyBased(None),
-        "max logit": detector.MaxLogit(None),
+        "Energy": detector.EnergyBased(None),
+        "Max logit": detector.MaxLogit(None),
         "GEN": detector.GEN(None),
     }
     on_features = {
@@ -35,14 +35,11 @@ def fitted_peers(model: nn.Module, pool: Arrays, labels: np.ndarray) -> dict[str
     for peer in on_features.values():
         peer.fit_features(features, classes)
 
-    def scorer(predict: Callable[[torch.Tensor], torch.Tensor], tap: str) -> Scorer:
-        def score(outputs: Arrays) -> np.ndarray:
-            with torch.no_grad():
-                batches = torch.from_numpy(outputs[tap]).split(256)
-                return torch.cat([predict(batch) for batch in batches]).numpy()
+    @torch.no_grad()
+    def scores(predict: Callable[[torch.Tensor], torch.Tensor], tap: str) -> Arrays:
+        batches = {name: torch.from_numpy(taps[tap]).split(256) for name, taps in sets.items()}
+        return {name: torch.cat([*map(predict, batches[name])]).numpy() for name in sets}
 
-        return score
-
-    return {name: scorer(peer.predict_logits, "logits") for name, peer in on_logits.items()} | {
-        name: scorer(peer.predict_features, PENULTIMATE) for name, peer in on_features.items()
+    return {name: scores(peer.predict_logits, "logits") for name, peer in on_logits.items()} | {
+        name: scores(peer.predict_features, PENULTIMATE) for name, peer in on_features.items()
     }

@@ -1,48 +1,66 @@
-"""Options, the result cache and table printing that the benchmarks share."""
+"""The options that every benchmark takes, and where its results go."""
 
 import argparse
-import json
-from collections.abc import Callable, Iterable, Sequence
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
-import numpy as np
+import torch
 
-Arrays = dict[str, np.ndarray]
+from benchmarks.support.cache import Cache, code_of, module_name
+from benchmarks.support.results import DEFAULT_CACHE, RESULTS, Result, Table, save_result
+from benchmarks.support.tiny import write_tiny_data
+from benchmarks.support.training import NETWORKS
+from demur.jobs.machine import hardware
+
+_Size = TypeVar("_Size")
+
+
+@dataclass(frozen=True)
+class Run:
+    benchmark: str
+    code: str
+    data: Path
+    cache: Cache
+    tiny: bool
+
+    @classmethod
+    def of(cls, module: str, arguments: argparse.Namespace) -> "Run":
+        # Tiny results lie apart, where `benchmarks.tables` does not look.
+        cache = Cache(arguments.cache / "tiny" if arguments.tiny else arguments.cache)
+        data = cache.file("", write_tiny_data, NETWORKS) if arguments.tiny else arguments.data
+        if not (data / "small").is_dir():
+            raise SystemExit(
+                f"{data} has no `small` folder. docs/benchmarks.md lists what it holds."
+            )
+        benchmark = module_name(module)
+        return cls(benchmark, code_of(benchmark), data, cache, arguments.tiny)
+
+    def size(self, full: _Size, tiny: _Size) -> _Size:
+        return tiny if self.tiny else full
+
+    def report(
+        self, name: str, header: Sequence[str], rows: Iterable[Sequence[object]], keys: int = 1
+    ) -> None:
+        table = Table.of(name, header, rows, keys)
+        print(f"\n### {name}\n\n{table.markdown()}", end="", flush=True)
+        save_result(self.cache.folder / RESULTS, Result(table, self.benchmark, self.code))
 
 
 def parser(description: str | None) -> argparse.ArgumentParser:
     options = argparse.ArgumentParser(description=description)
-    options.add_argument("--data", type=Path, required=True, help="see docs/benchmarks.md")
-    options.add_argument(
-        "--cache",
-        type=Path,
-        default=Path.home() / ".cache" / "demur-benchmarks",
-        help="finished steps are kept here; delete it to start again",
-    )
+    data = options.add_mutually_exclusive_group(required=True)
+    data.add_argument("--data", type=Path, help="see docs/benchmarks.md")
+    data.add_argument("--tiny", action="store_true", help="try the script on a few digits")
+    options.add_argument("--cache", type=Path, default=DEFAULT_CACHE, help="for finished steps")
     return options
 
 
-def cached_arrays(path: Path, compute: Callable[[], Arrays]) -> Arrays:
-    if not path.exists():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        partial = path.with_suffix(".partial.npz")
-        np.savez(partial, allow_pickle=False, **compute())
-        partial.replace(path)
-    with np.load(path) as stored:
-        return dict(stored)
-
-
-def cached_json(path: Path, compute: Callable[[], Any]) -> Any:
-    if not path.exists():
-        text = json.dumps(compute())
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(text)
-    return json.loads(path.read_text())
-
-
-def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    print(f"\n### {title}\n")
-    for row in [header, ["---"] * len(header), *rows]:
-        cells = (f"{cell:.3f}" if isinstance(cell, float) else str(cell) for cell in row)
-        print("| " + " | ".join(cells) + " |", flush=True)
+def processor() -> str:
+    """A virtual machine's name for it is vague, so the instructions that matter are added."""
+    name = re.sub(r"\((R|TM)\)| CPU| Processor", "", hardware("cpu").split(",")[0])
+    has = torch.cpu.get_capabilities()
+    wide = {"avx2": "AVX2", "avx512_f": "AVX-512", "avx512_vnni": "VNNI", "avx512_bf16": "bfloat16"}
+    return ", ".join([name, *[text for flag, text in wide.items() if has.get(flag)][-1:]])

@@ -1,4 +1,4 @@
-"""Make guards from the calibration pool, and score held-out images through the exported files."""
+"""Score held-out images through the exported files."""
 
 from pathlib import Path
 from typing import Any
@@ -7,30 +7,21 @@ import numpy as np
 import onnx
 from sklearn.metrics import roc_auc_score
 
-from benchmarks.support.held_out import calibration_pool
-from benchmarks.support.run import Arrays
-from benchmarks.support.subjects import Subject
-from demur_calibrate import calibrate
+from benchmarks.support.cache import Arrays
 from demur_calibrate.folder.tensor_names import DEPTHS, PENULTIMATE
 from demur_calibrate.graph import editing
 from demur_calibrate.graph.builder import declare
 from demur_calibrate.graph.running import Session
-from demur_export import export
 
-COLUMNS = ("misclassified", "ood", "corrupted", "fgsm", "pgd", "bim-a")
+COLUMNS = {
+    "misclassified": "Misclassified",
+    "ood": "OOD",
+    "corrupted": "Corrupted",
+    "fgsm": "FGSM",
+    "pgd": "PGD",
+    "bim-a": "BIM-A",
+}
 Outputs = dict[str, Arrays]  # for each held-out set
-
-
-def guard_for(subject: Subject, cache: Path, name: str, seed: int = 0, **options: Any) -> Path:
-    """Guards of one model, seed and precision share a calibration folder, and so its harvest."""
-    guard = cache / "guards" / f"{subject.name}-{name}-{seed}.onnx"
-    if not guard.exists():
-        folder = (
-            cache / "calibrations" / f"{subject.name}-{options.get('precision', 'fp32')}-{seed}"
-        )
-        arguments = calibration_pool(subject, cache) | options
-        export(calibrate(output=folder, seed=seed, thumbnails=False, **arguments), guard)
-    return guard
 
 
 def run_whole(guard: Path, sets: Outputs) -> Outputs:
@@ -74,7 +65,7 @@ def measure(sets: Outputs, outputs: Outputs) -> dict[str, Any]:
         result["degraded"] = float(outputs["corrupted"]["reject"][~wrong["corrupted"]].mean())
         result["caught"], result["reason"] = {}, {}
         for kind, name, column in zip(
-            (0, 1, 2, 3, 3, 3), ("clean", *COLUMNS[1:]), COLUMNS, strict=True
+            (0, 1, 2, 3, 3, 3), ("clean", *list(COLUMNS)[1:]), COLUMNS, strict=True
         ):
             caught = outputs[name]["reject"] & wrong[name]
             result["caught"][column] = float(caught.sum() / wrong[name].sum())

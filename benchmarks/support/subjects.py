@@ -1,117 +1,183 @@
 """The benchmarked classifiers and their data, loaded through their own libraries, not demur."""
 
+import functools
+import runpy
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import timm
-import torch
 import transformers
+from numpy.typing import NDArray
 from PIL import Image
 from safetensors.torch import load_file
-from torch import nn
 from torchvision import transforms
 
-from examples import networks
+from benchmarks.support.cache import Arrays
+from benchmarks.support.pixels import PixelModel
+from benchmarks.support.run import Run
+from benchmarks.support.training import NETWORKS
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-HUB_MODELS = {
-    "resnet18": "timm:resnet18.a1_in1k",
-    "resnet50": "timm:resnet50.a1_in1k",
-    "vit": "hf:google/vit-base-patch16-224",
-}
-NAMES = ("resnet20", *HUB_MODELS)
+NAMES = ("resnet20", "resnet18", "resnet50", "vit")
 
 
-class PixelModel(nn.Module):
-    """A network behind its normalisation: pixels in 0..1 to logits."""
+@dataclass(frozen=True)
+class Part:
+    """Rows of the labelled and of the out-of-distribution images."""
 
-    def __init__(self, network: nn.Module, mean: Sequence[float], std: Sequence[float]) -> None:
-        super().__init__()
-        self.network = network
-        self.normalise = transforms.Normalize(mean, std)
-        self.eval().requires_grad_(False)
-
-    def forward(self, pixels: torch.Tensor) -> torch.Tensor:
-        output = self.network(self.normalise(pixels))
-        return getattr(output, "logits", output)
+    labelled: slice
+    ood: slice
 
 
-class InBfloat16(nn.Module):
-    """A model in bfloat16 on a processor that has it, and else unchanged."""
-
-    def __init__(self, model: nn.Module) -> None:
-        super().__init__()
-        self.model = model
-
-    def forward(self, pixels: torch.Tensor) -> torch.Tensor:
-        native = torch.cpu.get_capabilities().get("avx512_bf16", False)
-        with torch.autocast("cpu", torch.bfloat16, enabled=native):
-            return self.model(pixels.contiguous(memory_format=torch.channels_last)).float()
+def _parts(**starts: tuple[int, int]) -> dict[str, Part]:
+    ends = [*list(starts.values())[1:], (None, None)]
+    return {
+        name: Part(*map(slice, starts[name], end)) for name, end in zip(starts, ends, strict=True)
+    }
 
 
-def to_pixels(images: np.ndarray) -> torch.Tensor:
-    return torch.from_numpy(images).permute(0, 3, 1, 2).contiguous() / 255
+# Each data set is cut once, whatever the seed. demur's defaults were chosen on `dev`.
+_CIFAR = _parts(pool=(0, 0), dev=(6000, 1200), test=(7500, 1700))
+_PHOTOS = _parts(pool=(0, 0), test=(2200, 450))
+_HALF_THE_POOL = _parts(pool=(0, 0), unused=(1100, 225), test=(2200, 450))
+_TINY = _parts(pool=(0, 0), test=(300, 40))
 
 
-def to_images(pixels: torch.Tensor | np.ndarray) -> np.ndarray:
-    return np.rint(np.asarray(pixels) * 255).astype(np.uint8).transpose(0, 2, 3, 1).copy()
-
-
-def predict(model: nn.Module, images: np.ndarray) -> np.ndarray:
-    with torch.no_grad():
-        batches = (to_pixels(images[start : start + 32]) for start in range(0, len(images), 32))
-        return torch.cat([model(batch).argmax(1) for batch in batches]).numpy()
-
-
-@dataclass
+@dataclass(frozen=True)
 class Subject:
-    name: str
-    data: Path
-    options: dict[str, Any] = field(init=False)
+    title: str
+    source: str | Path  # a hub's model, or a file of factories
+    labelled: Path  # an .npz, or a folder of photographs
+    ood: Path
+    parts: dict[str, Part]
+    attacked: int  # how many test images each attack gets
+    corrupted: int
+    factory: str = ""
+    weights: Path | None = None
+    mean: tuple[float, ...] = IMAGENET_MEAN
+    std: tuple[float, ...] = IMAGENET_STD
+    class_list: Path | None = None  # the photographs' WordNet ids, in class order
+    svhn: Path | None = None
+    rough_gradients: bool = False  # for time; what fools it is still judged in float32
 
-    def __post_init__(self) -> None:
-        if self.name == "resnet20":
-            self.options = {
-                "model": f"{networks.__file__}:ResNet20",
-                "weights": self.data / "models" / "cifar10-resnet20.safetensors",
-                "mean": IMAGENET_MEAN,
-                "std": IMAGENET_STD,
-            }
+    @classmethod
+    def named(cls, name: str, run: Run) -> "Subject":
+        small, photos = run.data / "small", run.data / "photos"
+        if name == "resnet20":
+            sets = small / "cifar10-test.npz", small / "cifar100-novel.npz"
+            weights = run.data / "models" / "cifar10-resnet20.safetensors"
+            subject = cls(
+                "CIFAR-10 ResNet-20",
+                NETWORKS,
+                *sets,
+                _CIFAR,
+                800,
+                4500,
+                "ResNet20",
+                weights,
+                svhn=small / "svhn-test.npz",
+            )
         else:
-            self.options = {"model": HUB_MODELS[self.name]}
+            sets = photos / "imagenet", photos / "ood"
+            hub = partial(
+                cls, class_list=photos / "imagenet-classes.txt", rough_gradients=name != "resnet18"
+            )
+            subject = {
+                "resnet18": hub(
+                    "ImageNet ResNet-18", "timm:resnet18.a1_in1k", *sets, _PHOTOS, 250, 900
+                ),
+                "resnet50": hub(
+                    "ImageNet ResNet-50", "timm:resnet50.a1_in1k", *sets, _PHOTOS, 150, 600
+                ),
+                "vit": hub(
+                    "ImageNet ViT-B/16",
+                    "hf:google/vit-base-patch16-224",
+                    *sets,
+                    _HALF_THE_POOL,
+                    80,
+                    600,
+                    mean=(0.5,) * 3,
+                    std=(0.5,) * 3,
+                ),
+            }[name]
+        if not run.tiny:
+            return subject
+        return replace(
+            subject,
+            source=NETWORKS,
+            factory="tiny",
+            weights=run.data / "models" / "tiny.safetensors",
+            mean=(0.0,) * 3,
+            std=(1.0,) * 3,
+            parts=_TINY,
+            attacked=40,
+            corrupted=150,
+        )
 
-    @cached_property
+    @property
+    def options(self) -> dict[str, Any]:
+        """What `calibrate` is told of the model."""
+        if not self.factory:
+            return {"model": self.source}
+        model = f"{self.source}:{self.factory}"
+        return {
+            "model": model,
+            "weights": self.weights,
+            "mean": self.mean,
+            "std": self.std,
+            "classes": self.class_list,
+        }
+
+    @functools.cached_property
     def model(self) -> PixelModel:
-        if self.name == "resnet20":
-            network = networks.ResNet20()
-            state = load_file(self.options["weights"])
+        hub, _, name = str(self.source).partition(":")
+        if self.weights:
+            network, state = (
+                runpy.run_path(str(self.source))[self.factory](),
+                load_file(self.weights),
+            )
             network.load_state_dict({key.removeprefix("module."): state[key] for key in state})
-            return PixelModel(network, IMAGENET_MEAN, IMAGENET_STD)
-        source, name = HUB_MODELS[self.name].split(":")
-        if source == "timm":
-            return PixelModel(timm.create_model(name, pretrained=True), IMAGENET_MEAN, IMAGENET_STD)
-        vit = transformers.AutoModelForImageClassification.from_pretrained(name)
-        return PixelModel(vit, [0.5] * 3, [0.5] * 3)
-
-    def read(self, paths: Sequence[Path]) -> np.ndarray:
-        """Photographs at the network's size."""
-        if self.name == "vit":
-            fit = transforms.Resize((224, 224))
+        elif hub == "timm":
+            network = timm.create_model(name, pretrained=True)
         else:
-            resize = transforms.Resize(235, transforms.InterpolationMode.BICUBIC)
-            fit = transforms.Compose([resize, transforms.CenterCrop(224)])
+            network = transformers.AutoModelForImageClassification.from_pretrained(name)
+        return PixelModel(network, self.mean, self.std)
+
+    def photos(self) -> tuple[list[Path], NDArray[np.int64]]:
+        """The labelled photographs in a fixed shuffled order, with class indices."""
+        assert self.class_list
+        wordnet_ids, paths = self.class_list.read_text().split(), shuffled_photos(self.labelled)
+        return paths, np.array([wordnet_ids.index(path.parent.name) for path in paths])
+
+    def labelled_images(self, rows: slice) -> Arrays:
+        if self.class_list:
+            paths, labels = self.photos()
+            return {"images": self._read(paths[rows]), "labels": labels[rows]}
+        stored = np.load(self.labelled)
+        return {key: stored[key][rows] for key in ("images", "labels")}
+
+    def ood_images(self, rows: slice) -> Arrays:
+        if self.class_list:
+            return unlabelled(self._read(shuffled_photos(self.ood)[rows]))
+        return unlabelled(np.load(self.ood)["images"][rows])
+
+    def _read(self, paths: Sequence[Path]) -> np.ndarray:
+        """Photographs at the network's size."""
+        bicubic = transforms.InterpolationMode.BICUBIC
+        steps = {
+            "timm": [transforms.Resize(235, bicubic), transforms.CenterCrop(224)],
+            "hf": [transforms.Resize((224, 224))],
+        }
+        fit = transforms.Compose(steps.get(str(self.source).partition(":")[0], []))
         return np.stack([np.asarray(fit(Image.open(path).convert("RGB"))) for path in paths])
 
 
-def imagenet_photos(data: Path) -> tuple[list[Path], np.ndarray]:
-    """The labelled photographs in a fixed shuffled order, with class indices."""
-    wordnet_ids = (data / "photos" / "imagenet-classes.txt").read_text().split()
-    paths = shuffled_photos(data / "photos" / "imagenet")
-    return paths, np.array([wordnet_ids.index(path.parent.name) for path in paths])
+def unlabelled(images: np.ndarray) -> Arrays:
+    return {"images": images, "labels": np.full(len(images), -1)}
 
 
 def shuffled_photos(folder: Path) -> list[Path]:

@@ -1,60 +1,37 @@
-"""Train the papers' small networks. A checkpoint after each epoch makes it resumable."""
+"""Train a small network. A checkpoint after each epoch makes it resumable."""
 
-import io
+import runpy
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 import torch
-from PIL import Image
-from safetensors.torch import load_file, save_file
+from safetensors.torch import save_file
 from torch import nn
 from tqdm import tqdm
 
-from benchmarks.support.run import Arrays
-from benchmarks.support.subjects import to_pixels
-from examples import networks
+from benchmarks.support.pixels import to_pixels
 
-# factory name: data set, epochs
-RECIPES = {
-    "feinman_mnist": ("mnist", 3),
-    "gorbett_mnist": ("mnist", 2),
-    "feinman_svhn": ("svhn", 30),
-    "feinman_cifar10": ("cifar10", 15),
-}
+NETWORKS = Path(__file__).parents[2] / "examples" / "networks.py"
 BATCH = 128
 
 
-def read_set(data: Path, name: str) -> Arrays:
-    """`NAME.npz`, or `NAME.packed.npz`, whose 32 px images are stacked in JPEG strips."""
-    plain = data / "small" / f"{name}.npz"
-    if plain.exists():
-        return dict(np.load(plain))
-    packed = dict(np.load(plain.with_suffix(".packed.npz")))
-    strips = [packed.pop(key) for key in sorted(packed) if key.startswith("strip")]
-    pixels = np.concatenate([np.asarray(Image.open(io.BytesIO(strip))) for strip in strips])
-    return {"images": pixels.reshape(-1, 32, 32, 3), **packed}
-
-
-def trained(name: str, data: Path, cache: Path) -> nn.Module:
-    weights = cache / "networks" / f"{name}.safetensors"
-    if not weights.exists():
-        weights.parent.mkdir(parents=True, exist_ok=True)
-        state = _train(name, data, weights.with_suffix(".checkpoint")).state_dict()
-        save_file({key: value.contiguous() for key, value in state.items()}, weights)
-    network: nn.Module = getattr(networks, name)()
-    network.load_state_dict(load_file(weights))
-    return network.eval().requires_grad_(False)
-
-
-def _train(name: str, data: Path, checkpoint: Path) -> nn.Module:
-    data_set, epochs = RECIPES[name]
-    stored = read_set(data, f"{data_set}-train")
+def train(
+    weights: Path,
+    factories: Path,
+    name: str,
+    stored: Mapping[str, np.ndarray],
+    epochs: int,
+    mirrored: bool,
+) -> None:
+    checkpoint = weights.with_suffix(".checkpoint")
     pixels, labels = to_pixels(stored["images"]), torch.from_numpy(stored["labels"]).long()
     torch.manual_seed(0)
-    network: nn.Module = getattr(networks, name)().to(memory_format=torch.channels_last)
+    network = runpy.run_path(str(factories))[name]().to(memory_format=torch.channels_last)
     for layer in network.modules():
         if isinstance(layer, nn.Conv2d | nn.Linear):  # as Keras, which the authors used
             nn.init.xavier_uniform_(layer.weight)
+            assert layer.bias is not None
             nn.init.zeros_(layer.bias)
     optimiser = torch.optim.Adadelta(network.parameters(), rho=0.95)
     done = 0
@@ -68,15 +45,15 @@ def _train(name: str, data: Path, checkpoint: Path) -> nn.Module:
         optimiser.param_groups[0]["lr"] = 1.0 if epoch < 0.8 * epochs else 0.2
         for rows in torch.randperm(len(pixels)).split(BATCH):
             batch = pixels[rows].contiguous(memory_format=torch.channels_last)
-            if data_set == "cifar10" and torch.rand(()) < 0.5:
+            if mirrored and torch.rand(()) < 0.5:
                 batch = batch.flip(3)
             with torch.autocast("cpu", torch.bfloat16, enabled=half):
                 loss = nn.functional.cross_entropy(network(batch), labels[rows])
             optimiser.zero_grad()
             loss.backward()
             optimiser.step()
-        partial = checkpoint.with_suffix(".partial")
+        partial = checkpoint.with_suffix(".new")
         torch.save((epoch + 1, network.state_dict(), optimiser.state_dict()), partial)
         partial.replace(checkpoint)
+    save_file({key: value.contiguous() for key, value in network.state_dict().items()}, weights)
     checkpoint.unlink()
-    return network

@@ -24,7 +24,7 @@ class Examples:
     def __len__(self) -> int:
         return len(self.outcome)
 
-    def __getitem__(self, rows: NDArray[Any]) -> "Examples":
+    def __getitem__(self, rows: NDArray[Any] | slice) -> "Examples":
         columns = [getattr(self, field.name)[rows] for field in fields(self)[1:]]
         return Examples({name: values[rows] for name, values in self.features.items()}, *columns)
 

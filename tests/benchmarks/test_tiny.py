@@ -1,0 +1,75 @@
+"""Every benchmark, end to end, at a tiny size: `make benchmarks-tiny`."""
+
+import importlib
+import re
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from benchmarks import tables
+from benchmarks.support.results import RESULTS, saved_results
+from tests.helpers import without_report
+
+pytestmark = pytest.mark.benchmarks
+CHECKOUT = Path(__file__).parents[2]
+# script: its options, and the tables of the docs that it must give
+RUNS = {
+    "detection": (
+        "--models resnet20",
+        "detection-runs detection-resnet20 headline at-the-threshold further-sets",
+    ),
+    "parity": ("--models resnet20 resnet18", "parity"),
+    "precision": ("--models resnet18 --precisions fp32 int8", "precision"),
+    "unseen": ("", "unseen"),
+    "white_box": ("", "white-box"),
+    "latency": ("--models resnet20 resnet18", "latency start-up memory"),
+    "dropout_speed": ("", "dropout"),
+    "scale": ("", "calibration"),
+    "papers.__main__": ("--sets mnist imagenet", "feinman feinman-attacks gorbett gorbett-sets"),
+}
+
+
+@pytest.fixture(scope="module")
+def cache(tmp_path_factory):
+    return tmp_path_factory.mktemp("cache")
+
+
+def manual():
+    return "".join(
+        page.read_text("utf-8") for page in (CHECKOUT / "README.md", *CHECKOUT.glob("docs/*.md"))
+    )
+
+
+def test_no_script_or_table_is_left_out():
+    scripts = {path.stem for path in CHECKOUT.glob("benchmarks/*.py")} - {"__init__", "tables"}
+    assert scripts | {"papers.__main__"} == set(RUNS)
+    given = {name for _, names in RUNS.values() for name in names.split()}
+    other_models = {"detection-resnet18", "detection-resnet50", "detection-vit"}
+    assert set(re.findall(r"<!-- table: (\S+) -->\n", manual())) == given | other_models
+
+
+@pytest.mark.parametrize("script", RUNS)
+def test_a_benchmark_gives_its_tables(cache, script, tmp_path):
+    options, names = RUNS[script]
+    with without_report():
+        importlib.import_module(f"benchmarks.{script}").main(
+            ["--tiny", "--cache", str(cache), *options.split()]
+        )
+    assert not saved_results(cache / RESULTS), "tiny figures must never reach the docs"
+    found = {result.table.name: result.table for result in saved_results(cache / "tiny" / RESULTS)}
+    for name in names.split():
+        table = found[name]
+        assert table.rows and all(len(row) == len(table.header) for row in table.rows)
+        assert not re.search(r"\b(nan|inf)\b", table.markdown())
+        # With other columns, a rerun would drop the rows that it did not measure.
+        assert f"<!-- table: {name} -->\n" + replace(table, rows=[]).markdown() in manual()
+
+    shutil.copytree(CHECKOUT / "docs", tmp_path / "docs")
+    shutil.copy(CHECKOUT / "README.md", tmp_path)
+    tables.main(["--cache", str(cache / "tiny"), "--checkout", str(tmp_path)])
+    rewritten = "".join(page.read_text("utf-8") for page in tmp_path.rglob("*.md"))
+    assert all(
+        line in rewritten for name in names.split() for line in found[name].markdown().splitlines()
+    )
