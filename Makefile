@@ -3,19 +3,24 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test lint clean
+.PHONY: demo test lint benchmarks-tiny install clean
 
 demo: $(VENV)/.demo
 	$(BIN)/python examples/demo.py build/demo
 
 test: $(VENV)/.dev
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+
+benchmarks-tiny: $(VENV)/.benchmarks
+	$(BIN)/python -m pytest -m benchmarks tests/benchmarks
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+install: $(VENV)/.benchmarks
 
 clean:
 	rm -rf $(VENV) build
@@ -29,4 +34,9 @@ $(VENV)/.demo: pyproject.toml | $(BIN)/python
 
 $(VENV)/.dev: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install -e ".[cpu,workstation,hf,demo,dev]"
+	touch $(VENV)/.demo $@
+
+$(VENV)/.benchmarks: benchmarks/requirements.txt $(VENV)/.dev
+	$(BIN)/python -m pip install -r benchmarks/requirements.txt
+	$(BIN)/python -m pip install --no-deps imagecorruptions-imaug
 	touch $@
