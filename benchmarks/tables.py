@@ -1,11 +1,12 @@
 """Rewrite the tables of the README and the docs from the benchmarks' saved results."""
 
 import argparse
+import difflib
 from collections.abc import Sequence
 from pathlib import Path
 
-from benchmarks.support.cache import code_of
 from benchmarks.support.results import DEFAULT_CACHE, RESULTS, saved_results, with_table
+from benchmarks.support.run import version_of
 from demur_calibrate.files import write_atomically
 
 CHECKOUT = Path(__file__).parents[1]
@@ -21,7 +22,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     results = saved_results(arguments.cache / RESULTS)
     if not results:
         raise SystemExit(f"{arguments.cache} holds no results. Run a benchmark first.")
-    stale = [result for result in results if result.code != code_of(result.benchmark)]
+    stale = [result for result in results if result.code != version_of(result.benchmark)]
     for benchmark in sorted({result.benchmark for result in stale}):
         print(f"Left out: results of {benchmark} from before the code changed. Run it again.")
     for page in (arguments.checkout / "README.md", *sorted(arguments.checkout.glob("docs/*.md"))):
@@ -30,7 +31,9 @@ def main(argv: Sequence[str] | None = None) -> None:
             text = text if result in stale else with_table(text, result.table)
         if text != before:
             write_atomically(page, text.encode())
-            print(f"Rewrote {page.name}. Check that its sentences still agree with its tables.")
+            lines = difflib.unified_diff(before.splitlines(), text.splitlines(), n=0, lineterm="")
+            print(f"Rewrote {page.name}. Check that its sentences still agree, and what was lost:")
+            print(*list(lines)[2:], sep="\n")
 
 
 if __name__ == "__main__":

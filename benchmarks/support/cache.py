@@ -1,7 +1,7 @@
 """Keep costly results on disk, under a hash of all that decides them.
 
-That is a function's arguments (files and networks by their content), the code of its module and of
-every module that this imports, the versions of the libraries that they import, and the processor.
+That is a function's arguments (files by content, networks by weights and source), the code of its
+module and of all that this imports, the versions of their libraries, and the processor.
 So a change to a detector keeps the attacked sets, and a change to an attack cannot.
 """
 
@@ -9,6 +9,7 @@ import ast
 import functools
 import hashlib
 import importlib.util
+import inspect
 import json
 import os
 import platform
@@ -90,7 +91,8 @@ def _identity(value: Any) -> object:
         ]
     if isinstance(value, nn.Module):
         weights = [tensor.contiguous().numpy() for tensor in value.state_dict().values()]
-        return repr(value), _identity(weights)
+        sources = {inspect.getfile(inspect.unwrap(type(part).forward)) for part in value.modules()}
+        return repr(value), _identity(weights), sorted(str(_identity(Path(f))) for f in sources)
     if isinstance(value, types.FunctionType):
         return value.__qualname__, code_of(module_name(value.__module__))
     if is_dataclass(value):
@@ -122,6 +124,8 @@ def module_name(name: str) -> str:
 def code_of(*modules: str) -> str:
     """A hash of these modules and all that they import. Comments and layout do not count."""
     graph, libraries = _imports(), _libraries()
+    if not graph.modules.issuperset(modules):
+        return "gone"
     used = {*modules}.union(*(graph.find_upstream_modules(module) for module in modules))
     parts = [platform.python_version()]
     for name in sorted(used):

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 import torch
 
-from benchmarks.support.cache import Cache, code_of, module_name
+from benchmarks.support.cache import Cache, code_of, key, module_name
 from benchmarks.support.results import DEFAULT_CACHE, RESULTS, Result, Table, save_result
 from benchmarks.support.tiny import write_tiny_data
 from benchmarks.support.training import NETWORKS
@@ -36,7 +36,7 @@ class Run:
                 f"{data} has no `small` folder. docs/benchmarks.md lists what it holds."
             )
         benchmark = module_name(module)
-        return cls(benchmark, code_of(benchmark), data, cache, arguments.tiny)
+        return cls(benchmark, version_of(benchmark), data, cache, arguments.tiny)
 
     def size(self, full: _Size, tiny: _Size) -> _Size:
         return tiny if self.tiny else full
@@ -47,6 +47,10 @@ class Run:
         table = Table.of(name, header, rows, keys)
         print(f"\n### {name}\n\n{table.markdown()}", end="", flush=True)
         save_result(self.cache.folder / RESULTS, Result(table, self.benchmark, self.code))
+
+
+def version_of(benchmark: str) -> str:
+    return key(code_of(benchmark), NETWORKS)
 
 
 def parser(description: str | None) -> argparse.ArgumentParser:

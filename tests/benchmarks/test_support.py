@@ -1,4 +1,5 @@
 import importlib
+import runpy
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,9 +9,10 @@ from torch import nn
 
 from benchmarks import tables
 from benchmarks.support import cache as caching
-from benchmarks.support.cache import Cache, code_of
+from benchmarks.support.cache import Cache, code_of, key
 from benchmarks.support.guards import HARVESTING
 from benchmarks.support.results import RESULTS, Result, Table, save_result, with_table
+from benchmarks.support.run import version_of
 
 PAGE = """Before.
 
@@ -35,7 +37,7 @@ def test_a_result_replaces_only_the_rows_that_it_measured():
 def test_results_of_other_code_stay_out_of_the_docs(tmp_path, capsys):
     (tmp_path / "README.md").write_text(PAGE)
     script = "benchmarks.parity"
-    for model, code in (("small", code_of(script)), ("large", "of an earlier commit")):
+    for model, code in (("small", version_of(script)), ("large", "of an earlier commit")):
         save_result(
             tmp_path / RESULTS,
             Result(Table.of("speed", ["Model", "ms"], [[model, 7]]), script, code),
@@ -43,6 +45,17 @@ def test_results_of_other_code_stay_out_of_the_docs(tmp_path, capsys):
     tables.main(["--cache", str(tmp_path), "--checkout", str(tmp_path)])
     assert (tmp_path / "README.md").read_text() == PAGE.replace("small | 1", "small | 7")
     assert f"Left out: results of {script}" in capsys.readouterr().out
+
+
+def test_a_networks_code_is_part_of_its_key(tmp_path):
+    def keyed(name, factor):
+        code = (
+            f"import torch\nclass Net(torch.nn.Module):\n def forward(self, x): return {factor} * x"
+        )
+        (tmp_path / name).write_text(code)
+        return key(runpy.run_path(str(tmp_path / name))["Net"]())
+
+    assert keyed("a.py", 2) == keyed("b.py", 2) != keyed("c.py", 3)
 
 
 def test_a_step_runs_again_when_an_argument_changes_and_only_then(tmp_path, monkeypatch):

@@ -134,6 +134,16 @@ def test_nodes_out_of_order(files, network, images, tmp_path):
     assert_reads_the_digit_network(tmp_path / "m.onnx", network, images)
 
 
+def test_weights_that_an_edit_would_lose_are_refused(files, images, tmp_path):
+    twice, sparse = onnx.load(files / "net.onnx"), onnx.load(files / "net.onnx")
+    twice.graph.initializer.append(twice.graph.initializer[0])
+    sparse.graph.sparse_initializer.add(values=sparse.graph.initializer[0])
+    for model, message in ((twice, "2 weights called"), (sparse, "sparse weights")):
+        onnx.save(model, tmp_path / "m.onnx")
+        with pytest.raises(DemurError, match=message):
+            lowered(tmp_path / "m.onnx", images[0])
+
+
 def test_external_weights(files, network, images, tmp_path):
     onnx.save(
         onnx.load(files / "net.onnx"),

@@ -1,6 +1,7 @@
 """Bring any ONNX classifier to one form: float32 TENSOR in, float32 `logits` out, any batch."""
 
 import re
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -52,6 +53,7 @@ def declared_shape(value: onnx.ValueInfoProto) -> list[int | None]:
 
 def normalise(model: onnx.ModelProto, examples: NDArray[np.float32]) -> Normalised:
     """Changes `model`. `examples` are a few different inputs, which check each step."""
+    _refuse_odd_constants(model.graph)
     sites = take_sites(model)
     source = image_input(model.graph)
     batch = declared_shape(source)[0] or 1
@@ -90,6 +92,17 @@ def normalise(model: onnx.ModelProto, examples: NDArray[np.float32]) -> Normalis
     types = tensor_types(model, examples[: 1 if one_at_a_time else 2])
     sites = {name: site for name, site in sites.items() if name in types}
     return Normalised(model, one_at_a_time, ending, sites, types)
+
+
+def _refuse_odd_constants(graph: onnx.GraphProto) -> None:
+    """ONNX Runtime runs these, but an edit would lose them or pick the wrong one."""
+    for body in queries.all_graphs(graph):
+        attributes = (attribute for node in body.node for attribute in node.attribute)
+        if body.sparse_initializer or any(a.HasField("sparse_tensor") for a in attributes):
+            raise DemurError("The model has sparse weights. Export it again with dense ones.")
+        for name, count in Counter(tensor.name for tensor in body.initializer).most_common(1):
+            if count > 1:
+                raise DemurError(f"The model has {count} weights called {name!r}. Export it again.")
 
 
 def _types(model: onnx.ModelProto, example: NDArray[Any]) -> dict[str, TensorType]:

@@ -8,6 +8,7 @@ from typing import Any
 import onnx
 import onnx_ir as ir
 
+from demur_calibrate.graph import queries
 from demur_calibrate.graph.queries import all_graphs
 
 
@@ -62,6 +63,9 @@ def cut(
 def _to_proto(model: ir.Model) -> onnx.ModelProto:
     proto = ir.to_proto(model)
     del proto.graph.value_info[:]  # an edit may have made these shapes untrue
+    for body in queries.all_graphs(proto.graph):  # onnx-ir also declares every constant
+        constants = {tensor.name for tensor in body.initializer}
+        replace_all(body.value_info, [v for v in body.value_info if v.name not in constants])
     return proto
 
 

@@ -13,6 +13,7 @@ from onnxruntime import quantization
 from onnxruntime.transformers.float16 import convert_float_to_float16
 from onnxruntime.transformers.onnx_model import OnnxModel
 
+from demur.errors import DemurError, first_line
 from demur.format.card import Precision
 from demur.format.guard_file import INPUT
 from demur.images.preparing import Pixels
@@ -59,6 +60,11 @@ def convert(
         else:  # After a Relu, half of the symmetric levels go unused: quiet channels need help.
             peeked, batches = tee(batches)
             converted = to_int8(equalised(model, peeked), kept, batches, symmetric=True)
+    except (AssertionError, ValueError, RuntimeError) as error:
+        raise DemurError(
+            f"ONNX Runtime's tools cannot convert this model to {precision} ({first_line(error)}). "
+            "Use another --precision."
+        ) from error
     finally:
         logging.disable(before)
     editing.replace_all(converted.opset_import, model.opset_import)
