@@ -1,4 +1,6 @@
+import io
 import os
+import struct
 import warnings
 
 import numpy as np
@@ -7,11 +9,12 @@ import timm
 import transformers
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image
+from PIL import Image, ImageOps
 from sklearn.datasets import load_sample_image
 from torchvision import models
 
 from demur import ImageError
+from demur.images.decoding import decode
 from demur.images.preparing import Preparation, prepare
 from demur_calibrate.classifier.sources.from_hugging_face import processor_preparation
 from demur_calibrate.classifier.sources.from_timm import from_timm
@@ -182,3 +185,48 @@ def test_decoding_leaves_other_threads_their_warning_filters(photo, tmp_path):
     photo.save(tmp_path / "a.png")
     prepare(Watched(), SMALL)
     assert seen and all(filters == warnings.filters for filters in seen)
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_every_orientation_is_pillows_even_beside_a_damaged_tag(photo, tmp_path, orientation):
+    tags = (
+        struct.pack("<HHII", 0x0112, 3, 1, orientation),
+        struct.pack("<HHI4s", 0x0128, 2, 3, b"in"),
+    )
+    for count in (1, 2):
+        exif = b"Exif\0\0II*\0" + struct.pack("<IH", 8, count) + b"".join(tags[:count]) + bytes(4)
+        photo.save(tmp_path / f"{count}.jpg", exif=exif)
+    expected = prepare(np.asarray(ImageOps.exif_transpose(Image.open(tmp_path / "1.jpg"))), SMALL)
+    assert all(difference(prepare(file, SMALL), expected) == 0 for file in tmp_path.iterdir())
+
+
+def test_32_bit_integers_are_refused_and_16_bit_pgm_is_read(photo, tmp_path):
+    grey = np.asarray(photo.convert("L"))
+    Image.fromarray(grey.astype(np.int32)).save(tmp_path / "a.tif")
+    with pytest.raises(ImageError, match="8 or 16 bits"):
+        prepare(tmp_path / "a.tif", SMALL)
+    Image.fromarray(grey.astype(np.uint16) * 257).save(tmp_path / "a.pgm")
+    assert difference(prepare(tmp_path / "a.pgm", SMALL), prepare(grey, SMALL)) == 0
+
+
+def test_a_large_transparent_image_is_laid_on_white_whole():
+    pixels = np.random.default_rng(0).integers(0, 256, (1500, 1001, 4), np.uint8)
+    whole = Image.alpha_composite(Image.new("RGBA", (1001, 1500), "white"), Image.fromarray(pixels))
+    assert decode(pixels) == whole.convert("RGB")
+
+
+@pytest.mark.filterwarnings("ignore")
+@given(
+    st.sampled_from(["png", "jpeg", "tiff", "gif", "bmp", "webp"]),
+    st.integers(0, 300),
+    st.integers(1, 255),
+)
+def test_a_damaged_file_is_read_or_refused(tmp_path_factory, form, place, change):
+    content, path = io.BytesIO(), tmp_path_factory.getbasetemp() / "damaged"
+    Image.effect_mandelbrot((20, 20), (-2, -1, 1, 1), 50).save(content, form)
+    content.getbuffer()[place % content.tell()] ^= change
+    path.write_bytes(content.getvalue())
+    try:
+        assert prepare(path, SMALL).shape == SMALL.shape
+    except ImageError as error:
+        assert str(error).endswith(("again.", "down.", "bits."))

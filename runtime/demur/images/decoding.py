@@ -1,10 +1,11 @@
 """Decode a file, a Pillow image or an array into the picture that a viewer shows."""
 
 import os
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image
 
 from demur.errors import ImageError, first_line
 from demur.limits import MAX_PIXELS
@@ -14,36 +15,50 @@ SUFFIXES = frozenset(
     [".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"]
 )
 
-# Pillow's warning of a huge image is raised in a program that makes warnings errors.
-_UNREADABLE = (
-    OSError,
-    ValueError,
-    SyntaxError,
-    Image.DecompressionBombError,
-    Image.DecompressionBombWarning,
-)
+_STRIP_PIXELS = 2**20
+_TURNS = {  # by EXIF orientation
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
 def decode(image: ImageLike, *, bgr: bool = False) -> Image.Image:
     """The picture as a viewer shows it: upright, 8 bits, opaque, in mode L or RGB."""
     if isinstance(image, np.ndarray):
-        return _as_shown(_from_array(image, bgr))
+        return _flattened(_from_array(image, bgr))[0]
     if not isinstance(image, str | os.PathLike | Image.Image):
         raise ImageError(
             f"A {type(image).__name__} is not an image. "
             "Pass a path, a Pillow image, or a uint8 NumPy array of height x width x channels."
         )
     try:
-        if isinstance(image, Image.Image):
-            return _as_shown(image)
-        with Image.open(image) as opened:
-            return _as_shown(opened)
+        picture, turn = _flattened(image) if isinstance(image, Image.Image) else _from_file(image)
+        return picture if turn is None else picture.transpose(turn)
+    except (ImageError, MemoryError):
+        raise
     except FileNotFoundError as error:
         raise ImageError(f"{image} does not exist. Check the path.") from error
-    except _UNREADABLE as error:
+    except Exception as error:  # on a damaged file, Pillow's readers raise nearly anything
         raise ImageError(
             f"Cannot read the image ({first_line(error)}). Check the file, or save it again."
         ) from error
+
+
+def is_empty(image: object) -> bool:
+    """Whether it is a crop with no width or no height."""
+    if isinstance(image, np.ndarray):
+        return image.ndim in (2, 3) and 0 in image.shape[:2]
+    return isinstance(image, Image.Image) and 0 in image.size
+
+
+def _from_file(path: str | os.PathLike[str]) -> tuple[Image.Image, Image.Transpose | None]:
+    with Image.open(path) as opened:
+        return _flattened(opened)
 
 
 def _from_array(array: NDArray[np.generic], bgr: bool) -> Image.Image:
@@ -68,21 +83,41 @@ def _from_array(array: NDArray[np.generic], bgr: bool) -> Image.Image:
     return Image.fromarray(np.ascontiguousarray(array))
 
 
-def _as_shown(picture: Image.Image) -> Image.Image:
+def _flattened(picture: Image.Image) -> tuple[Image.Image, Image.Transpose | None]:
+    """Opaque and in 8 bits, with the turn that sets it upright. At most one copy is made."""
     check_size(*picture.size)
-    picture = ImageOps.exif_transpose(picture)
-    if picture.mode.startswith(("I", "F")):
-        levels = np.asarray(picture)
-        if picture.mode == "F" or levels.min() < 0 or levels.max() > 65535:
-            raise ImageError(
-                "The image has float or 32-bit pixels, whose range is unknown. "
-                "Save it with 8 or 16 bits."
-            )
-        return Image.fromarray(np.rint(levels / 257).astype(np.uint8))
+    picture.load()  # which turns a TIFF, and drops its tag
+    turn = _TURNS.get(picture.getexif().get(ExifTags.Base.Orientation, 1))
+    # Pillow opens 16-bit PGM files, and in some versions PNG files, as 32-bit ones.
+    if picture.mode == "F" or (picture.mode == "I" and picture.format not in ("PNG", "PPM")):
+        raise ImageError(
+            "The image has float or 32-bit pixels, whose range is unknown. "
+            "Save it with 8 or 16 bits."
+        )
+    if picture.mode.startswith("I"):
+        return _strip_by_strip(picture, "L", _in_8_bits), turn
     if picture.has_transparency_data:
-        white = Image.new("RGBA", picture.size, "white")
-        picture = Image.alpha_composite(white, picture.convert("RGBA"))
-    return picture if picture.mode in ("L", "RGB") else picture.convert("RGB")
+        return _strip_by_strip(picture, "RGB", _on_white), turn
+    return picture if picture.mode in ("L", "RGB") else picture.convert("RGB"), turn
+
+
+def _strip_by_strip(
+    picture: Image.Image, mode: str, change: Callable[[Image.Image], Image.Image]
+) -> Image.Image:
+    result, rows = Image.new(mode, picture.size), max(1, _STRIP_PIXELS // picture.width)
+    for top in range(0, picture.height, rows):
+        strip = picture.crop((0, top, picture.width, min(top + rows, picture.height)))
+        result.paste(change(strip), (0, top))
+    return result
+
+
+def _in_8_bits(picture: Image.Image) -> Image.Image:
+    return Image.fromarray(np.rint(np.asarray(picture) / 257).astype(np.uint8))
+
+
+def _on_white(picture: Image.Image) -> Image.Image:
+    white = Image.new("RGBA", picture.size, "white")
+    return Image.alpha_composite(white, picture.convert("RGBA")).convert("RGB")
 
 
 def check_size(width: int, height: int) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from demur.errors import ImageError
+from demur.errors import DemurError, ImageError
 from demur.images.decoding import ImageLike, check_size, decode
 from demur.limits import MAX_PIXELS
 
@@ -43,12 +43,15 @@ class Preparation:
 
 def prepare(image: ImageLike, preparation: Preparation, *, bgr: bool = False) -> Pixels:
     """The bytes that the graph takes. An image that already has the size is not resampled."""
+    if not isinstance(bgr, int | np.bool_ | None):
+        raise DemurError(f"`bgr` cannot be a {type(bgr).__name__}. Pass True or False.")
     if isinstance(image, np.ndarray):
         if image.shape == preparation.shape and image.dtype == np.uint8:
             return np.ascontiguousarray(image[..., ::-1] if bgr else image, np.uint8)
     elif bgr:
         raise ImageError("bgr=True is for arrays only. Leave it out for files and Pillow images.")
-    picture = decode(image, bgr=bgr).convert("L" if preparation.channels == 1 else "RGB")
+    picture, mode = decode(image, bgr=bgr), "L" if preparation.channels == 1 else "RGB"
+    picture = picture if picture.mode == mode else picture.convert(mode)
     if picture.size != (preparation.width, preparation.height):
         picture = _resized(picture, preparation)
     return np.asarray(picture).reshape(preparation.shape)
