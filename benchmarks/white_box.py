@@ -19,14 +19,15 @@ from demur_calibrate.graph import editing
 from demur_calibrate.graph.builder import declare
 
 IMAGES, STEPS = 200, 100
+_SCORE = "demur/dead/score"  # before the rule for dead frames, which an attack does not meet
 
 
 def twin_of(guard: Path) -> torch.nn.Module:
     """The file in torch: normalised images to logits, and a column of scores."""
-    outputs = [declare("logits", ["N", 10]), declare("score", ["N", 1])]
+    outputs = [declare("logits", ["N", 10]), declare(_SCORE, ["N", 1])]
     model = editing.cut(onnx.load(guard), outputs, [declare(TENSOR, ["N", 3, 32, 32])])
     # The score is a product with a vector, and the converter takes only matrices.
-    [product] = [node for node in model.graph.node if "score" in node.output]
+    [product] = [node for node in model.graph.node if _SCORE in node.output]
     [weights] = [tensor for tensor in model.graph.initializer if tensor.name in product.input]
     weights.dims.append(1)
     # Nor does it take a Gemm that subtracts a computed tensor.

@@ -11,13 +11,18 @@ from PIL import Image
 from torch import nn
 
 from demur.data.image_set import ImageSet
+from demur.format.digest import sealed
 from demur_calibrate import pipeline
 from demur_calibrate.classifier.loading import load_classifier
 from demur_calibrate.classifier.lowered import lower
 from demur_calibrate.classifier.tensors import to_unit
 from demur_calibrate.options import InputOptions
 
-QUICK = {"attacks": ["fgsm"], "skip": ["blur", "weather", "digital", "ood"], "progress": False}
+QUICK = {
+    "attacks": ["fgsm"],
+    "skip": ["blur", "weather", "digital", "occlusion", "ood"],
+    "progress": False,
+}
 
 
 class DigitNet(nn.Module):
@@ -117,12 +122,18 @@ def write_folders(folder, images, names, file_names=None):
     return folder
 
 
+def saved_as_a_guard(model, target):
+    """A changed guard, with a checksum that agrees."""
+    del model.metadata_props[1:]
+    target.write_bytes(sealed(model.SerializeToString()))
+    return target
+
+
 def with_card(source, target, **changes):
     model = onnx.load(source)
-    [entry] = model.metadata_props
+    entry = model.metadata_props[0]
     entry.value = json.dumps(json.loads(entry.value) | changes)
-    onnx.save(model, target)
-    return target
+    return saved_as_a_guard(model, target)
 
 
 def behind_a_body(source, target, kind):
@@ -179,3 +190,22 @@ def without_report():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(pipeline, "calibration_report", lambda card, *_: card.to_json())
         yield
+
+
+def flipped_copies(guard_path, folder):
+    """One bit off in the threshold, in a weight, in a class's name, and in the checksum's parts."""
+    content, stored = guard_path.read_bytes(), onnx.load(guard_path).graph.initializer
+    [threshold] = [tensor for tensor in stored if tensor.name == "demur/threshold"]
+    weights = max(stored, key=lambda tensor: len(tensor.raw_data))
+    places = [
+        content.index(threshold.raw_data, content.index(threshold.SerializeToString())),
+        content.index(weights.raw_data) + 40,
+        content.index(b'"classes":["') + 12,
+        content.rindex(b"crc32"),
+        len(content) - 1,
+    ]
+    for at in places:
+        flipped = bytearray(content)
+        flipped[at] ^= 1
+        (folder / f"{at}.onnx").write_bytes(flipped)
+    return [folder / f"{at}.onnx" for at in places]

@@ -8,7 +8,7 @@ import onnx
 from sklearn.metrics import roc_auc_score
 
 from benchmarks.support.cache import Arrays
-from demur_calibrate.folder.tensor_names import DEPTHS, PENULTIMATE
+from demur_calibrate.folder.tensor_names import DEPTHS, FRAME, PENULTIMATE
 from demur_calibrate.graph import editing
 from demur_calibrate.graph.builder import declare
 from demur_calibrate.graph.running import Session
@@ -27,7 +27,9 @@ Outputs = dict[str, Arrays]  # for each held-out set
 def run_whole(guard: Path, sets: Outputs) -> Outputs:
     """A `bank` guard's outputs, and its taps."""
     model = onnx.load(guard)
-    model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in (PENULTIMATE, DEPTHS))
+    model.graph.output.extend(
+        onnx.ValueInfoProto(name=name) for name in (PENULTIMATE, DEPTHS, FRAME)
+    )
     session = Session(model, batch=16)
     return {name: session({"image": stored["images"]}) for name, stored in sets.items()}
 
@@ -35,7 +37,7 @@ def run_whole(guard: Path, sets: Outputs) -> Outputs:
 def run_head(guard: Path, outputs: Outputs) -> Outputs:
     """Another guard of the same classifier: its own nodes after the taps, on the same taps."""
     model = onnx.load(guard)
-    taps = [declare(name, ["N", "width"]) for name in ("logits", PENULTIMATE, DEPTHS)]
+    taps = [declare(name, ["N", "width"]) for name in ("logits", PENULTIMATE, DEPTHS, FRAME)]
     verdict = [value for value in model.graph.output if value.name != "logits"]
     session = Session(editing.cut(model, verdict, taps))
     return {name: session(taps) for name, taps in outputs.items()}

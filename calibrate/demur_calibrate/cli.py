@@ -10,16 +10,19 @@ import click
 
 from demur.cli.common import (
     PATH,
-    RATE,
+    group_option,
     guard_argument,
     json_option,
+    printable,
+    promise_options,
     provider_option,
-    rate_option,
+    rate_options,
     workstation_imports,
 )
 from demur.errors import DemurError
 from demur.format.card import Precision
 from demur.images.preparing import Resize
+from demur.promises.promise import DEFAULT_RATE, Promise
 from demur_calibrate.options import DEGRADED_CHOICES, DETECTOR_OPTIONS
 
 
@@ -58,7 +61,6 @@ _errors = click.option(
     help="Your own labelled errors.",
 )
 _skip = click.option("--skip", multiple=True, metavar="FAMILY", help="Do not make these errors.")
-_group = click.option("--group", metavar="COLUMN|PATTERN", help="What correlated images share.")
 _seed = click.option("--seed", default=0, help="The same seed gives the same result.")
 _no_thumbnails = click.option("--no-thumbnails", is_flag=True, help="Keep no image in the report.")
 
@@ -69,7 +71,7 @@ _no_thumbnails = click.option("--no-thumbnails", is_flag=True, help="Keep no ima
 @click.option("-o", "--output", required=True, type=PATH, help="The calibration folder.")
 @click.option("--weights", type=PATH, help="Safetensors, or a torch file of weights.")
 @click.option("--classes", type=PATH, help="Class names, one a line, in the outputs' order.")
-@_group
+@group_option
 @click.option(
     "--size", callback=_size, metavar="N|HxW", help="Default: the model's, or the data's."
 )
@@ -92,7 +94,8 @@ _no_thumbnails = click.option("--no-thumbnails", is_flag=True, help="Keep no ima
 @click.option("--tap", "taps", multiple=True, metavar="NAME", help="Layers for `bank` to read.")
 @click.option("--reference", type=PATH, help="Training images, for `feinman`.")
 @click.option("--bandwidth", type=float, help="Of `feinman`'s density. Default: the likeliest.")
-@click.option("--false-reject", default=0.05, type=RATE, help="Share of good images to reject.")
+@promise_options(str(DEFAULT_RATE))
+@click.option("--per-class", is_flag=True, help="Keep the promise for each class.")
 @_no_thumbnails
 @click.option("--precision", default="fp32", type=click.Choice(get_args(Precision)))
 @_seed
@@ -109,9 +112,9 @@ def calibrate_command(no_thumbnails: bool, **arguments: Any) -> None:
         from demur_calibrate.report.summary import summary
 
     result = calibrate(thumbnails=not no_thumbnails, **arguments)
-    for note in result.notes:
-        click.echo(f"Note: {note}")
-    click.echo(summary(result.figures, result.false_reject))
+    for note in (*result.notes, *result.card.class_notes):
+        click.echo(f"Note: {printable(note)}")
+    click.echo(summary(result.figures, result.card.promise))
     kept = "" if no_thumbnails else " (with thumbnails of your images)"
     click.echo(f"Report: {result.path / REPORT}{kept}", err=True)
 
@@ -122,9 +125,9 @@ def calibrate_command(no_thumbnails: bool, **arguments: Any) -> None:
 @_ood
 @_errors
 @_skip
-@_group
+@group_option
 @provider_option
-@rate_option
+@rate_options
 @click.option("--report", type=PATH, help="Default: GUARD's name with -evaluation.html, beside it.")
 @_no_thumbnails
 @_seed
@@ -142,10 +145,12 @@ def evaluate_command(
     if as_json:
         click.echo(json.dumps(figures))
     else:
-        click.echo(summary(figures, figures["promised"]))
+        click.echo(
+            summary(figures, Promise(figures["promise"], figures["promised"], figures["per_class"]))
+        )
         rejected = [
             f"{c['class']} {c['rejected']}/{c['good']}" for c in figures["most_rejected_classes"]
         ]
-        click.echo(f"Classes rejected most: {', '.join(rejected[:5]) or 'none'}")
+        click.echo(f"Classes rejected most: {printable(', '.join(rejected[:5])) or 'none'}")
     kept = "" if no_thumbnails else " (with thumbnails of your images)"
     click.echo(f"Report: {report}{kept}", err=True)

@@ -1,6 +1,7 @@
 """Write a file whole or not at all."""
 
 import contextlib
+import glob
 import io
 import os
 from collections.abc import Mapping
@@ -12,7 +13,9 @@ from numpy.typing import NDArray
 
 
 def write_atomically(path: Path, content: bytes) -> None:
-    """After a kill or a full disk, `path` is as it was."""
+    """A kill or a full disk leaves `path` as it was, and the next write clears what it left."""
+    for left in path.parent.glob(f".{glob.escape(path.name)}.*.partial"):
+        left.unlink(missing_ok=True)
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         with partial.open("wb") as file:

@@ -12,7 +12,6 @@ from demur.errors import DemurError, require_choice
 from demur.format.card import Precision
 from demur.images.preparing import Resize
 from demur.limits import MAX_PIXELS
-from demur.promises.threshold import require_rate
 
 PathLike = str | os.PathLike[str]
 DEGRADED_CHOICES = ("keep", "reject")
@@ -55,10 +54,6 @@ class InputOptions:
         return cls((size, size) if isinstance(size, int) else size, resize, *scaling)
 
 
-def as_names(names: Sequence[str]) -> tuple[str, ...]:
-    return (names,) if isinstance(names, str) else tuple(names)
-
-
 def check_detector(
     detector: str,
     degraded: str | None,
@@ -86,8 +81,7 @@ def check_detector(
                 )
 
 
-def check_settings(false_reject: float, precision: str, seed: int) -> None:
-    require_rate(false_reject)
+def check_settings(precision: str, seed: int) -> None:
     require_choice("--precision", precision, get_args(Precision))
     if seed < 0:
         raise DemurError(f"--seed {seed} is negative. Give 0 or more.")

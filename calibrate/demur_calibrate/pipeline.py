@@ -1,10 +1,13 @@
 """`calibrate`: from a model and labelled images to a calibration folder, stage by stage."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
+from demur.arguments import understanding
 from demur.format.card import Precision
 from demur.images.preparing import Resize
+from demur.promises.promise import Promise
 from demur_calibrate.activations.collection import Collection
 from demur_calibrate.activations.harvest import Harvest
 from demur_calibrate.classifier.loading import ClassNames
@@ -12,30 +15,33 @@ from demur_calibrate.classifier.sources.table import ModelLike
 from demur_calibrate.data.catalogue import catalogue
 from demur_calibrate.data.inputs import Data, Errors, open_data, open_sets
 from demur_calibrate.devices import torch_device
+from demur_calibrate.families.family import DEAD_FRAMES, given_families
 from demur_calibrate.families.plan import Planner, Wanted
 from demur_calibrate.figures.outcomes import CLEAN
 from demur_calibrate.folder.calibration import Calibration, check_output, claimed, write_calibration
-from demur_calibrate.options import InputOptions, PathLike, as_names, check_detector, check_settings
+from demur_calibrate.options import InputOptions, PathLike, check_detector, check_settings
 from demur_calibrate.stages.card import self_test_vectors, write_card
 from demur_calibrate.stages.collect import (
     attack_images,
     classify,
     corrupt_images,
     deal,
+    find_groups,
     match_noise,
 )
 from demur_calibrate.stages.draw import calibration_report
-from demur_calibrate.stages.fit import fit_detector, training_for
+from demur_calibrate.stages.fit import fit_detector, reject_dead_frames, training_for
 from demur_calibrate.stages.load import load_and_lower
 from demur_calibrate.stages.score import score_held_out
 from demur_calibrate.stages.ship import (
+    accuracy_notes,
     at_precision,
     check_accuracy,
     check_convertible,
-    precision_loss,
 )
 
 
+@understanding
 def calibrate(
     model: ModelLike,
     data: Data,
@@ -57,7 +63,9 @@ def calibrate(
     taps: Sequence[str] = (),
     reference: Data = None,
     bandwidth: float | None = None,
-    false_reject: float = 0.05,
+    false_reject: float | None = None,
+    max_error: float | None = None,
+    per_class: bool = False,
     thumbnails: bool = True,
     precision: Precision = "fp32",
     seed: int = 0,
@@ -72,8 +80,9 @@ def calibrate(
     """
     input_options = InputOptions.of(size, resize, mean, std)
     check_detector(detector, degraded, taps, reference, bandwidth)
-    check_settings(false_reject, precision, seed)
-    wanted = Wanted.of(as_names(attacks), as_names(skip))
+    check_settings(precision, seed)
+    promise = replace(Promise.asked(false_reject, max_error) or Promise(), per_class=per_class)
+    wanted = Wanted.of(attacks, skip)
     feinman, keep_degraded = detector == "feinman", degraded != "reject"
     processor, folder = torch_device(device), Path(output)
     check_output(folder)
@@ -81,7 +90,7 @@ def calibrate(
     reference_sets = [] if reference is None else [(CLEAN, open_data(reference, labelled=True))]
 
     classifier, lowered = load_and_lower(
-        model, sets[0][1], input_options, weights, classes, as_names(taps), feinman, seed, progress
+        model, sets[0][1], input_options, weights, classes, taps, feinman, seed, progress
     )
     check_convertible(lowered, precision)
     known = classifier.preparation, classifier.classes, classifier.aliases
@@ -89,31 +98,43 @@ def calibrate(
     references = catalogue(reference_sets, *known, None, progress) if reference_sets else None
 
     with claimed(folder) as work:
-        split = deal(images, lowered.widths, false_reject, seed)
         check_accuracy(lowered, images, seed, progress)
-        shipped = at_precision(lowered, precision, images, split, progress)
+        given, first = (
+            given_families(images),
+            Harvest(work, lowered, images, processor, seed, progress),
+        )
+        originals = classify(first, images, given[:1])
+        images = images if group else find_groups(first, images, given[0])
+        split = deal(images, lowered.widths, promise, seed)
 
-        harvest = Harvest(work, shipped, images, processor, seed, progress)
-        given, correct, misnamed = classify(harvest, images, classifier.classes)
-        loss = precision_loss(lowered, shipped.precision, images, split, correct, seed, progress)
-        parts = split.widened(correct, false_reject)
+        shipped = at_precision(lowered, precision, images, split, progress)
+        converted = None if shipped is lowered else precision
+        harvest = Harvest(work, shipped, images, processor, seed, progress) if converted else first
+        answers = classify(harvest, images, given)
+        inaccuracy = accuracy_notes(
+            images, classifier.classes, split, answers, originals, converted
+        )
+        correct = answers == images.labels
+        parts = split.widened(correct, promise)
+
         planner = Planner(images, split, correct, shipped.multiply_adds, wanted, seed)
         corrupted = corrupt_images(harvest, planner)
         attacked, unattacked = attack_images(harvest, planner, classifier, processor)
         noisy = match_noise(harvest, planner, attacked) if feinman else []
-        collection = Collection(
-            images, parts, harvest, given + corrupted + attacked + noisy, correct
-        )
+        collection = Collection(images, parts, harvest, given + corrupted + attacked + noisy)
 
         training, doubts = training_for(
             collection, shipped, keep_degraded, references, bandwidth, seed
         )
         fitted = fit_detector(detector, training, shipped.own_dropout, progress)
-        scores, checks = score_held_out(collection, fitted.model, shipped.widths, seed, progress)
+        if DEAD_FRAMES in wanted.families:
+            fitted = reject_dead_frames(fitted, training.examples, promise)
+        scores, checks = score_held_out(collection, fitted.model, shipped.widths, progress)
+        judged, promised = scores.under(promise, tuple(classifier.classes))
 
-        notes = [*images.notes, *misnamed, *loss, *unattacked, *doubts, *fitted.notes]
+        notes = [*images.notes, *inaccuracy, *unattacked, *doubts, *fitted.notes]
         self_test = self_test_vectors(
-            harvest, fitted.model, classifier.preparation, scores.promise, shipped.precision
+            harvest, fitted.model, classifier.preparation, scores.sample, shipped.precision
         )
         card = write_card(
             classifier,
@@ -121,16 +142,15 @@ def calibrate(
             detector,
             harvest.provider,
             self_test,
-            scores,
-            false_reject,
+            promised,
             images.fingerprints,
             notes,
         )
         report = calibration_report(
-            card, scores, collection, shipped.taps, group, keep_degraded, seed, thumbnails
+            card, judged, collection, shipped.taps, group, keep_degraded, seed, thumbnails
         )
         calibration = write_calibration(
             folder, card, shipped.model, fitted.model, scores, checks, report
         )
-        harvest.discard_others()
+        harvest.discard_others(first)
     return calibration

@@ -43,11 +43,15 @@ def check_stored_activations(guard: onnx.ModelProto, stored: Features, card: Car
     outputs = [declare(name, ["N"], dtype) for name, dtype in OUTPUT_TYPES.items()]
     verdicts = Session(editing.cut(guard, outputs, taps), batch=16)(stored)
     finite = np.isfinite(stored["score"])
-    tolerance = 1e-3 * (np.abs(stored["score"]) + np.median(np.abs(stored["score"][finite])))
-    rejected = ~(finite & (stored["score"] <= card.threshold))
-    decided = ~finite | (np.abs(stored["score"] - card.threshold) > tolerance)
+    scores = stored["score"] - (
+        np.array(card.class_offsets)[stored["label"]] if card.class_offsets else 0
+    )
+    sizes = np.maximum(np.abs(stored["score"]), 1e-3 * np.abs(scores))
+    tolerance = 1e-3 * (sizes + np.median(np.abs(stored["score"][finite])))
+    rejected = ~(finite & (scores <= card.threshold))
+    decided = ~finite | (np.abs(scores - card.threshold) > tolerance)
     if not (
-        (np.abs(verdicts["score"][finite] - stored["score"][finite]) <= tolerance[finite]).all()
+        (np.abs(verdicts["score"][finite] - scores[finite]) <= tolerance[finite]).all()
         and (verdicts["label"] == stored["label"])[finite].all()
         and (verdicts["reject"] == rejected)[decided].all()
         and (verdicts["reason"][~verdicts["reject"]] == -1).all()

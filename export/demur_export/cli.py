@@ -4,13 +4,13 @@ from pathlib import Path
 
 import click
 
-from demur.cli.common import PATH, RATE, workstation_imports
+from demur.cli.common import PATH, promise_options, workstation_imports
 
 
 @click.command("export")
 @click.argument("calibration", metavar="DIR", type=PATH)
 @click.option("-o", "--output", required=True, type=PATH, help="The guard file to write.")
-@click.option("--false-reject", type=RATE, help="Default: the calibration's rate.")
+@promise_options("the calibration's promise")
 @click.option(
     "--input",
     "input_type",
@@ -19,12 +19,12 @@ from demur.cli.common import PATH, RATE, workstation_imports
     help="uint8 images (default), or the classifier's own normalised tensor.",
 )
 def export_command(
-    calibration: Path, output: Path, false_reject: float | None, input_type: str
+    calibration: Path, output: Path, input_type: str, **promise: float | None
 ) -> None:
     """Fuse classifier, detector and threshold into one checked ONNX file."""
     with workstation_imports("export"):
         from demur_export.exporting import export
 
-    export(calibration, output, false_reject=false_reject, input=input_type)
+    export(calibration, output, input=input_type, **promise)
     size = output.stat().st_size / 1e6
     click.echo(f"Wrote {output} ({size:.1f} MB). Its scores and decisions match the calibration's.")

@@ -4,30 +4,35 @@ import os
 import warnings
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import onnx
 
+from demur.arguments import understanding
 from demur.errors import DemurError, require_choice
-from demur.promises.threshold import require_rate
+from demur.format.card import FORMAT, Card
+from demur.format.digest import sealed
+from demur.promises.promise import Promise
 from demur_calibrate.files import npz_arrays, write_atomically
 from demur_calibrate.folder.calibration import CHECKS, CLASSIFIER, DETECTOR, SCORES, Calibration
-from demur_calibrate.folder.scores import Scores
+from demur_calibrate.folder.scores import Scores, offset_self_test
 from demur_export import checks
 from demur_export.fusing import fuse
 from demur_export.portability import portability_notes
 
 
+@understanding
 def export(
     calibration: Calibration | str | os.PathLike[str],
     path: str | os.PathLike[str],
     *,
     false_reject: float | None = None,
+    max_error: float | None = None,
     input: str = "uint8",
 ) -> Path:
     """Write the guard to `path`, once it has passed every check. A failure leaves `path` as it was.
 
-    `false_reject` may be any rate that the calibration's images support. With `input="float"` the
+    The promise may be any that the calibration's images support. With `input="float"` the
     graph takes the classifier's own normalised tensor.
     """
     path = Path(path)
@@ -35,26 +40,32 @@ def export(
     if not isinstance(calibration, Calibration):
         calibration = Calibration(calibration)
     _check_target(path)
-    changes: dict[str, Any] = {"input": input}
-    if false_reject is not None:
-        require_rate(false_reject)
-        scores = Scores.from_bytes(calibration.read(SCORES))
-        changes |= scores.card_fields(false_reject, calibration.card.classes)
+    card = replace(calibration.card, format=FORMAT, input=cast(Any, input))
+    if promise := Promise.asked(false_reject, max_error):
+        card = _promising(card, promise, Scores.from_bytes(calibration.read(SCORES)))
 
     classifier = onnx.load_from_string(calibration.read(CLASSIFIER))
     detector = onnx.load_from_string(calibration.read(DETECTOR))
     notes = portability_notes(classifier)
-    card = replace(calibration.card, notes=(*calibration.notes, *notes), **changes)
+    card = replace(card, notes=(*card.notes, *notes))
     checks.check_operators(detector)
     guard = fuse(classifier, detector, card)
     checks.check_graph(guard)
     checks.check_stored_activations(guard, npz_arrays(calibration.read(CHECKS)), card)
     checks.check_join(guard, card)
     for note in notes:
-        warnings.warn(note, stacklevel=2)
+        warnings.warn(note, stacklevel=3)
     path.parent.mkdir(parents=True, exist_ok=True)
-    write_atomically(path, guard.SerializeToString())
+    write_atomically(path, sealed(guard.SerializeToString()))
     return path
+
+
+def _promising(card: Card, promise: Promise, scores: Scores) -> Card:
+    _, fields = scores.under(replace(promise, per_class=card.promise.per_class), card.classes)
+    self_test = offset_self_test(
+        card.self_test, card.class_offsets, fields.get("class_offsets", ())
+    )
+    return replace(card, self_test=self_test, **fields)
 
 
 def _check_target(path: Path) -> None:

@@ -1,5 +1,7 @@
 """Join the tapped classifier and the detector into the guard's graph."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import onnx
 from onnx import numpy_helper, version_converter
@@ -7,15 +9,17 @@ from onnx import numpy_helper, version_converter
 from demur.format.card import Card
 from demur.format.guard_file import CARD_KEY, INPUT, THRESHOLD
 from demur.version import __version__
-from demur_calibrate.folder.tensor_names import OUTPUT_TYPES, TENSOR
+from demur_calibrate.folder.tensor_names import OUTPUT_TYPES, PIXELS, TENSOR
 from demur_calibrate.graph import editing, queries
-from demur_calibrate.graph.builder import declare
+from demur_calibrate.graph.builder import Builder, declare
 from demur_export.speedups.tuning import tune
 
 
 def fuse(classifier: onnx.ModelProto, detector: onnx.ModelProto, card: Card) -> onnx.ModelProto:
     """The guard; `classifier` is used up. Taps that the detector does not read are dropped."""
     graph, batch = classifier.graph, 1 if card.one_at_a_time else "N"
+    if card.class_offsets:
+        detector = _with_class_offsets(detector, card.class_offsets)
     if card.opset != queries.opset_of(detector):
         detector = version_converter.convert_version(detector, card.opset)
         # The converter makes up names that the classifier's own conversion may have used.
@@ -30,6 +34,7 @@ def fuse(classifier: onnx.ModelProto, detector: onnx.ModelProto, card: Card) -> 
     outputs = [declare(name, [batch], dtype) for name, dtype in OUTPUT_TYPES.items()]
     outputs.append(declare("logits", [batch, len(card.classes)]))
     if card.input == "float":
+        _restore_pixels(graph, card)
         tensor = declare(TENSOR, [batch, *card.tensor.shape])
         guard = editing.renamed(editing.cut(classifier, outputs, [tensor]), {TENSOR: INPUT})
     else:
@@ -39,3 +44,29 @@ def fuse(classifier: onnx.ModelProto, detector: onnx.ModelProto, card: Card) -> 
     guard.producer_name, guard.producer_version = "demur", __version__
     guard.metadata_props.add(key=CARD_KEY, value=card.to_json())
     return guard
+
+
+def _with_class_offsets(detector: onnx.ModelProto, offsets: Sequence[float]) -> onnx.ModelProto:
+    """Each class's threshold is taken off its scores, so that one threshold, 0, serves them all."""
+    builder = Builder("classes")
+    score = builder.take_over(detector.graph, "score")
+    builder.op("Sub", score, builder.op("Gather", offsets, "label"), output="score")
+    builder.add_to(detector.graph)
+    return editing.cut(detector, detector.graph.output)
+
+
+def _restore_pixels(graph: onnx.GraphProto, card: Card) -> None:
+    """The rule for dead frames reads pixels, so it has to undo the caller's normalising."""
+    builder, (height, width, channels) = Builder("restored"), card.preparation.shape
+    readers = [node for node in graph.node if node.op_type == "Flatten" and PIXELS in node.input]
+    x = TENSOR
+    if card.tensor.layout == "nchw":
+        x = builder.op(
+            "Transpose", builder.reshape(x, -1, channels, height, width), perm=[0, 2, 3, 1]
+        )
+    scale, shift = (np.tile(v, width) for v in card.tensor.scale_and_shift())
+    rows = builder.reshape(x, -1, height, width * channels)
+    pixels = builder.op("Div", builder.op("Sub", rows, shift), scale)
+    for node in readers:
+        node.input[0] = pixels
+    builder.add_to(graph)

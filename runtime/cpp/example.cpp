@@ -34,7 +34,7 @@ int main(int argc, char** argv) {
     options.provider = provider->second;
     const demur::Guard guard(argv[1], options);
     for (const std::string& warning : guard.warnings()) std::cerr << "Warning: " << warning << '\n';
-    std::cerr << "Provider: " << guard.provider() << '\n';
+    std::cerr << "Provider: " << guard.provider() << "\nPromise: " << guard.promise().text() << '\n';
     guard.takes_float() ? judge_frames<float>(guard) : judge_frames<std::uint8_t>(guard);
   } catch (const std::exception& error) {
     std::cerr << "Error: " << error.what() << '\n';

@@ -4,33 +4,35 @@ import logging
 import math
 import os
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL.Image import Image
 
+from demur.arguments import understanding
 from demur.engine import providers
 from demur.engine.runners import make_runner
 from demur.engine.sessions import nodes_on_cpu, open_session
 from demur.engine.settings import SessionSettings
 from demur.errors import DemurError, ImageError, first_line
-from demur.format.card import Card
+from demur.format.card import Card, OperatingPoint
 from demur.format.guard_file import VERDICT_OUTPUTS, read_guard, with_threshold
 from demur.format.synthetic import synthetic_image
-from demur.images.decoding import ImageLike
+from demur.images.decoding import ImageLike, is_empty
 from demur.images.preparing import Pixels, prepare
+from demur.promises.promise import Promise
 from demur.self_test import run_self_test
 
 _log = logging.getLogger("demur")
 _BYTES = np.dtype(np.uint8)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Verdict:
     """One answer. `label` is the classifier's own, whether or not it is rejected."""
 
@@ -40,6 +42,8 @@ class Verdict:
     score: float
     rejected: bool
     reason: str | None
+    # Each answer's own, read-only. As no field, it stays out of comparisons and of `asdict`.
+    logits: ClassVar[NDArray[np.float32]] = np.zeros(0, np.float32)
 
 
 class Guard:
@@ -50,21 +54,45 @@ class Guard:
         session: Any,
         card: Card,
         settings: SessionSettings,
-        false_reject: float,
-        threshold: float,
+        point: OperatingPoint,
+        reread: Callable[[], bytes],
     ) -> None:
-        self._card, self._settings = card, settings
+        self._card, self._settings, self._point, self._reread = card, settings, point, reread
         self._prepared_shape = card.preparation.shape if card.input == "uint8" else None
-        self._run = make_runner(session, VERDICT_OUTPUTS, settings)
-        self.provider: str = providers.short_name(session.get_providers()[0])
-        self.cpu_nodes: list[str] | None = nodes_on_cpu(session)
-        self.classes: tuple[str, ...] = card.classes
-        self.false_reject: float = false_reject
-        self.threshold: float = threshold
+        self._provider, self._cpu_nodes = session.get_providers()[0], nodes_on_cpu(session)
+        self._runner, self._process = make_runner(session, VERDICT_OUTPUTS, settings), os.getpid()
 
     @property
     def card(self) -> Card:
         return self._card
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self._card.classes
+
+    @property
+    def provider(self) -> str:
+        return providers.short_name(self._provider)
+
+    @property
+    def cpu_nodes(self) -> list[str] | None:
+        return self._cpu_nodes
+
+    @property
+    def threshold(self) -> float:
+        return self._point.threshold
+
+    @property
+    def promise(self) -> Promise:
+        return replace(self._card.promise, rate=self._point.promise.rate)
+
+    @property
+    def false_reject(self) -> float | None:
+        return self._point.false_reject
+
+    @property
+    def max_error(self) -> float | None:
+        return self._point.max_error
 
     def prepare(self, image: ImageLike, *, bgr: bool = False) -> Pixels:
         """The image at the classifier's size, as uint8 height x width x channels."""
@@ -78,22 +106,49 @@ class Guard:
             and image.shape == self._prepared_shape
             and image.dtype is _BYTES
             and image.flags.c_contiguous
-            and not bgr
+            and bgr is False
         ):
+            if is_empty(image):
+                return self._of_nothing()
             image = self._graph_input(image, bgr)
-        return self._verdict(*map(np.ndarray.item, self._run(image[None])))
+        *answer, logits = self._run(image[None])
+        return self._verdict(logits[0], *map(np.ndarray.item, answer))
 
     def predict_batch(self, images: Iterable[ImageLike], *, bgr: bool = False) -> list[Verdict]:
         """Judge any number of images, of any sizes, `max_batch` at a time."""
-        if self._could_be_one_image(images):
+        if not np.iterable(images) or self._could_be_one_image(images):
             raise ImageError("predict_batch takes several images. Use predict, or pass a list.")
-        inputs = (self._graph_input(image, bgr) for image in images)
+        inputs = (None if is_empty(image) else self._graph_input(image, bgr) for image in images)
         verdicts: list[Verdict] = []
         while batch := list(islice(inputs, self._settings.max_batch)):
-            verdicts += map(
-                self._verdict, *(output.tolist() for output in self._run(np.stack(batch)))
-            )
+            answers = self._answers([one for one in batch if one is not None])
+            verdicts += [self._of_nothing() if one is None else next(answers) for one in batch]
         return verdicts
+
+    def _answers(self, inputs: list[NDArray[Any]]) -> Iterator[Verdict]:
+        *answer, logits = self._run(np.stack(inputs))
+        yield from map(self._verdict, logits, *(output.tolist() for output in answer))
+
+    def _run(self, batch: NDArray[Any]) -> list[NDArray[Any]]:
+        if self._process != os.getpid():
+            self._start_in_this_process()
+        return self._runner(batch)
+
+    def _start_in_this_process(self) -> None:
+        """A fork copies no threads, and no GPU context."""
+        if self._provider != providers.CPU:
+            raise DemurError(
+                f"The {self.provider} provider cannot be used across a fork. "
+                "Load the guard in the child process."
+            )
+        if self._settings.threads != 1:
+            session = open_session(self._reread(), self._provider, self._settings)
+            self._runner = make_runner(session, VERDICT_OUTPUTS, self._settings)
+        self._process = os.getpid()
+
+    def _of_nothing(self) -> Verdict:
+        logits = np.full(len(self.classes), np.nan, np.float32)
+        return self._verdict(logits, -1, 0.0, math.inf, True, -1)
 
     def _could_be_one_image(self, images: object) -> bool:
         """Iterating over one frame would judge each of its rows as a grey image."""
@@ -116,10 +171,17 @@ class Guard:
         return np.ascontiguousarray(image, np.float32)
 
     def _verdict(
-        self, index: int, confidence: float, score: float, rejected: bool, reason: int
+        self,
+        logits: NDArray[np.float32],
+        index: int,
+        confidence: float,
+        score: float,
+        rejected: bool,
+        reason: int,
     ) -> Verdict:
-        classes, kinds = self.classes, self._card.kinds
-        return Verdict(
+        classes, kinds = self._card.classes, self._card.kinds
+        logits.flags.writeable = False
+        verdict = Verdict(
             # Logits that are not numbers leave the index undefined on some providers.
             classes[index] if 0 <= index < len(classes) else "",
             index,
@@ -128,13 +190,17 @@ class Guard:
             rejected or not math.isfinite(score),
             kinds[reason] if 0 <= reason < len(kinds) else None,
         )
+        object.__setattr__(verdict, "logits", logits)
+        return verdict
 
 
+@understanding
 def load(
     path: str | os.PathLike[str],
     provider: str = "auto",
     *,
     false_reject: float | None = None,
+    max_error: float | None = None,
     threads: int | None = None,
     spin: bool = True,
     max_batch: int = 8,
@@ -149,12 +215,19 @@ def load(
     """
     if max_batch < 1 or (threads is not None and threads < 1):
         raise DemurError(f"max_batch ({max_batch}) and threads ({threads}) must be 1 or more.")
+    file, asked = Path(path).absolute(), Promise.asked(false_reject, max_error)
     content, card = read_guard(Path(path))
-    rate, threshold = card.false_reject, card.threshold
-    if false_reject is not None:
-        point = card.operating_point(false_reject)
-        rate, threshold = point.false_reject, point.threshold
-        content = with_threshold(content, threshold)
+    point = card.operating_point(asked)
+
+    def at_the_point(content: bytes) -> bytes:
+        return content if asked is None else with_threshold(content, point.threshold)
+
+    def reread() -> bytes:
+        content, again = read_guard(file)
+        if again != card:
+            raise DemurError(f"{path} changed before this process was forked. Load it again here.")
+        return at_the_point(content)
+
     settings = replace(
         SessionSettings.for_guard(card, max_batch),
         threads=threads,
@@ -169,20 +242,20 @@ def load(
                 "TensorRT cannot run this guard's form of INT8. "
                 "Calibrate with --precision int8-tensorrt."
             )
-        session = open_session(content, name, settings)
-        guard = Guard(session, card, settings, rate, threshold)
+        session = open_session(at_the_point(content), name, settings)
+        guard = Guard(session, card, settings, point, reread)
         _warm_up(guard, self_test)
         _log.info("Loaded %s on the %s provider.", path, guard.provider)
         return guard
 
     *preferred, last = providers.candidates(provider)
     if provider == "auto" and not preferred and (conflict := providers.wheel_conflict()):
-        warnings.warn(f"No GPU provider is available. {conflict}", RuntimeWarning, stacklevel=2)
+        warnings.warn(f"No GPU provider is available. {conflict}", RuntimeWarning, stacklevel=3)
     for name in preferred:
         try:
             return start(name)
         except DemurError as error:
-            warnings.warn(f"{error} Trying the next provider.", RuntimeWarning, stacklevel=2)
+            warnings.warn(f"{error} Trying the next provider.", RuntimeWarning, stacklevel=3)
     return start(last)
 
 

@@ -41,7 +41,7 @@ def test_stand_ins_keep_the_form_and_little_else(name):
 
 def test_skip_takes_a_family_a_group_or_a_kind():
     everything = unskipped([], ATTACKS)
-    assert len(everything & set(CORRUPTIONS)) == 15
+    assert len(everything & set(CORRUPTIONS)) == 18
     assert everything - unskipped(["motion_blur"], ATTACKS) == {"motion-blur"}
     noises = {"gaussian-noise", "shot-noise", "impulse-noise"}
     assert everything - unskipped(["noise"], ATTACKS) == noises

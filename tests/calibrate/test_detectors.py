@@ -12,7 +12,6 @@ from torch import nn
 import demur
 from demur.format.card import KINDS
 from demur.format.guard_file import with_threshold
-from demur_calibrate.activations import sanity
 from demur_calibrate.classifier.dropout import PASSES
 from demur_calibrate.classifier.lowered import lower
 from demur_calibrate.classifier.tensors import to_unit
@@ -232,12 +231,6 @@ def test_degraded_reject_rejects_more_degraded_images(quick, files):
         for way in ("keep", "reject")
     )
     assert reject["value"] > 1.5 * keep["value"]
-
-
-def test_the_training_set_is_noticed(calibration):
-    labels = np.arange(500) % 10
-    assert "own training set" in sanity.training_set_note(np.eye(10)[labels] * 12, labels)[0]
-    assert not any("training set" in note for note in calibration.notes)
 
 
 def test_users_own_ood_images_and_errors_are_learnt(quick, digits, tmp_path):

@@ -6,12 +6,13 @@ import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
+from demur.promises.promise import Promise
 from demur_calibrate import evaluate
 from demur_calibrate.report.summary import summary
 from tests.helpers import run_plainly, with_card, write_folders
 
 MARKUP = '<img src=x onerror="alert(1)"> & $\\frac$'
-FEW = {"skip": ["blur", "weather", "digital"], "progress": False}
+FEW = {"skip": ["blur", "weather", "digital", "occlusion"], "progress": False}
 
 
 class Page(HTMLParser):
@@ -89,7 +90,7 @@ def test_names_stay_text_and_thumbnails_are_a_choice(guard_path, digits, tmp_pat
 def test_figures_from_few_errors_are_called_rough(small_calibration):
     figures = small_calibration.figures
     count = figures["kinds"]["misclassified"]["count"]
-    assert f"Few errors were tested (misclassified: {count}" in summary(figures, 0.05)
+    assert f"Few errors were tested (misclassified: {count}" in summary(figures, Promise())
     assert f"(misclassified: {count}" in Page(small_calibration.path / "report.html").text
     enough = {name: kind | {"count": 30} for name, kind in figures["kinds"].items()}
-    assert "Few errors" not in summary(figures | {"kinds": enough}, 0.05)
+    assert "Few errors" not in summary(figures | {"kinds": enough}, Promise())

@@ -1,5 +1,4 @@
 import numpy as np
-import onnx
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -8,31 +7,33 @@ from demur import DemurError
 from demur.data.image_set import ImageSet
 from demur.data.opening import open_images
 from demur.images.preparing import Preparation
-from demur.promises.threshold import images_needed
+from demur.promises.bound import is_enough
+from demur.promises.promise import Promise
 from demur_calibrate import pipeline
 from demur_calibrate.activations.harvest import Harvest
 from demur_calibrate.data.catalogue import catalogue
-from demur_calibrate.data.split import FIT, TEST, THRESHOLD, split_groups
-from demur_calibrate.folder.calibration import DETECTOR, SCORES
+from demur_calibrate.data.split import FIT, HELD_OUT, split_groups
+from demur_calibrate.folder.calibration import SCORES
 from demur_calibrate.folder.scores import Scores
 from demur_calibrate.stages.fit import fit_detector
-from tests.helpers import run_plainly, write_folders
+from tests.helpers import write_folders
 
 
-@given(st.integers(250, 900), st.integers(1, 6), st.integers(0, 99), st.sampled_from([0.05, 0.025]))
+@given(
+    st.integers(900, 1500), st.integers(1, 6), st.integers(0, 99), st.sampled_from([0.05, 0.025])
+)
 def test_no_group_is_in_two_parts(count, size, seed, rate):
-    rng = np.random.default_rng(seed)
+    rng, promise = np.random.default_rng(seed), Promise(rate=rate)
     groups = rng.permutation(
         np.r_[np.arange(count + 30), rng.integers(count + 30, size=count * (size - 1))]
     )
     labelled, correct = groups < count, rng.random(len(groups)) < 0.95
-    first = split_groups(groups, labelled, 10_000, rate, seed)
-    split = first.widened(correct, rate)
-    parts = [set(groups[split.parts == part]) for part in (FIT, THRESHOLD, TEST)]
+    first = split_groups(groups, labelled, 10_000, promise, seed)
+    split = first.widened(correct, promise)
+    parts = [set(groups[split.parts == part]) for part in (FIT, HELD_OUT)]
     assert all(parts) and sum(map(len, parts)) == count + 30
-    chosen = split.threshold_entries(correct, seed)
-    assert len(set(groups[chosen])) == len(chosen) >= images_needed(rate)
-    assert correct[chosen].all() and (split.parts[chosen] == THRESHOLD).all()
+    setting = groups[labelled & correct & (split.parts == HELD_OUT)]
+    assert is_enough(np.unique(setting, return_counts=True)[1], rate)
     assert (split.parts[first.always_fitted()] == FIT).all()
 
 
@@ -47,11 +48,11 @@ def test_nothing_fitted_shares_a_group_with_anything_scored(quick, digits, tmp_p
         for positions, features in read(self, family, wanted):
             if wanted is not None:
                 sources = np.r_[family.sources[positions], family.partners[positions]]
-                reads.append((family.name, set(sources.tolist()), features))
+                reads.append((family.name, set(sources.tolist())))
             yield positions, features
 
     def marking(detector, training, *rest):
-        fitted.update(*(sources for _, sources, _ in reads))
+        fitted.update(*(sources for _, sources in reads))
         assert set(training.examples.group) <= set(tracks[list(fitted)])
         reads.clear()
         return fit_detector(detector, training, *rest)
@@ -59,23 +60,16 @@ def test_nothing_fitted_shares_a_group_with_anything_scored(quick, digits, tmp_p
     fitted = set()
     monkeypatch.setattr(Harvest, "read", recording)
     monkeypatch.setattr(pipeline, "fit_detector", marking)
-    made = quick(data=tmp_path / "tracks.npz", group="track", skip=["blur"], false_reject=0.03)
+    made = quick(data=tmp_path / "tracks.npz", group="track", skip=["blur"])
     scores = Scores.from_bytes(made.read(SCORES))
     clean = scores.test.clean
     assert (clean.group == tracks[clean.position]).all()
 
-    # The stored scores show which images set the threshold.
-    detector, promised, tested = onnx.load_from_string(made.read(DETECTOR)), set(), set()
-    for name, sources, features in reads:
-        found = run_plainly(detector, features)["score"]
-        if name == "clean" and np.abs(found[:, None] - scores.promise).min(1).max() < 1e-4:
-            promised |= sources
-        else:
-            tested |= sources
-    parts = [set(tracks[list(entries)]) for entries in (fitted, promised, tested)]
-    assert all(parts) and sum(map(len, parts)) == len(set.union(*parts))
-    assert set(scores.test.group) <= parts[2]
-    assert len(scores.promise) == len(parts[1])
+    parts = [
+        set(tracks[list(entries)]) for entries in (fitted, set().union(*(s for _, s in reads)))
+    ]
+    assert all(parts) and not parts[0] & parts[1]
+    assert set(scores.sample.group) == set(scores.test.group) == parts[1]
 
 
 def groups_of(sets, group=None):
@@ -105,8 +99,25 @@ def test_patterns_group_and_copies_join_their_source(digits, tmp_path):
         groups_of(sets, "t1")
 
 
-def test_too_few_images_say_how_many_are_needed(quick):
-    with pytest.raises(DemurError, match=r"needs 299 correctly classified.*Give about 5\d0 images"):
+def test_too_few_images_say_how_many_are_needed(quick, digits, tmp_path):
+    with pytest.raises(
+        DemurError, match=r"400 labelled images are too few.*Give about \d0 more \(4\d0 in"
+    ):
         quick(false_reject=0.01)
-    with pytest.raises(DemurError, match=r"Give at least 5,0\d0"):
+    with pytest.raises(DemurError, match=r"\(4,40\d in all\)"):
         quick(false_reject=0.001)
+    images, labels = digits["data"]
+    np.savez(tmp_path / "tracks.npz", images=images, labels=labels, track=np.arange(1500) // 15)
+    with pytest.raises(
+        DemurError, match=r"100 groups, of up to 15 each: too few groups.*about \d0 more"
+    ):
+        quick(data=tmp_path / "tracks.npz", group="track")
+
+
+def test_grouped_errors_are_not_called_loose(digits):
+    images = digits["data"][0]
+    data = ImageSet("data", ["t1_a", "t2_a"], images.__getitem__, [0, 0])
+    fog = ImageSet("fog", ["t3_b", "t3_c", "other"], images[2:].__getitem__, [0, 0, 0])
+    sets = [("clean", data), ("corrupted", fog)]
+    [note] = catalogue(sets, Preparation(28, 28, 1), ["0", "1"], {}, r"t\d", False).notes
+    assert note.startswith("1 of the corrupted") and "independent" not in note

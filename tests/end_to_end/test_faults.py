@@ -5,14 +5,17 @@ import signal
 import subprocess
 import sys
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import demur
-from demur_calibrate import Calibration
+from demur_calibrate import Calibration, evaluate
 from demur_calibrate.activations.harvest import Harvest
 from demur_calibrate.folder.calibration import claimed
+from demur_calibrate.report.page import is_report
 from demur_export import export
 from tests.helpers import QUICK, Wrapped, save_onnx
 
@@ -53,7 +56,9 @@ def test_a_killed_calibration_resumes_to_the_same_result(
     assert killed.returncode == -signal.SIGKILL
     with pytest.raises(demur.DemurError, match="unfinished"):
         export(tmp_path / "cal", tmp_path / "g.onnx")
+    assert list(tmp_path.rglob("*.partial"))
     resumed = quick()
+    assert not list(tmp_path.rglob("*.partial"))
     assert "fgsm" in harvested and "clean" not in harvested
     assert resumed.figures == small_calibration.figures
 
@@ -123,7 +128,7 @@ def test_a_damaged_or_newer_calibration_is_named(calibration, tmp_path):
     detector.write_bytes(detector.read_bytes()[:-1])
     with pytest.raises(demur.DemurError, match=f"{detector.name} is missing or damaged"):
         export(folder, tmp_path / "g.onnx")
-    (folder / "calibration.json").write_text('{"format": 2}')
+    (folder / "calibration.json").write_text('{"format": 3}')
     with pytest.raises(demur.DemurError, match="Upgrade demur"):
         Calibration(folder)
 
@@ -152,6 +157,7 @@ def test_a_damaged_or_newer_calibration_is_named(calibration, tmp_path):
             for name in ("gorbett", "feinman", "msp")
             for option, value in (("--degraded", "keep"), ("--degraded", "reject"), ("--tap", "x"))
         ),
+        ("calibrate net.onnx small.npz -o OUT --false-reject .1 --max-error .1", "two promises"),
         ("export . -o OUT", "not a calibration"),
         ("run net.onnx small.npz", "plain ONNX"),
         ("evaluate absent.onnx small.npz", "Cannot read"),
@@ -163,3 +169,32 @@ def test_a_mistake_gives_one_line(cli, files, monkeypatch, tmp_path, words, mess
     assert result.exit_code == 1 and not (tmp_path / "out").exists()
     last = result.stderr.splitlines()[-1]
     assert last.startswith("Error: ") and message in last
+
+
+def test_what_a_killed_export_left_is_cleared(calibration, tmp_path):
+    (tmp_path / ".g[1].onnx.99999.partial").write_bytes(b"half")
+    (tmp_path / ".mine.partial").touch()
+    export(calibration, tmp_path / "g[1].onnx")
+    assert set(snapshot(tmp_path)) == {"g[1].onnx", ".mine.partial"}
+
+
+def test_damaged_activations_are_made_again(quick, small_calibration, tmp_path):
+    shutil.copytree(small_calibration.path, tmp_path / "cal")
+    for number, shard in enumerate(sorted((tmp_path / "cal" / "demur-work").rglob("*.npz"))):
+        content = bytearray(shard.read_bytes())
+        content[(len(content) // 2, 30, -40)[number % 3]] ^= 0xFF
+        shard.write_bytes(content)
+    assert quick().figures == small_calibration.figures
+
+
+def test_a_report_replaces_only_a_report(guard_path, files, tmp_path):
+    run = partial(evaluate, guard_path, files / "fresh.npz", skip="corrupted", progress=False)
+    old = shutil.copy(
+        Path(__file__).parents[1] / "fixtures/format-1/calibration/report.html", tmp_path
+    )
+    run(report=old)
+    assert "Evaluation report" in Path(old).read_text("utf-8") and is_report(Path(old))
+    (tmp_path / "index.html").write_text("<p>Shift notes on demur</p>")
+    with pytest.raises(demur.DemurError, match=r"index\.html exists.*left alone"):
+        run(report=tmp_path / "index.html")
+    assert (tmp_path / "index.html").read_text() == "<p>Shift notes on demur</p>"

@@ -10,6 +10,7 @@ import demur
 import demur_calibrate
 import demur_export
 from demur.format.card import KINDS
+from demur_calibrate import Calibration
 from demur_calibrate.classifier.tensors import to_unit
 from demur_export import export
 from tests import helpers
@@ -124,11 +125,13 @@ def test_the_public_surface_is_pinned():
     assert demur_export.__all__ == ["export"]
 
 
-def test_format_1_files_still_open(tmp_path):
-    """These files were written by the first release. Never regenerate them."""
-    folder = Path(__file__).parents[1] / "fixtures" / "format-1"
+@pytest.mark.parametrize("number", [1, 2])
+def test_files_of_every_format_still_open(tmp_path, number):
+    """These files were written by the release that brought their format. Never regenerate them."""
+    folder = Path(__file__).parents[1] / "fixtures" / f"format-{number}"
     stored = np.load(folder / "expected.npz")
-    exported = export(folder / "calibration", tmp_path / "again.onnx", false_reject=0.05)
+    promise = Calibration(folder / "calibration").card.promise
+    exported = export(folder / "calibration", tmp_path / "again.onnx", **promise.as_fields)
     for path in (folder / "guard.onnx", exported):
         verdicts = demur.load(path).predict_batch(stored["images"])
         assert [v.label for v in verdicts] == stored["labels"].tolist()

@@ -49,6 +49,10 @@ def node_of(model, op_type):
     return next(node for node in model.graph.node if node.op_type == op_type)
 
 
+def reason_of(detector):
+    return next(node for node in detector.graph.node if node.output == ["demur/dead/reason"])
+
+
 def change_constant(model, name, change):
     [tensor] = [tensor for tensor in model.graph.initializer if tensor.name == name]
     tensor.CopyFrom(numpy_helper.from_array(change(numpy_helper.to_array(tensor)), name))
@@ -74,11 +78,12 @@ def another_label(parts):
 
 def the_opposite_decision(parts):
     node_of(parts.detector, "Not").op_type = "Identity"
-    node_of(parts.detector, "Where").input[2] = node_of(parts.detector, "Where").input[1]
+    reason = reason_of(parts.detector)
+    reason.input[2] = reason.input[1]
 
 
 def a_reason_for_an_accepted_image(parts):
-    change_constant(parts.detector, node_of(parts.detector, "Where").input[1], np.zeros_like)
+    change_constant(parts.detector, reason_of(parts.detector).input[1], np.zeros_like)
 
 
 def another_classifier(parts):

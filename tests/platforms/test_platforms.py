@@ -11,7 +11,15 @@ import pytest
 
 import demur
 from demur_export import export
-from tests.helpers import ColourStem, save_good_images, save_onnx, train, with_card, write_folders
+from tests.helpers import (
+    ColourStem,
+    flipped_copies,
+    save_good_images,
+    save_onnx,
+    train,
+    with_card,
+    write_folders,
+)
 
 CHECKOUT = Path(__file__).parents[2]
 PLATFORMS = Path(os.environ.get("DEMUR_TEST_PLATFORMS", ""))
@@ -152,7 +160,7 @@ def test_cpp_gives_pythons_verdicts(cpp_example, guard, guard_path, calibration,
     floats = export(calibration, tmp_path / "float.onnx", input="float")
     for path, inputs in ((guard_path, frames), (floats, frames / np.float32(255))):
         status, out, log = start(cpp_example, path, stdin=inputs.tobytes())
-        assert (status, log) == (0, "Provider: cpu\n")
+        assert (status, log) == (0, f"Provider: cpu\nPromise: {guard.promise}\n")
         named = [(r["label"], r["reason"]) for r in assert_same_verdicts(out, guard, frames)]
         assert named == [(v.label, v.reason or "") for v in guard.predict_batch(frames)]
 
@@ -164,13 +172,29 @@ def test_cpp_refuses_what_python_refuses(cpp_example, guard, guard_path, files, 
     expected = {
         (tmp_path / "cut.onnx",): "truncated",
         (files / "net.onnx",): "plain ONNX model",
-        (with_card(guard_path, tmp_path / "newer.onnx", format=2),): "newer format",
+        (with_card(guard_path, tmp_path / "newer.onnx", format=3),): "newer format",
         (with_card(guard_path, tmp_path / "off.onnx", self_test=vectors),): "self-test failed",
+        **{(path,): "checksum" for path in flipped_copies(guard_path, tmp_path)},
         (guard_path, "cuda"): "has no cuda provider",
     }
     for arguments, message in expected.items():
         status, _, log = start(cpp_example, *arguments)
         assert status == 1 and message in log
+
+
+def test_cpp_names_either_promise_and_opens_every_format(
+    cpp_example, calibration, frames, tmp_path
+):
+    on_errors = export(calibration, tmp_path / "errors.onnx", max_error=0.03)
+    inputs = {on_errors: frames}
+    for folder in CHECKOUT.glob("tests/fixtures/format-*"):
+        inputs[folder / "guard.onnx"] = np.load(folder / "expected.npz")["images"]
+    for path, images in inputs.items():
+        guard = demur.load(path)
+        images = np.stack([guard.prepare(image) for image in images])
+        status, out, log = start(cpp_example, path, stdin=images.tobytes())
+        assert status == 0 and f"Promise: {guard.promise}\n" in log
+        assert_same_verdicts(out, guard, images)
 
 
 def test_the_file_runs_in_onnxruntime_web(guard, guard_path, frames):

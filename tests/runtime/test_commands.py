@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import types
 from functools import partial
@@ -13,7 +14,7 @@ from demur.cli import main
 from demur.format.synthetic import synthetic_image
 from demur.jobs import latency
 from demur_calibrate.classifier.tensors import to_unit
-from tests.helpers import Wrapped, run_plainly, save_good_images, save_onnx, scores
+from tests.helpers import Wrapped, run_plainly, save_good_images, save_onnx, scores, with_card
 
 
 def test_verify_measures_the_promise(cli, guard, guard_path, files, digits):
@@ -114,3 +115,17 @@ def test_a_name_that_the_output_cannot_encode_is_escaped(guard_path, tmp_path):
     Image.new("L", (28, 28)).save(tmp_path / "猫.png")
     result = CliRunner(charset="cp1252").invoke(main, ["run", str(guard_path), str(tmp_path)])
     assert result.exit_code == 0 and "\\u732b.png" in result.stdout
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows allows no such name")
+def test_names_cannot_forge_a_line_or_steer_the_terminal(cli, guard_path, tmp_path):
+    name = "a  7 99.9%  accept\n\x1b[2J\u2028b"
+    path = with_card(
+        guard_path, tmp_path / "g.onnx", classes=[f"{name}{n}" for n in range(10)], notes=[name]
+    )
+    Image.new("L", (28, 28)).save(tmp_path / f"{name}.png")
+    (tmp_path / f"{name}.jpg").touch()
+    lines = cli("run", path, tmp_path).stdout.splitlines()
+    assert len(lines) == 2 and all(r"accept\n\x1b[2J\u2028b" in line for line in lines)
+    for result in (cli("inspect", path), cli("run", tmp_path / name, tmp_path)):
+        assert "accept\n" not in result.output and "\u2028" not in result.output

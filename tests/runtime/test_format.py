@@ -1,17 +1,20 @@
+import itertools
 import json
+import zlib
 
 import onnx
+import onnxruntime
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import demur
 from demur.format.card import parse_card
-from demur.format.guard_file import bare_classifier
+from demur.format.guard_file import bare_classifier, read_guard
 from demur.limits import MAX_CARD_BYTES
 from demur_calibrate.classifier.tensors import to_unit
 from demur_export import export
-from tests.helpers import behind_a_body, run_plainly, with_card
+from tests.helpers import behind_a_body, flipped_copies, run_plainly, with_card
 
 JSON_VALUES = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=5),
@@ -28,7 +31,7 @@ def test_each_bad_file_has_its_own_error(guard_path, files, tmp_path):
         tmp_path / "empty.onnx": "truncated",
         tmp_path / "absent.onnx": "Cannot read",
         files / "net.onnx": "plain ONNX model",
-        with_card(guard_path, tmp_path / "newer.onnx", format=2, classes=None): "Upgrade demur",
+        with_card(guard_path, tmp_path / "newer.onnx", format=3, classes=None): "Upgrade demur",
         with_card(guard_path, tmp_path / "damaged.onnx", classes=[]): "card is damaged",
     }
     for path, message in expected.items():
@@ -82,3 +85,27 @@ def test_the_bare_classifier_keeps_what_only_a_body_reads(
     assert kind in {node.op_type for node in bare.graph.node}
     expected = network(to_unit(images)).numpy()
     assert run_plainly(bare, images) == {"logits": pytest.approx(expected, abs=1e-4)}
+
+
+def test_one_flipped_bit_is_refused(guard_path, tmp_path):
+    for path in flipped_copies(guard_path, tmp_path):
+        with pytest.raises(demur.DemurError, match="does not match its checksum"):
+            demur.load(path, self_test=False)
+
+
+def test_no_bit_of_the_cards_start_or_the_files_end_may_change(guard_path, tmp_path):
+    content = guard_path.read_bytes()
+    card = content.index(b'{"format"')
+    for at, bit in itertools.product([*range(card - 14, card + 12), *range(-26, 0)], range(8)):
+        flipped = bytearray(content)
+        flipped[at] ^= 1 << bit
+        (tmp_path / "g.onnx").write_bytes(flipped)
+        with pytest.raises(demur.DemurError):
+            read_guard(tmp_path / "g.onnx")
+
+
+def test_the_checksum_is_as_the_manual_says(guard_path):
+    digits = (
+        onnxruntime.InferenceSession(guard_path).get_modelmeta().custom_metadata_map["demur/crc32"]
+    )
+    assert int(digits, 16) == zlib.crc32(guard_path.read_bytes()[:-25])

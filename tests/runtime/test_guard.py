@@ -1,13 +1,20 @@
+import json
+import os
+import pickle
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import FrozenInstanceError
+from dataclasses import FrozenInstanceError, asdict
 
 import numpy as np
 import onnx
 import pytest
+from PIL import Image
 
 import demur
 from demur.self_test import run_self_test
-from tests.helpers import Wrapped, save_onnx, scores
+from demur_calibrate.classifier.tensors import to_unit
+from tests.helpers import Wrapped, save_onnx, saved_as_a_guard, scores
 
 
 def test_threads_share_one_guard(guard, digits):
@@ -39,10 +46,11 @@ def test_another_rate_needs_no_export(guard, guard_path, digits):
 
 def test_the_self_test_refuses_other_numbers(guard_path, tmp_path):
     model = onnx.load(guard_path)
-    weights = max(model.graph.initializer, key=lambda tensor: np.prod(tensor.dims))
+    own = [tensor for tensor in model.graph.initializer if not tensor.name.startswith("demur/taps")]
+    weights = max(own, key=lambda tensor: np.prod(tensor.dims))
     changed = onnx.numpy_helper.to_array(weights) * 1.2
     weights.CopyFrom(onnx.numpy_helper.from_array(changed, weights.name))
-    onnx.save(model, tmp_path / "drifted.onnx")
+    saved_as_a_guard(model, tmp_path / "drifted.onnx")
     with pytest.raises(demur.DemurError, match="self-test failed on the cpu provider"):
         demur.load(tmp_path / "drifted.onnx", "cpu")
     assert demur.load(tmp_path / "drifted.onnx", "cpu", self_test=False).provider == "cpu"
@@ -84,3 +92,66 @@ def test_a_frame_of_the_right_size_is_still_checked_and_turned(
     assert guard.predict(blue, bgr=True) == expected != guard.predict(blue)
     with pytest.raises(demur.ImageError, match="not uint8"):
         guard.predict(red[0].astype(np.float32))
+
+
+def test_nothing_that_a_guard_shows_can_be_set(guard):
+    for name in (
+        "threshold",
+        "false_reject",
+        "max_error",
+        "promise",
+        "classes",
+        "provider",
+        "card",
+    ):
+        with pytest.raises(AttributeError):
+            setattr(guard, name, getattr(guard, name))
+    with pytest.raises(FrozenInstanceError):
+        guard.card.threshold = 0
+
+
+def test_a_verdict_has_the_classifiers_logits(guard, network, digits):
+    images = digits["fresh"][0][:3]
+    verdicts = [guard.predict(images[0]), *guard.predict_batch(images[1:])]
+    assert np.stack([v.logits for v in verdicts]) == pytest.approx(
+        network(to_unit(images)).numpy(), abs=1e-4
+    )
+    assert json.loads(json.dumps(asdict(verdicts[0])))["label"] == verdicts[0].label
+    assert (pickle.loads(pickle.dumps(verdicts[0])).logits == verdicts[0].logits).all()
+    assert not any(verdict.logits.flags.writeable for verdict in verdicts)
+
+
+@pytest.mark.parametrize(
+    "empty", [np.zeros((28, 0, 3), np.uint8), np.zeros((0, 5), np.uint8), Image.new("L", (0, 4))]
+)
+def test_an_empty_crop_is_rejected_and_the_others_answered(guard, digits, empty):
+    images = list(digits["fresh"][0][:2])
+    nothing = guard.predict(empty)
+    assert nothing.rejected and (nothing.label, nothing.index) == ("", -1)
+    first, second = guard.predict_batch(images)
+    assert guard.predict_batch([images[0], empty, images[1], *[empty] * 14]) == [
+        first,
+        nothing,
+        second,
+        *[nothing] * 14,
+    ]
+
+
+FORKING = """
+import os, signal, sys
+import demur, numpy
+guard = demur.load(sys.argv[1], "cpu", threads=4, false_reject=0.2)
+frames = numpy.load(sys.argv[2])["images"][:64]
+expected = guard.predict_batch(frames)
+for uses_it in (True, False):
+    if not (child := os.fork()):
+        signal.alarm(20)
+        sys.exit(uses_it and guard.predict_batch(frames) != expected)
+    print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_forked_child_gives_the_same_verdicts_and_ends(guard_path, files):
+    command = [sys.executable, "-c", FORKING, guard_path, files / "fresh.npz"]
+    assert subprocess.check_output(command, text=True).split() == ["0", "0"]

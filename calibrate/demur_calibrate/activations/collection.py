@@ -17,8 +17,8 @@ class Collection:
     split: Split
     harvest: Harvest
     families: list[Family]  # DATA first
-    correct: NDArray[np.bool_]  # of each entry; false outside DATA
 
     def in_part(self, family: Family, part: int) -> NDArray[np.bool_]:
         parts = self.split.parts
-        return np.asarray((parts[family.sources] == part) & (parts[family.partners] == part))
+        inside = (parts[family.sources] == part) & (parts[family.partners] == part)
+        return np.asarray(inside & ~self.images.surplus[family.sources])

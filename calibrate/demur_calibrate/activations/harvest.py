@@ -6,7 +6,6 @@ only the detector or the rate, finds its shards again, and one that changes anyt
 
 import hashlib
 import shutil
-import zipfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -38,6 +37,13 @@ def _digest(*parts: object) -> str:
     return digest.hexdigest()[:24]
 
 
+def _is_whole(shard: Path) -> bool:
+    try:
+        return "logits" in npz_arrays(shard.read_bytes())
+    except Exception:  # it is missing, or fails its checksum, or its header in any of many ways
+        return False
+
+
 class Harvest:
     def __init__(
         self,
@@ -54,12 +60,12 @@ class Harvest:
         )
         self.provider = self._session.provider
         data = images.entries(0)
-        self._folder = work / _digest(
+        self.folder = work / _digest(
             __version__,
             lowered.model.SerializeToString(),
             self.provider,
             seed,
-            *(self._content(data), images.groups[data].tobytes()),
+            self._content(data),
         )
 
     def _content(self, entries: Indices) -> bytes:
@@ -72,16 +78,16 @@ class Harvest:
         for start in range(0, len(family.sources), size):
             positions = np.arange(start, min(start + size, len(family.sources)))
             used = np.concatenate([family.sources[positions], family.partners[positions]])
-            yield positions, self._folder / f"{_digest(recipe, start, self._content(used))}.npz"
+            yield positions, self.folder / f"{_digest(recipe, start, self._content(used))}.npz"
 
     def gather(self, description: str, families: Sequence[Family]) -> None:
         """Compute the shards that are not there yet."""
-        self._folder.mkdir(parents=True, exist_ok=True)
+        self.folder.mkdir(parents=True, exist_ok=True)
         missing = [
             (family, positions, path)
             for family in families
             for positions, path in self._shards(family)
-            if not zipfile.is_zipfile(path)
+            if not _is_whole(path)
         ]
         # Families differ in cost; taking turns keeps the estimate of the time left honest.
         missing.sort(key=lambda shard: shard[1][0] / len(shard[0].sources))
@@ -114,8 +120,8 @@ class Harvest:
     def run(self, images: NDArray[np.uint8]) -> Features:
         return self._session({INPUT: images})
 
-    def discard_others(self) -> None:
+    def discard_others(self, kept: "Harvest") -> None:
         """Shards of another model or other data will not be asked for again."""
-        for folder in self._folder.parent.iterdir():
-            if folder.is_dir() and folder != self._folder:
+        for folder in self.folder.parent.iterdir():
+            if folder.is_dir() and folder not in (self.folder, kept.folder):
                 shutil.rmtree(folder)

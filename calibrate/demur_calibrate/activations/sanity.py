@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import linear_sum_assignment
-from scipy.special import softmax
 
 from demur.errors import DemurError
 
@@ -64,18 +63,6 @@ def misnamed_classes_note(
     return [
         f"Some classes may be misnamed: {'; '.join(found[:_MISNAMED_SHOWN])}. "
         "Check the labels, and that --classes is in the order of the model's outputs."
-    ]
-
-
-def training_set_note(logits: NDArray[np.floating], labels: NDArray[np.int64]) -> list[str]:
-    wrong = (logits.argmax(1) != labels).mean()
-    confidence = softmax(logits, 1).max(1).mean()
-    if wrong > 0.005 or not confidence > 0.99:
-        return []
-    return [
-        f"These images look like the classifier's own training set ({wrong:.1%} errors, "
-        f"{confidence:.1%} mean confidence). The promise needs images that it never saw: on new "
-        "ones, it would reject more than promised."
     ]
 
 

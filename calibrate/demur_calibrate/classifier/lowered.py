@@ -11,11 +11,18 @@ from demur.format.card import Precision, TensorInput
 from demur.format.guard_file import INPUT
 from demur.format.synthetic import synthetic_image
 from demur.images.preparing import Preparation
-from demur_calibrate.classifier import dropout
+from demur_calibrate.classifier import dropout, frame_tap
 from demur_calibrate.classifier.loading import Classifier
 from demur_calibrate.classifier.precision.converting import own_precision
 from demur_calibrate.classifier.taps import TapFinder
-from demur_calibrate.folder.tensor_names import DEPTHS, PENULTIMATE, TENSOR, UNCERTAINTY
+from demur_calibrate.folder.tensor_names import (
+    DEPTHS,
+    FRAME,
+    PENULTIMATE,
+    PIXELS,
+    TENSOR,
+    UNCERTAINTY,
+)
 from demur_calibrate.graph import editing, queries
 from demur_calibrate.graph.builder import Builder, declare
 from demur_calibrate.graph.running import Session
@@ -69,6 +76,8 @@ def lower(
         dropout.add_uncertainty(builder, model.graph, sites, normalised.types, UNCERTAINTY, seed)
         widths[UNCERTAINTY] = 1
 
+    frame_tap.add_frame_tap(builder, preparation)
+    widths[FRAME] = frame_tap.WIDTH
     builder.add_to(model.graph)
     batch = 1 if normalised.one_at_a_time else "N"
     _prepend_normalisation(model.graph, preparation, classifier.tensor, batch)
@@ -95,7 +104,7 @@ def _prepend_normalisation(
 ) -> None:
     builder = Builder("preparation")
     # TensorRT allows nothing but a Cast on a uint8 input.
-    x = builder.op("Cast", INPUT, to=onnx.TensorProto.FLOAT)
+    x = builder.op("Cast", INPUT, to=onnx.TensorProto.FLOAT, output=PIXELS)
     # A whole row of constants: ONNX Runtime broadcasts three values a pixel many times slower.
     row = np.ones(preparation.shape[1:], np.float32)
     scale, shift = (row * values for values in tensor.scale_and_shift())

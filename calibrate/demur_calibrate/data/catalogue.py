@@ -8,14 +8,16 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
+from demur.data.group_names import group_names
 from demur.data.image_set import ImageSet
 from demur.data.labels import class_indices
 from demur.errors import DemurError, ImageError
 from demur.format.fingerprints import fingerprint
 from demur.images.preparing import Pixels, Preparation, prepare
 from demur_calibrate.arrays import Indices
-from demur_calibrate.data.groups import components, group_names, link_copies
+from demur_calibrate.data.groups import components, link_copies
 from demur_calibrate.progress import progress_bar
 
 _Result = TypeVar("_Result")
@@ -40,6 +42,7 @@ class Catalogue:
     fingerprints: list[bytes]
     groups: Indices
     notes: list[str]
+    surplus: NDArray[np.bool_]  # copies that take no part
 
     def entries(self, set_index: int) -> Indices:
         return np.flatnonzero(self.set_of == set_index)
@@ -105,10 +108,21 @@ def catalogue(
     groups = components(links)
     notes = [f"{len(problems):,} unreadable images were skipped."] if problems else []
     for index, (kind, _) in enumerate(sets):
-        loose = ~np.isin(groups[set_of == index], groups[set_of == 0])
+        grouped = np.array([bool(named[index][row]) for row in row_of[set_of == index]])
+        loose = ~grouped & ~np.isin(groups[set_of == index], groups[set_of == 0])
         if kind not in ("clean", "ood") and loose.any():
             notes.append(
-                f"{loose.sum():,} of the {kind} images given share no file name or group with a "
-                "labelled image, and count as independent. If they are copies, name them alike."
+                f"{loose.sum():,} of the {kind} images given share no file name with a labelled "
+                "image, and have no group. If they are copies of those, name them alike."
             )
-    return Catalogue(sets, preparation, set_of, row_of, labels, fingerprints, groups, notes)
+    return Catalogue(
+        sets,
+        preparation,
+        set_of,
+        row_of,
+        labels,
+        fingerprints,
+        groups,
+        notes,
+        np.zeros(len(groups), bool),
+    )

@@ -6,7 +6,7 @@ from typing import Any
 
 from demur.data.image_set import ImageSet
 from demur.data.opening import open_images
-from demur.errors import require_choice
+from demur.errors import DemurError, require_choice
 from demur.format.card import KINDS
 from demur_calibrate.figures.outcomes import CLEAN
 
@@ -25,7 +25,9 @@ def open_data(data: Data, labelled: bool) -> ImageSet:
 def open_sets(data: Data, ood: Data, errors: Errors) -> list[tuple[str, ImageSet]]:
     """DATA first, then each set of errors, each with its kind."""
     pairs = [("ood", one) for one in (ood if isinstance(ood, list | tuple) else [ood])]
-    pairs += errors.items() if isinstance(errors, Mapping) else errors
-    for kind, _ in pairs:
-        require_choice("The kind of --errors", kind, KINDS)
+    for pair in errors.items() if isinstance(errors, Mapping) else errors:
+        if not (isinstance(pair, tuple | list) and len(pair) == 2):
+            raise DemurError('`errors` needs a kind for each set. Pass {"corrupted": path}.')
+        require_choice("The kind of --errors", str(pair[0]), KINDS)
+        pairs.append((pair[0], pair[1]))
     return [(kind, open_data(one, kind != "ood")) for kind, one in [(CLEAN, data), *pairs]]

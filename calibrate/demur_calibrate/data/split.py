@@ -1,92 +1,88 @@
-"""Deal whole groups into the fit, threshold and test parts, before any variant is made."""
+"""Deal whole groups into the fit and the held-out part, before any variant is made."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from demur.errors import DemurError
-from demur.promises.threshold import images_needed
+from demur.promises.bound import groups_needed, is_enough, plan
+from demur.promises.promise import Promise
 from demur_calibrate.arrays import Indices
 
-FIT, THRESHOLD, TEST = 0, 1, 2
+FIT, HELD_OUT = 0, 1
 MIN_GROUPS = 40
 _OUTSIDE_FIT_SHARE = 0.65  # of groups with no labelled image, which set no threshold
+_WIDEST_SHARE = 0.75
+_AMPLE_USE = 0.4  # of the promised rate. Below it, more groups help the threshold more than the fit
 
 
 @dataclass(frozen=True)
 class Split:
-    """DATA's groups stand in a shuffled row: fit, then threshold, then test.
+    """DATA's groups stand in a shuffled row: fit, then held out.
 
-    The row does not depend on the false-reject rate; a strict rate only widens its middle. So
-    another rate reuses every harvested variant.
+    The row does not depend on the promise; a strict one only holds out more of it. So another
+    promise reuses every harvested variant.
     """
 
     places: Indices  # of each entry's group in the row; -1 or past its end for outside groups
     labelled: NDArray[np.bool_]
     fit_end: int
-    test_start: int
     length: int
 
     @property
     def parts(self) -> Indices:
-        return (self.places >= self.fit_end).astype(np.int64) + (self.places >= self.test_start)
+        return (self.places >= self.fit_end).astype(np.int64)
 
     def always_fitted(self) -> Indices:
         """DATA entries that stay in the fit part at any rate, in shuffled order."""
         entries = np.flatnonzero(self.labelled & (self.places < self.fit_end // 2))
         return entries[np.argsort(self.places[entries], kind="stable")]
 
-    def widened(self, correct: NDArray[np.bool_], false_reject: float) -> "Split":
-        """Take up to half of the fit part, then of the test part, to keep the promise."""
-        good = np.zeros(self.length, bool)
-        good[self.places[self.labelled & correct]] = True
-        before = np.concatenate([[0], np.cumsum(good)])
-        needed = images_needed(false_reject)
-        start, stop = self.fit_end, self.test_start
-        lowest, highest = self.fit_end // 2, (self.test_start + self.length) // 2
-        while before[stop] - before[start] < needed and (start > lowest or stop < highest):
-            start, stop = (start - 1, stop) if start > lowest else (start, stop + 1)
-        if (found := before[stop] - before[start]) < needed:
-            raise DemurError(
-                f"A false-reject rate of {false_reject:g} needs {needed:,} correctly classified, "
-                f"independent images to set the threshold, and these {self.length:,} leave "
-                f"{found:,} for it. Give about {_total_needed(needed, float(good.mean())):,} "
-                "images (groups, with --group), or raise --false-reject."
-            )
-        return Split(self.places, self.labelled, start, stop, self.length)
-
-    def threshold_entries(self, correct: NDArray[np.bool_], seed: int) -> Indices:
-        """One correctly classified image of each group, so that the scores are independent."""
-        entries = np.flatnonzero(self.labelled & correct & (self.parts == THRESHOLD))
-        shuffled = np.random.default_rng(seed).permutation(entries)
-        return shuffled[np.unique(self.places[shuffled], return_index=True)[1]]
+    def widened(self, correct: NDArray[np.bool_], promise: Promise) -> "Split":
+        """Hold out up to half of the fit part too, if the promise needs it."""
+        counts = np.bincount(
+            self.places[self.labelled & promise.read(~correct)], minlength=self.length
+        )
+        for start in np.linspace(self.fit_end, self.fit_end // 2, 17, dtype=int):
+            sizes = counts[start:][counts[start:] > 0]
+            if plan(sizes, promise.rate).tolerated >= _AMPLE_USE * promise.rate:
+                break
+        if is_enough(sizes, promise.rate):
+            return replace(self, fit_end=int(start))
+        sizes = counts[counts > 0]
+        needed = groups_needed(sizes, promise.rate) * self.length / max(len(sizes), 1)
+        raise too_few(needed, np.bincount(self.places[self.labelled]), promise)
 
 
-def _total_needed(needed: int, accuracy: float) -> int:
-    widest_share = 5 / 8
-    return max(MIN_GROUPS, 10 * math.ceil(1.05 * needed / widest_share / max(accuracy, 0.01) / 10))
+def too_few(held_out: float, sizes: Indices, promise: Promise) -> DemurError:
+    total = max(MIN_GROUPS, 10 * math.ceil(1.1 * max(held_out / _WIDEST_SHARE, len(sizes)) / 10))
+    more = f"Give about {total - len(sizes):,} more ({total:,} in all), or raise {promise.option}."
+    if sizes.max() == 1:
+        return DemurError(
+            f"{len(sizes):,} labelled images are too few to promise {promise.as_option}. {more}"
+        )
+    return DemurError(
+        f"These {sizes.sum():,} images fall into {len(sizes):,} groups, of up to {sizes.max():,} "
+        f"each: too few groups to promise {promise.as_option} with a guard of any use. {more}"
+        + (" Groups of even size need fewer." if sizes.max() > 2 * np.median(sizes) else "")
+    )
 
 
 def split_groups(
-    groups: Indices, labelled: NDArray[np.bool_], most_fitted: int, false_reject: float, seed: int
+    groups: Indices, labelled: NDArray[np.bool_], most_fitted: int, promise: Promise, seed: int
 ) -> Split:
-    """Half to fit, but at most `most_fitted` images; the rest evenly to threshold and test."""
+    """Half to fit, but at most `most_fitted` images."""
     rng = np.random.default_rng(seed)
     row = rng.permutation(np.unique(groups[labelled]))
-    needed = images_needed(false_reject)
-    if len(row) < max(MIN_GROUPS, needed):
-        raise DemurError(
-            f"There are {len(row):,} independent labelled images, too few to promise a "
-            f"false-reject rate of {false_reject:g}. Give at least {_total_needed(needed, 1):,} "
-            "(groups, with --group; identical images count once), or raise --false-reject."
-        )
+    sizes = np.bincount(groups[labelled])[row]
+    if len(row) < MIN_GROUPS or not is_enough(sizes, promise.rate):
+        raise too_few(groups_needed(sizes, promise.rate), sizes, promise)
     outside = rng.permutation(np.setdiff1d(groups, row))
     places = np.full(groups.max() + 1, len(row))
     places[row] = np.arange(len(row))
     places[outside[: min(round(_OUTSIDE_FIT_SHARE * len(outside)), most_fitted)]] = -1
-    sizes = np.bincount(groups[labelled])[row]
     fitting = int(np.searchsorted(np.cumsum(sizes), most_fitted, "right"))
     fit_end = min(len(row) // 2, max(fitting, MIN_GROUPS // 2))
-    return Split(places[groups], labelled, fit_end, (fit_end + len(row)) // 2, len(row))
+    return Split(places[groups], labelled, fit_end, len(row))

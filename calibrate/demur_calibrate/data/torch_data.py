@@ -1,18 +1,20 @@
 """A torch Dataset of (image, label) pairs, as an ImageSet."""
 
 import threading
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import torch
 
 from demur.data.image_set import ImageSet
-from demur.errors import DemurError
+from demur.errors import DemurError, first_line
 from demur.images.decoding import ImageLike
 
 
 def from_dataset(dataset: Any, labelled: bool) -> ImageSet:
-    if not (hasattr(dataset, "__getitem__") and hasattr(dataset, "__len__") and len(dataset)):
+    indexed = hasattr(dataset, "__getitem__") and not isinstance(dataset, Mapping | bytes)
+    if not (indexed and hasattr(dataset, "__len__") and len(dataset)):
         raise DemurError(
             f"A {type(dataset).__name__} is not usable as data. Give a path, or a Dataset with a "
             "length whose items are (image, label)."
@@ -29,12 +31,21 @@ def from_dataset(dataset: Any, labelled: bool) -> ImageSet:
     class_names = [str(name) for name in getattr(dataset, "classes", [])] or None
     labels: list[str | int] | None = None
     if labelled:
-        given = (dataset[row][1] for row in range(len(dataset)))
-        labels = [label if isinstance(label, str) else int(label) for label in given]
-        if class_names:
-            labels = [class_names[x] if isinstance(x, int) else x for x in labels]
+        labels = [_label(dataset[row], class_names) for row in range(len(dataset))]
     names = [f"{type(dataset).__name__}[{row}]" for row in range(len(dataset))]
     return ImageSet("the Dataset", names, read, labels, class_names)
+
+
+def _label(item: Any, class_names: list[str] | None) -> str | int:
+    try:
+        if isinstance(item[1], str):
+            return item[1]
+        return class_names[int(item[1])] if class_names else int(item[1])
+    except (TypeError, ValueError, LookupError, RuntimeError) as error:
+        raise DemurError(
+            f"An item of the data has no usable label ({first_line(error)}). "
+            "Give (image, label) pairs, each label a class's name or index."
+        ) from error
 
 
 def _as_image(image: Any) -> ImageLike:

@@ -2,6 +2,7 @@
 
 Strengths follow ImageNet-C at 224 px; lengths scale with the square root of the image's size. The
 images are like theirs, not equal to them: frost, for one, is drawn rather than photographed.
+Three occlusions of our own follow them.
 """
 
 import io
@@ -15,10 +16,11 @@ from PIL import Image
 from scipy import ndimage
 
 from demur.images.preparing import Pixels
-from demur_calibrate.families import textures
+from demur_calibrate.families import occlusions, textures
 from demur_calibrate.families.textures import Picture
 
 SEVERITIES = 5
+_HIDDEN = (0.12, 0.22, 0.35, 0.5, 0.7)  # shares of the image
 
 
 def _length_scale(x: Picture) -> float:
@@ -150,6 +152,9 @@ CORRUPTIONS = {
     "elastic-transform": Corruption("digital", _elastic_transform, (1, 1.5, 2, 2.6, 3.3)),
     "pixelate": Corruption("digital", _pixelate, (1.67, 2, 2.5, 3.3, 4)),
     "jpeg-compression": Corruption("digital", _jpeg_compression, (0.04, 0.055, 0.067, 0.1, 0.14)),
+    "partial-frame": Corruption("occlusion", occlusions.partial_frame, _HIDDEN),
+    "mud": Corruption("occlusion", occlusions.mud, _HIDDEN),
+    "finger": Corruption("occlusion", occlusions.finger, _HIDDEN),
 }
 
 

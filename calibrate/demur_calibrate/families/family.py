@@ -15,6 +15,7 @@ from demur_calibrate.families.corruptions import CORRUPTIONS, SEVERITIES, corrup
 from demur_calibrate.families.stand_ins import STAND_INS, stand_in
 from demur_calibrate.figures.outcomes import STAND_IN
 
+DEAD_FRAMES = "dead-frames"  # a rule, not a family, but `--skip` turns it off in the same way
 Draw = Callable[[Generator], tuple[Indices, Indices]]
 
 
@@ -87,12 +88,12 @@ def drawing_from(*shares: tuple[Indices, int]) -> Draw:
 
 def unskipped(skip: Collection[str], attacks: Collection[str]) -> set[str]:
     """The families left. `skip` may name a family, a group of corruptions, or a kind."""
-    covered = {name: {name} for name in (*CORRUPTIONS, *STAND_INS, *attacks)}
+    covered = {name: {name} for name in (*CORRUPTIONS, *STAND_INS, *attacks, DEAD_FRAMES)}
     for name, corruption in CORRUPTIONS.items():
         covered.setdefault(corruption.group, set()).add(name)
     covered |= {"corrupted": set(CORRUPTIONS), "adversarial": set(attacks)}
     covered |= {"ood": set(STAND_INS), STAND_IN: set(STAND_INS)}
-    left = {*CORRUPTIONS, *STAND_INS, *attacks}
+    left = {*CORRUPTIONS, *STAND_INS, *attacks, DEAD_FRAMES}
     for name in skip:
         require_choice("--skip", name.replace("_", "-"), covered)
         left -= covered[name.replace("_", "-")]

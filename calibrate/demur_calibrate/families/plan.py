@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from demur.images.preparing import Pixels
 from demur_calibrate.arrays import Indices
 from demur_calibrate.data.catalogue import Catalogue
-from demur_calibrate.data.split import FIT, TEST, Split
+from demur_calibrate.data.split import FIT, HELD_OUT, Split
 from demur_calibrate.families.attacks.attacker import Attacker
 from demur_calibrate.families.attacks.table import ATTACKS, DEFAULT_ATTACKS, parse_attack
 from demur_calibrate.families.corruptions import CORRUPTIONS
@@ -26,7 +26,7 @@ from demur_calibrate.families.noise import matched_noise
 from demur_calibrate.families.stand_ins import STAND_INS
 from demur_calibrate.figures.outcomes import NOISY
 
-FIT_SHARE = 0.75  # of each family; the rest is made from test images
+FIT_SHARE = 0.75  # of each family; the rest is made from held-out images
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,9 @@ class Planner:
         available = budget.per_image * self.split.labelled.sum()
         count = float(np.clip(min(affordable, available), budget.fewest, budget.most))
         usable = self.split.labelled & (self.correct | (not only_correct))
-        fit, test = (np.flatnonzero(usable & (self.split.parts == part)) for part in (FIT, TEST))
+        fit, test = (
+            np.flatnonzero(usable & (self.split.parts == part)) for part in (FIT, HELD_OUT)
+        )
         fitted = round(FIT_SHARE * count)
         return drawing_from((fit, fitted), (test, round(count) - fitted))
 
@@ -103,7 +105,9 @@ class Planner:
         def render(at: int) -> Pixels:
             return self.images.pixels(sources[at])
 
-        return Family(text, "adversarial", attack.member, sources, sources, render, make)
+        return Family(
+            text, "adversarial", attack.member, sources, sources, render, make, attacker.recipe
+        )
 
     def noise_like(self, attack: Family, sizes: NDArray[np.float32]) -> Family:
         sparse = ATTACKS[parse_attack(attack.name)[0]].sparse

@@ -1,12 +1,9 @@
 """Ranking metrics under row weights, which makes a bootstrap over groups cheap."""
 
-from collections.abc import Iterator
-
 import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.floating]
-RESAMPLES = 300
 
 
 class Ranking:
@@ -36,14 +33,3 @@ class Ranking:
             float(np.diff(recall) @ precision),
             float(false_rate[np.searchsorted(recall, 0.95 - 1e-12)]),
         )
-
-
-def group_resamples(groups: NDArray[np.int64]) -> Iterator[Floats]:
-    """Row weights of bootstrap samples that draw whole groups: copies are not independent."""
-    distinct, index = np.unique(groups, return_inverse=True)
-    rng = np.random.default_rng(0)
-    for _ in range(RESAMPLES):
-        drawn = np.bincount(
-            rng.integers(len(distinct), size=len(distinct)), minlength=len(distinct)
-        )
-        yield drawn[index].astype(float)

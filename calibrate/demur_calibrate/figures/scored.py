@@ -25,6 +25,9 @@ class Scored:
     # Enough to draw the image again: the family's place in its list, and the position in it.
     family_index: Indices
     position: Indices
+    # The thresholds that each image is judged by. They follow from the promise, and are not stored.
+    limit: NDArray[np.floating]
+    msp_limit: NDArray[np.floating]
 
     @classmethod
     def joined(cls, parts: Sequence["Scored"]) -> "Scored":
@@ -38,6 +41,10 @@ class Scored:
 
     def only(self, *wanted: str) -> "Scored":
         return self[np.isin(self.outcome, wanted)]
+
+    @property
+    def rejected(self) -> NDArray[np.bool_]:
+        return self.score > self.limit
 
     @property
     def clean(self) -> "Scored":

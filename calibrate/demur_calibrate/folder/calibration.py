@@ -17,13 +17,14 @@ import filelock
 import msgspec
 import onnx
 
+from demur.arguments import understanding
 from demur.errors import DemurError
 from demur.format.card import Card
 from demur_calibrate.arrays import Features
 from demur_calibrate.files import npz_bytes, write_atomically
 from demur_calibrate.folder.scores import Scores
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST, REPORT, WORK = "calibration.json", "report.html", "demur-work"
 CLASSIFIER, DETECTOR, SCORES, CHECKS = (
     "classifier.onnx",
@@ -31,7 +32,7 @@ CLASSIFIER, DETECTOR, SCORES, CHECKS = (
     "scores.npz",
     "checks.npz",
 )
-_OURS = re.compile(r"(classifier|detector|scores|checks)-[0-9a-f]{16}\.\w+|\..*\.\d+\.partial")
+_OURS = re.compile(r"(classifier|detector|scores|checks)-[0-9a-f]{16}\.\w+")
 
 
 @dataclass(frozen=True)
@@ -48,11 +49,13 @@ def _stored_name(name: str, digest: str) -> str:
 class Calibration:
     """A finished calibration folder: all that `export` needs."""
 
+    @understanding
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path)
         self._manifest = _read_manifest(self.path)
         card = self.card = self._manifest.card
-        self.false_reject: float = card.false_reject
+        self.false_reject: float | None = card.false_reject
+        self.max_error: float | None = card.max_error
         self.threshold: float = card.threshold
         self.figures: dict[str, Any] = card.figures
         self.notes: tuple[str, ...] = card.notes
@@ -108,6 +111,8 @@ def claimed(folder: Path) -> Iterator[Path]:
     except filelock.Timeout as error:
         raise DemurError(f"Another calibration is writing {folder}. Wait, or change -o.") from error
     with lock:
+        for left in [*folder.glob(".*.partial"), *(folder / WORK).rglob(".*.partial")]:
+            left.unlink()
         yield folder / WORK
 
 

@@ -19,3 +19,5 @@ OUTPUT_TYPES = {
     "reject": np.bool_,
     "reason": np.int32,
 }
+PIXELS = f"{PREFIX}pixels"  # the input as floats, not yet normalised
+FRAME = f"{PREFIX}tap/frame"

@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
+from demur.promises.threshold import ALWAYS_REJECTED
 from demur_calibrate.figures.held_out import risk_coverage
 from demur_calibrate.figures.metrics import Ranking
 from demur_calibrate.figures.outcomes import DEGRADED, GOOD, STAND_IN
@@ -45,7 +46,7 @@ def _share_axes(x_label: str, y_label: str) -> tuple[Figure, Axes]:
 
 def histograms(scored: Scored, threshold: float) -> bytes:
     names = [name for name in _COLOURS if name in scored.outcome]
-    finite = np.append(scored.score[np.isfinite(scored.score)], threshold)
+    finite = np.append(scored.score[scored.score < ALWAYS_REJECTED / 2], threshold)
     low = min(float(np.percentile(finite, 0.5)), threshold - 1e-3)
     # A few huge scores would squeeze the region around the threshold into one bar.
     high = float(
@@ -54,11 +55,11 @@ def histograms(scored: Scored, threshold: float) -> bytes:
     figure = Figure((9.8, 0.6 + 0.52 * len(names)), layout="constrained")
     rows = figure.subplots(len(names), sharex=True, squeeze=False)[:, 0]
     for axes, name in zip(rows, names, strict=True):
-        scores = scored.only(name).score
-        axes.hist(np.clip(scores, low, high), np.linspace(low, high, 80), color=_COLOURS[name])
+        own = scored.only(name)
+        axes.hist(np.clip(own.score, low, high), np.linspace(low, high, 80), color=_COLOURS[name])
         axes.axvline(threshold, color="black", linewidth=1.2, linestyle="--")
         axes.set_ylabel(
-            f"{name}\n{(scores > threshold).mean():.1%} rejected",
+            f"{name}\n{own.rejected.mean():.1%} rejected",
             rotation=0,
             ha="right",
             va="center",
@@ -69,11 +70,11 @@ def histograms(scored: Scored, threshold: float) -> bytes:
     return _svg(figure)
 
 
-def roc_curves(scored: Scored, threshold: float) -> bytes:
+def roc_curves(scored: Scored) -> bytes:
     figure, axes = _share_axes("good images rejected", "errors caught")
     for kind in scored.error_kinds:
         both = scored.only(GOOD, kind)
-        is_error, rejected = both.outcome == kind, both.score > threshold
+        is_error, rejected = both.outcome == kind, both.rejected
         caught, alarms = Ranking(both.score, is_error).counts()
         axes.plot(alarms / alarms[-1], caught / caught[-1], color=_COLOURS[kind], label=kind)
         axes.plot(rejected[~is_error].mean(), rejected[is_error].mean(), "o", color=_COLOURS[kind])
@@ -82,9 +83,9 @@ def roc_curves(scored: Scored, threshold: float) -> bytes:
     return _svg(figure)
 
 
-def risk_coverage_curve(clean: Scored, threshold: float) -> bytes:
+def risk_coverage_curve(clean: Scored) -> bytes:
     figure, axes = _share_axes("clean images accepted (coverage)", "wrong among them (risk)")
-    wrong, accepted = clean.outcome != GOOD, clean.score <= threshold
+    wrong, accepted = clean.outcome != GOOD, ~clean.rejected
     axes.plot(*risk_coverage(clean.score, wrong, 200), color=_COLOURS["ood"], label="this detector")
     if not np.isnan(clean.msp_score).any():
         axes.plot(*risk_coverage(clean.msp_score, wrong, 200), color="grey", label="msp")

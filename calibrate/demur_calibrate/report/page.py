@@ -2,7 +2,9 @@
 
 import base64
 import io
+import re
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import jinja2
@@ -18,7 +20,12 @@ from demur_calibrate.families.family import Family
 from demur_calibrate.figures.outcomes import GOOD, STAND_IN
 from demur_calibrate.figures.scored import Scored
 from demur_calibrate.report import charts
-from demur_calibrate.report.summary import few_errors_caution, headline, with_interval
+from demur_calibrate.report.summary import (
+    few_errors_caution,
+    headline,
+    promised_figure,
+    with_interval,
+)
 
 _THUMBNAILS_A_ROW, _THUMBNAIL_SIZE = 7, 112
 
@@ -39,35 +46,48 @@ def render_report(
     environment.filters |= {"interval": with_interval, "percent": "{:.1%}".format}
     drawn = {
         "histograms": charts.histograms(scored, card.threshold),
-        "roc": charts.roc_curves(scored, card.threshold),
-        "risk": charts.risk_coverage_curve(scored.clean, card.threshold),
+        "roc": charts.roc_curves(scored),
+        "risk": charts.risk_coverage_curve(scored.clean),
     }
     page = environment.get_template("report.html").render(
         title=title,
         version=__version__,
         card=card,
         figures=card.figures,
+        promised=promised_figure(card.figures, card.promise),
         headline=headline(card.figures),
         caution=few_errors_caution(card.figures),
         method=method,
+        classes=sorted(
+            card.figures["classes"], key=lambda row: -row["rejected"] / (row["good"] + 5)
+        ),
         charts={name: _data_address("svg+xml", svg) for name, svg in drawn.items()},
-        corruptions=_corruption_map(scored, card.threshold),
+        corruptions=_corruption_map(scored),
         galleries=_galleries(scored, card, images, families) if images else None,
     )
     return page.encode(errors="replace").decode()  # a file's name need not be valid Unicode
+
+
+def is_report(path: Path) -> bool:
+    """Whether any release of demur wrote this page. An empty file may be replaced too."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        start = file.read(2**14)
+    return not start or bool(re.search(rb'<div class="quiet">demur \S+ \S+ \w+ report ', start))
 
 
 def _data_address(image_type: str, content: bytes) -> str:
     return f"data:image/{image_type};base64,{base64.b64encode(content).decode()}"
 
 
-def _corruption_map(scored: Scored, threshold: float) -> dict[str, list[tuple[int, int]]]:
+def _corruption_map(scored: Scored) -> dict[str, list[tuple[int, int]]]:
     """For each corruption and severity: how many errors were caught, and of how many."""
     errors = scored.only("corrupted")
 
     def cell(name: str, severity: int) -> tuple[int, int]:
-        scores = errors.score[(errors.family == name) & (errors.severity == severity)]
-        return int((scores > threshold).sum()), len(scores)
+        caught = errors.rejected[(errors.family == name) & (errors.severity == severity)]
+        return int(caught.sum()), len(caught)
 
     return {
         name: [cell(name, severity + 1) for severity in range(SEVERITIES)]
@@ -97,7 +117,7 @@ def _galleries(
     galleries = {}
     for kind in [*(kind for kind in scored.error_kinds if kind != STAND_IN), GOOD]:
         rows = scored.only(kind)
-        rows = rows[(rows.score > card.threshold) == (kind == GOOD)]
+        rows = rows[rows.rejected == (kind == GOOD)]
         worst = np.argsort(-rows.score if kind == GOOD else rows.score, kind="stable")
         title = (
             "False alarms: good images with the highest scores"

@@ -1,5 +1,6 @@
 """The figures as text, for the terminal."""
 
+from demur.promises.promise import Promise
 from demur_calibrate.figures.held_out import Figures
 from demur_calibrate.figures.outcomes import STAND_IN
 
@@ -30,7 +31,12 @@ def with_interval(figure: Figures | None, form: str = ".1%") -> str:
     return f"{figure['value']:{form}} ({figure['low']:{form}} to {figure['high']:{form}})"
 
 
-def summary(figures: Figures, promised: float) -> str:
+def promised_figure(figures: Figures, promise: Promise) -> Figures | None:
+    figure: Figures | None = figures["error" if promise.reads_mistakes else "false_reject"]
+    return figure
+
+
+def summary(figures: Figures, promise: Promise) -> str:
     kinds = figures["kinds"]
     beside_msp = any("msp" in kind for kind in kinds.values())
     last = ("msp AUROC", "msp caught") if beside_msp else ("AUPR", "FPR at 95% TPR")
@@ -48,11 +54,15 @@ def summary(figures: Figures, promised: float) -> str:
     ]
     lines += [
         "",
-        f"Good images rejected: {with_interval(figures['false_reject'])}; "
-        f"promised: at most {100 * promised:g}%",
+        f"Promised: {promise}",
+        f"Good images rejected: {with_interval(figures['false_reject'])}",
         f"Accuracy: {figures['accuracy']['value']:.1%} on all clean images, "
         f"{with_interval(figures['accepted_accuracy'])} on those accepted",
     ]
+    if promise.reads_mistakes:
+        lines.append(
+            f"Wrong among the {figures['coverage']:.1%} accepted: {with_interval(figures['error'])}"
+        )
     if figures["degraded_rejected"]:
         lines.append(
             "Corrupted but still correct images rejected: "

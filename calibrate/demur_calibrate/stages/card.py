@@ -1,10 +1,10 @@
 """The card: what the guard promises, and what a device needs to know."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import onnx
-from numpy.typing import NDArray
 
 from demur.engine.providers import short_name
 from demur.errors import DemurError
@@ -14,11 +14,12 @@ from demur.format.synthetic import synthetic_image
 from demur.images.preparing import Preparation
 from demur.limits import MAX_CARD_BYTES
 from demur.promises.binomial import CONFIDENCE
+from demur.promises.threshold import ALWAYS_REJECTED, Sample
 from demur.version import __version__
 from demur_calibrate.activations.harvest import Harvest
 from demur_calibrate.classifier.loading import Classifier
 from demur_calibrate.classifier.lowered import Lowered
-from demur_calibrate.folder.scores import Scores
+from demur_calibrate.folder.scores import offset_self_test
 from demur_calibrate.graph.queries import opset_of
 from demur_calibrate.graph.running import Session
 
@@ -34,16 +35,14 @@ def write_card(
     detector: str,
     provider: str,
     self_test: tuple[SelfTestVector, ...],
-    scores: Scores,
-    false_reject: float,
+    promised: Mapping[str, Any],
     seen: Iterable[bytes],
     notes: Sequence[str],
 ) -> Card:
-    classes = tuple(classifier.classes)
     card = Card(
         format=FORMAT,
         demur_version=__version__,
-        classes=classes,
+        classes=tuple(classifier.classes),
         class_aliases=classifier.aliases,
         preparation=classifier.preparation,
         input="uint8",
@@ -56,9 +55,9 @@ def write_card(
         provider=short_name(provider),
         confidence=CONFIDENCE,
         notes=tuple(notes),
-        self_test=self_test,
+        self_test=offset_self_test(self_test, (), promised.get("class_offsets", ())),
         fingerprints=fingerprints.pack(seen),
-        **scores.card_fields(false_reject, classes),
+        **promised,
     )
     if len(card.to_json().encode()) > MAX_CARD_BYTES:
         raise DemurError("The class names make the card too large. Give shorter --classes.")
@@ -69,7 +68,7 @@ def self_test_vectors(
     harvest: Harvest,
     detector: onnx.ModelProto,
     preparation: Preparation,
-    good_scores: NDArray[np.floating],
+    sample: Sample,
     precision: Precision,
 ) -> tuple[SelfTestVector, ...]:
     """From the synthetic images with seeds 0, 1, ...: those whose class is clear, since a tie may
@@ -84,6 +83,11 @@ def self_test_vectors(
             "The classifier overflows on plain blocks of colour, so no self-test can be made. "
             "Check --mean and --std, or use --precision fp32."
         )
+    live = finite[scores[finite] < ALWAYS_REJECTED]  # a dead frame's score shows nothing
+    finite, good_scores = (
+        live if len(live) >= _SELF_TEST_VECTORS else finite,
+        sample.score[~sample.wrong],
+    )
     margins = np.diff(np.sort(logits[finite])[:, -2:])[:, 0]
     clear = finite[np.argsort(-margins, kind="stable")[: max(len(finite) // 3, _SELF_TEST_VECTORS)]]
     clear = clear[np.argsort(scores[clear], kind="stable")]

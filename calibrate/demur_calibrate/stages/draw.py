@@ -14,14 +14,14 @@ from demur_calibrate.data.catalogue import Catalogue
 from demur_calibrate.families.family import Family
 from demur_calibrate.figures.held_out import Figures, operating_point
 from demur_calibrate.figures.scored import Scored
-from demur_calibrate.folder.scores import Scores
 from demur_calibrate.options import DETECTOR_OPTIONS, PathLike
-from demur_calibrate.report.page import render_report
+from demur_calibrate.report.page import is_report, render_report
+from demur_calibrate.stages.judge import at_threshold
 
 
 def calibration_report(
     card: Card,
-    scores: Scores,
+    judged: Scored,
     collection: Collection,
     taps: Iterable[str],
     group: str | None,
@@ -29,11 +29,12 @@ def calibration_report(
     seed: int,
     thumbnails: bool,
 ) -> str:
-    parts = np.bincount(collection.split.parts[collection.split.labelled], minlength=3)
+    parts = np.bincount(collection.split.parts[collection.split.labelled], minlength=2)
     method = {
-        "Labelled images": "{:,} to fit, {:,} to set the threshold, {:,} to test".format(*parts),
-        "Threshold": f"from {len(scores.promise):,} correctly classified images, one a group",
-        "Groups": group or "each image with its copies",
+        "Labelled images": "{:,} to fit, {:,} held out".format(*parts),
+        "Threshold": f"from {len(np.unique(judged.clean.group)):,} held-out groups. For the "
+        "figures, each is judged by the threshold that other groups set",
+        "Groups": group or "found from the images",
     }
     if "tap" in DETECTOR_OPTIONS[card.detector]:
         method["Taps"] = ", ".join([*taps, "the penultimate layer"])
@@ -41,13 +42,17 @@ def calibration_report(
         method["Degraded images"] = "keep" if keep_degraded else "reject"
     method["Seed"] = str(seed)
     shown = collection.images if thumbnails else None
-    return render_report("Calibration", card, scores.test, method, shown, collection.families)
+    return render_report("Calibration", card, judged, method, shown, collection.families)
 
 
 def check_report_path(path: PathLike | None) -> None:
     if path and (Path(path).suffix not in (".html", ".htm") or not Path(path).parent.is_dir()):
         raise DemurError(
             f"Cannot write the report to {path}. Name an .html file in a folder that exists."
+        )
+    if path and Path(path).exists() and not is_report(Path(path)):
+        raise DemurError(
+            f"{path} exists and is not a report, so it was left alone. Change --report."
         )
 
 
@@ -63,12 +68,15 @@ def evaluation_report(
     thumbnails: bool,
 ) -> str:
     card = guard.card
-    points = [operating_point(scored, p.false_reject, p.threshold) for p in card.operating_points]
+    points = [
+        operating_point(at_threshold(scored, p.threshold), p.promise, p.threshold)
+        for p in card.operating_points
+    ]
     measured = replace(
         card,
-        false_reject=guard.false_reject,
         threshold=guard.threshold,
         figures=figures,
+        **guard.promise.as_fields,
         operating_points=tuple(points),
         notes=(*notes, *(f"At calibration: {note}" for note in card.notes)),
     )

@@ -6,18 +6,19 @@ from dataclasses import replace
 import numpy as np
 
 from demur.errors import DemurError
-from demur_calibrate.activations import sanity
+from demur.promises.promise import DEFAULT_RATE, Promise
 from demur_calibrate.activations.collection import Collection
 from demur_calibrate.arrays import joined
 from demur_calibrate.classifier.lowered import Lowered
 from demur_calibrate.data.catalogue import Catalogue
 from demur_calibrate.data.split import FIT
+from demur_calibrate.detectors.dead_frames import with_dead_frame_rule
 from demur_calibrate.detectors.density import points_a_class
 from demur_calibrate.detectors.examples import Examples, Fitted, Training
 from demur_calibrate.detectors.table import DETECTORS
 from demur_calibrate.families.family import Family
 from demur_calibrate.figures.outcomes import CLEAN, DEGRADED, GOOD, IGNORED, NOISY, outcomes
-from demur_calibrate.folder.tensor_names import PENULTIMATE
+from demur_calibrate.folder.tensor_names import FRAME, PENULTIMATE
 from demur_calibrate.progress import progress_bar
 
 
@@ -32,12 +33,11 @@ def training_for(
     examples = _fit_examples(collection, keep_degraded)
     if (examples.outcome == GOOD).sum() < 10:
         raise DemurError("The fit part has under 10 correctly classified images. Give more images.")
-    clean = examples[examples.member == CLEAN]
-    notes = sanity.training_set_note(clean.features["logits"], clean.label)
-    points = None
-    if reference:
-        points, more = _reference_examples(collection, reference, lowered.widths, seed)
-        notes += more
+    points, notes = (
+        _reference_examples(collection, reference, lowered.widths, seed)
+        if reference
+        else (None, [])
+    )
     attempted = frozenset(family.member for family in collection.families) - {CLEAN, NOISY}
     tap_widths = list(lowered.taps.values())
     return Training(examples, lowered.widths, tap_widths, points, bandwidth, seed, attempted), notes
@@ -51,6 +51,11 @@ def fit_detector(detector: str, training: Training, own_dropout: bool, progress:
         return fitted
     note = "The network has no dropout, so masks of rate 0.5 are on its penultimate layer."
     return replace(fitted, notes=[note, *fitted.notes])
+
+
+def reject_dead_frames(fitted: Fitted, examples: Examples, promise: Promise) -> Fitted:
+    rate = DEFAULT_RATE if promise.reads_mistakes else promise.rate
+    return with_dead_frame_rule(fitted, examples.features[FRAME][examples.outcome == GOOD], rate)
 
 
 def _fit_examples(collection: Collection, keep_degraded: bool) -> Examples:

@@ -1,6 +1,7 @@
 """Judge new images with an exported guard, through the runtime."""
 
 import warnings
+from dataclasses import replace
 
 import numpy as np
 
@@ -24,7 +25,7 @@ def warn_of(images: Catalogue, calibrated_on: bytes) -> list[str]:
     overlap = overlap_warning(calibrated_on, images.fingerprints)
     notes = [*([overlap] if overlap else []), *images.notes]
     for note in notes:
-        warnings.warn(note, stacklevel=3)
+        warnings.warn(note, stacklevel=4)
     return notes
 
 
@@ -55,4 +56,8 @@ def judge(guard: Guard, images: Catalogue, families: list[Family], progress: boo
     scored = Scored.joined(parts)
     if GOOD not in scored.outcome:
         raise DemurError("The guard classifies none of these images correctly. Check the labels.")
-    return scored[scored.outcome != IGNORED]
+    return at_threshold(scored[scored.outcome != IGNORED], guard.threshold)
+
+
+def at_threshold(scored: Scored, threshold: float) -> Scored:
+    return replace(scored, limit=np.full(len(scored), threshold))

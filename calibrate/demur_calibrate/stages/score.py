@@ -1,4 +1,4 @@
-"""Score the threshold and test parts with the frozen detector."""
+"""Score the held-out part with the frozen detector."""
 
 from collections.abc import Mapping, Sequence
 
@@ -11,7 +11,7 @@ from demur.promises.threshold import rankable
 from demur_calibrate.activations.collection import Collection
 from demur_calibrate.arrays import Features, Indices, joined
 from demur_calibrate.data.catalogue import Catalogue
-from demur_calibrate.data.split import TEST
+from demur_calibrate.data.split import HELD_OUT
 from demur_calibrate.detectors.msp import msp_model
 from demur_calibrate.families.family import Family
 from demur_calibrate.figures.outcomes import GOOD, IGNORED, NOISY, outcomes
@@ -27,7 +27,6 @@ def score_held_out(
     collection: Collection,
     detector: onnx.ModelProto,
     widths: Mapping[str, int],
-    seed: int,
     progress: bool,
 ) -> tuple[Scores, Features]:
     """The scores, and a few rows of activations with their verdicts, for export to check."""
@@ -46,18 +45,16 @@ def score_held_out(
                 )
         return parts
 
-    chosen = collection.split.threshold_entries(collection.correct, seed)
-    promise = Scored.joined(score(0, np.isin(families[0].sources, chosen)))
     parts = []
     with progress_bar("Scoring", len(families), progress) as bar:
         for index, family in enumerate(families):
-            parts += score(index, collection.in_part(family, TEST))
+            parts += score(index, collection.in_part(family, HELD_OUT))
             bar.update()
     test = Scored.joined(parts)
     if GOOD not in test.outcome:
-        raise DemurError("The test part has no correctly classified image. Give more images.")
+        raise DemurError("The held-out part has no correctly classified image. Give more images.")
     test = test[~np.isin(test.outcome, (IGNORED, NOISY))]
-    return Scores(promise.score, promise.msp_score, test), joined(checks)
+    return Scores.of(test), joined(checks)
 
 
 def scored_rows(
@@ -81,4 +78,5 @@ def scored_rows(
         rankable(verdicts["msp"]) if "msp" in verdicts else np.full(len(positions), np.nan),
         np.full(len(positions), family_index),
         positions,
+        *np.full((2, len(positions)), np.nan),
     )

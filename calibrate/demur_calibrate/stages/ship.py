@@ -1,10 +1,9 @@
 """Make the graph that ships, and see that it still classifies."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
-from numpy.typing import NDArray
 
 from demur.errors import DemurError
 from demur.format.card import Precision
@@ -19,7 +18,7 @@ from demur_calibrate.data.split import Split
 from demur_calibrate.graph.running import Session
 from demur_calibrate.progress import progress_bar
 
-_EARLY_CHECK, _RANGE_IMAGES, _PRECISION_CHECK = 200, 256, 2000
+_EARLY_CHECK, _RANGE_IMAGES = 200, 256
 
 
 def check_convertible(lowered: Lowered, precision: Precision) -> None:
@@ -43,22 +42,22 @@ def at_precision(
     return replace(lowered, model=model, precision=precision)
 
 
-def precision_loss(
-    original: Lowered,
-    precision: Precision,
+def accuracy_notes(
     images: Catalogue,
+    classes: Sequence[str],
     split: Split,
-    correct: NDArray[np.bool_],
-    seed: int,
-    progress: bool,
+    answers: Indices,
+    originals: Indices,
+    converted_to: Precision | None,
 ) -> list[str]:
-    """A note of the accuracy that `precision`, whose answers are `correct`, has cost."""
-    if precision == original.precision:
-        return []
-    unseen = np.setdiff1d(images.entries(0), _ranging(split))
-    unseen = np.random.default_rng(seed).permutation(unseen)[:_PRECISION_CHECK]
-    before = _answers(original, images, unseen, "Comparing with fp32", progress)
-    return [sanity.precision_note(precision, before == images.labels[unseen], correct[unseen])]
+    """Of classes that seem misnamed, and of what converting has cost against the `originals`."""
+    data, labels = images.entries(0), images.labels
+    notes = sanity.misnamed_classes_note(answers[data], labels[data], classes)
+    if converted_to:
+        unseen = np.setdiff1d(data, _ranging(split))
+        before, after = (found[unseen] == labels[unseen] for found in (originals, answers))
+        notes.append(sanity.precision_note(converted_to, before, after))
+    return notes
 
 
 def _ranging(split: Split) -> Indices:

@@ -10,7 +10,7 @@ import click
 from PIL import Image
 
 from demur.cli.bench import bench_command
-from demur.cli.common import warn
+from demur.cli.common import printable, warn
 from demur.cli.inspect import inspect_command
 from demur.cli.run import run_command
 from demur.cli.verify import verify_command
@@ -36,13 +36,15 @@ class _Commands(click.Group):
             try:
                 return super().invoke(ctx)
             except DemurError as error:
-                raise click.ClickException(str(error)) from error
+                raise click.ClickException(printable(error)) from error
             except OSError as error:
                 if error.errno == errno.EPIPE:
                     raise
                 full = error.errno == errno.ENOSPC
                 fix = "Free some space" if full else "Check the path and its permissions"
-                raise click.ClickException(f"{error}. {fix}, then run this again.") from error
+                raise click.ClickException(
+                    printable(f"{error}. {fix}, then run this again.")
+                ) from error
 
 
 @click.group(

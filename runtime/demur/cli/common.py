@@ -1,9 +1,10 @@
 """The options and messages that several commands share."""
 
 import contextlib
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import click
 
@@ -17,15 +18,39 @@ provider_option = click.option(
     "--provider", default="auto", help="auto, tensorrt, cuda, cpu, or any other installed one."
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-rate_option = click.option("--false-reject", type=RATE, help="Use another of the guard's rates.")
+group_option = click.option(
+    "--group", metavar="COLUMN|PATTERN", help="What correlated images share."
+)
+_Command = TypeVar("_Command", bound=Callable[..., Any])
+
+
+def promise_options(default: str) -> Callable[[_Command], _Command]:
+    false_reject = click.option(
+        "--false-reject",
+        type=RATE,
+        help=f"The share of good images that may be rejected. Default: {default}.",
+    )
+    max_error = click.option(
+        "--max-error", type=RATE, help="Instead, the share of accepted answers that may be wrong."
+    )
+    return lambda command: false_reject(max_error(command))
+
+
+rate_options = promise_options("the guard's")
 threads_option = click.option("--threads", type=click.IntRange(1), help="Default: every core.")
 self_test_option = click.option(
     "--no-self-test", is_flag=True, help="Do not check the provider's numbers when loading."
 )
 
 
+def printable(text: object) -> str:
+    """A name may hold a line break or a terminal's escape code: show those, and obey none."""
+    unsafe = r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
+    return re.sub(unsafe, lambda found: ascii(found[0])[1:-1], str(text))
+
+
 def warn(message: str) -> None:
-    click.echo(f"Warning: {message}", err=True)
+    click.echo(f"Warning: {printable(message)}", err=True)
 
 
 @contextlib.contextmanager
@@ -42,7 +67,7 @@ def workstation_imports(command: str) -> Iterator[None]:
 
 def announced_load(path: Path, provider: str, **options: Any) -> Guard:
     guard = load(path, provider, **options)
-    click.echo(f"Provider: {guard.provider}. False-reject rate: {guard.false_reject:g}.", err=True)
+    click.echo(f"Provider: {guard.provider}. Promise: {guard.promise}.", err=True)
     if guard.cpu_nodes:
         warn(f"{len(guard.cpu_nodes)} nodes run on the CPU. `demur inspect` lists them.")
     return guard

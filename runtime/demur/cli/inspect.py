@@ -6,14 +6,21 @@ from typing import Any
 
 import click
 
-from demur.cli.common import PATH, guard_argument, json_option, provider_option, rate_option
+from demur.cli.common import (
+    PATH,
+    guard_argument,
+    json_option,
+    printable,
+    provider_option,
+    rate_options,
+)
 from demur.guard import load
 
 
 @click.command("inspect")
 @guard_argument
 @provider_option
-@rate_option
+@rate_options
 @click.option("--max-batch", default=8, type=click.IntRange(1), help="As the app will load it.")
 @click.option("--cuda-graph", is_flag=True, help="As the app will load it.")
 @click.option("--cache-dir", type=PATH, help="Where TensorRT engines are kept.")
@@ -34,19 +41,19 @@ def inspect_command(guard_path: Path, as_json: bool, **options: Any) -> None:
         + (", ..." if len(card.classes) > 5 else ""),
         "Input": f"{card.input}, {size}, {card.preparation.resize}",
         "Detector": f"{card.detector}, {card.precision}, calibrated on {card.provider}",
-        "Promise": f"at most {100 * guard.false_reject:g}% of good images rejected, with "
+        "Promise": f"{guard.promise}, with "
         f"{card.confidence:.0%} confidence (threshold {guard.threshold:.4f})",
         "Self-test": f"passed on {guard.provider}",
     }
     if guard.provider != "cpu":
         lines["On the CPU"] = on_cpu
     for name, text in lines.items():
-        click.echo(f"{name:12}{text}")
+        click.echo(f"{name:12}{printable(text)}")
     columns = list(card.operating_points[0].rejected)
     click.echo("\nShare of held-out images rejected:")
     click.echo(f"{'promise':>8}{'threshold':>11}" + "".join(f"{name:>15}" for name in columns))
     for point in card.operating_points:
         shares = "".join(f"{point.rejected[name]:15.1%}" for name in columns)
-        click.echo(f"{point.false_reject:8g}{point.threshold:11.3f}{shares}")
-    for note in card.notes:
-        click.echo(f"Note: {note}")
+        click.echo(f"{point.promise.rate:8g}{point.threshold:11.3f}{shares}")
+    for note in (*card.notes, *card.class_notes):
+        click.echo(f"Note: {printable(note)}")

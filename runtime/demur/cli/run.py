@@ -13,8 +13,9 @@ from demur.cli.common import (
     announced_load,
     guard_argument,
     json_option,
+    printable,
     provider_option,
-    rate_option,
+    rate_options,
     self_test_option,
     threads_option,
 )
@@ -27,7 +28,7 @@ from demur.guard import Verdict
 @guard_argument
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=PATH)
 @provider_option
-@rate_option
+@rate_options
 @threads_option
 @self_test_option
 @json_option
@@ -47,7 +48,7 @@ def run_command(
             except ImageError as error:
                 failed = True
                 record = json.dumps({"path": str(file), "error": str(error)})
-                click.echo(record if as_json else f"{click.format_filename(file)}  error: {error}")
+                click.echo(record if as_json else printable(f"{file}  error: {error}"))
     if failed:
         raise SystemExit(1)
 
@@ -61,7 +62,7 @@ def _verdict_line(path: Path, verdict: Verdict, as_json: bool) -> str:
         return json.dumps({"path": str(path), **fields})
     decision = "REJECT" if verdict.rejected else "accept"
     reason = f" ({verdict.reason})" if verdict.reason else ""
-    return (
-        f"{click.format_filename(path)}  {verdict.label} {verdict.confidence:.1%}  "
+    return printable(
+        f"{path}  {verdict.label} {verdict.confidence:.1%}  "
         f"score {verdict.score:+.2f}  {decision}{reason}"
     )

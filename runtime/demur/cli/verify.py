@@ -10,10 +10,12 @@ import click
 from demur.cli.common import (
     PATH,
     announced_load,
+    group_option,
     guard_argument,
     json_option,
+    printable,
     provider_option,
-    rate_option,
+    rate_options,
     self_test_option,
     warn,
 )
@@ -24,16 +26,22 @@ from demur.jobs.verify import verify
 @click.command("verify")
 @guard_argument
 @click.argument("data", type=PATH)
+@group_option
 @provider_option
-@rate_option
+@rate_options
 @self_test_option
 @json_option
 def verify_command(
-    guard_path: Path, data: Path, no_self_test: bool, as_json: bool, **options: Any
+    guard_path: Path,
+    data: Path,
+    group: str | None,
+    no_self_test: bool,
+    as_json: bool,
+    **options: Any,
 ) -> None:
     """Measure the promise on labelled images, here. Exits 1 when it is broken."""
     guard = announced_load(guard_path, self_test=not no_self_test, max_batch=1, **options)
-    result = verify(guard, open_images(data, labelled=True))
+    result = verify(guard, open_images(data, labelled=True), group)
     for warning in [*(f"Skipped {line}" for line in result.unreadable), *result.warnings]:
         warn(warning)
     if as_json:
@@ -44,12 +52,16 @@ def verify_command(
             f"Images         {result.images:,} on {result.provider}\n"
             f"Accuracy       {result.accuracy:.1%} {span(*result.accuracy_interval)}\n"
             f"False rejects  {result.false_reject:.1%} {span(*result.false_reject_interval)}\n"
-            f"The promise of {100 * result.promised:g}% "
+            f"Wrong answers  {result.error or 0:.1%} of those accepted "
+            f"{span(*result.error_interval)}\n"
+            f"The promise, that {guard.promise}, "
             + (
                 "is BROKEN here. Calibrate on images like these, on this provider."
                 if result.promise_broken
                 else "agrees with these images."
             )
         )
+        if result.broken_classes:
+            click.echo(f"Broken for: {printable(', '.join(result.broken_classes))}")
     if result.promise_broken:
         raise SystemExit(1)

@@ -4,11 +4,13 @@ ONNX Runtime falls back to the CPU silently in several ways; each is closed off 
 """
 
 import contextlib
+import ctypes
 import io
 import os
 import re
 import sys
 import tempfile
+import weakref
 from collections.abc import Iterator
 from typing import Any
 
@@ -16,6 +18,18 @@ from demur.engine.provider_options import provider_chain
 from demur.engine.providers import CPU, CUDA, TENSORRT, onnx_runtime, short_name, wheel_conflict
 from demur.engine.settings import SessionSettings
 from demur.errors import DemurError, first_line
+
+_OPEN: weakref.WeakSet[Any] = weakref.WeakSet()
+
+
+def _abandon_inherited() -> None:
+    """A forked child lacks a session's threads, so freeing it would wait for them for ever."""
+    for session in _OPEN:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(session))
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_abandon_inherited)
 
 
 def open_session(content: bytes, provider: str, settings: SessionSettings) -> Any:
@@ -40,6 +54,7 @@ def open_session(content: bytes, provider: str, settings: SessionSettings) -> An
         raise DemurError(_failure(provider, "\n".join(log)))
     sys.stderr.write("".join(log))
     session.disable_fallback()
+    _OPEN.add(session)
     return session
 
 

@@ -1,7 +1,8 @@
 """The card: a guard's metadata, as versioned JSON. docs/file-format.md describes each field."""
 
+import contextlib
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import msgspec
@@ -11,8 +12,10 @@ from numpy.typing import NDArray
 from demur.errors import DemurError
 from demur.images.preparing import Pixels, Preparation
 from demur.limits import MAX_CARD_BYTES, MAX_CLASSES
+from demur.promises.promise import Promise
+from demur.promises.threshold import ALWAYS_REJECTED
 
-FORMAT = 1
+FORMAT = 2
 KINDS = ("misclassified", "ood", "corrupted", "adversarial")
 Precision = Literal["fp32", "fp16", "int8", "int8-tensorrt"]
 Layout = Literal["nchw", "nhwc"]
@@ -39,12 +42,27 @@ class TensorInput:
         return (1 / (255 * std)).astype(np.float32), (-mean / std).astype(np.float32)
 
 
+def _stored_promise(false_reject: float | None, max_error: float | None) -> Promise:
+    with contextlib.suppress(DemurError):
+        if promise := Promise.asked(false_reject, max_error):
+            return promise
+    raise ValueError("it must make one promise, at a rate between 0 and 1")
+
+
 @dataclass(frozen=True)
 class OperatingPoint:
-    false_reject: float
+    false_reject: float | None
     threshold: float
-    # Measured on the test part: the share of good images, and of each kind of error, rejected.
+    # Held out: the share of good images, and of each kind of error, rejected.
     rejected: dict[str, float]
+    max_error: float | None = None
+
+    def __post_init__(self) -> None:
+        _stored_promise(self.false_reject, self.max_error)
+
+    @property
+    def promise(self) -> Promise:
+        return _stored_promise(self.false_reject, self.max_error)
 
 
 @dataclass(frozen=True)
@@ -72,7 +90,7 @@ class Card:
     detector: str
     kinds: tuple[str, ...]
     provider: str
-    false_reject: float
+    false_reject: float | None
     confidence: float
     threshold: float
     operating_points: tuple[OperatingPoint, ...]
@@ -80,29 +98,57 @@ class Card:
     notes: tuple[str, ...]
     self_test: tuple[SelfTestVector, ...]
     fingerprints: bytes
+    # From format 2 on:
+    max_error: float | None = None
+    class_offsets: tuple[float, ...] = ()  # what the graph takes off the score, by answer
+    pooled_classes: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if not 2 <= len(self.classes) <= MAX_CLASSES:
             raise ValueError(f"it must name 2 to {MAX_CLASSES:,} classes")
         if not all(0 <= index < len(self.classes) for index in self.class_aliases.values()):
             raise ValueError("a class alias points outside the classes")
-        if not (math.isfinite(self.threshold) and 0 < self.false_reject < 1):
-            raise ValueError("its threshold or false-reject rate is out of range")
+        if not (self.promise and math.isfinite(self.threshold) and self.format > 0):
+            raise ValueError("its threshold or format is out of range")
+        if len(self.class_offsets) not in (0, len(self.classes)):
+            raise ValueError("its offsets do not match its classes")
         if len({vector.seed for vector in self.self_test}) < 2:
             raise ValueError("its self-test needs two different inputs")
         if not self.operating_points or not self.kinds:
             raise ValueError("it lists no operating points or no kinds")
 
-    def operating_point(self, false_reject: float) -> OperatingPoint:
-        """The listed point that rejects most while keeping this rate."""
-        keeping = [point for point in self.operating_points if point.false_reject <= false_reject]
-        if not keeping or not false_reject < 1:
-            rates = ", ".join(f"{point.false_reject:g}" for point in self.operating_points)
+    @property
+    def promise(self) -> Promise:
+        stored = _stored_promise(self.false_reject, self.max_error)
+        return replace(stored, per_class=bool(self.class_offsets))
+
+    @property
+    def class_notes(self) -> list[str]:
+        """The classes that a promise for each class treats otherwise."""
+        offsets = zip(self.classes, self.class_offsets, strict=False)
+        groups = {
+            "are too rare, so the promise holds for them together": self.pooled_classes,
+            "are always rejected, since no threshold keeps the promise for them": [
+                name for name, offset in offsets if offset <= -ALWAYS_REJECTED
+            ],
+        }
+        return [
+            f"These classes {what}: {', '.join(names)}." for what, names in groups.items() if names
+        ]
+
+    def operating_point(self, asked: Promise | None) -> OperatingPoint:
+        """The guard's own point, or the listed one with the highest rate that keeps `asked`."""
+        own = self.promise
+        if asked is None:
+            return OperatingPoint(self.false_reject, self.threshold, {}, self.max_error)
+        keeping = [point for point in self.operating_points if point.promise.rate <= asked.rate]
+        if asked.kind != own.kind or not keeping:
+            rates = ", ".join(f"{point.promise.rate:g}" for point in self.operating_points)
             raise DemurError(
-                f"This guard cannot promise a false-reject rate of {false_reject:g}. "
-                f"It offers {rates}; a lower rate needs a calibration on more images."
+                f"This guard cannot promise {asked.as_option}: it stores {own.option} {rates}. "
+                "Export it again with that option, if need be from a new calibration."
             )
-        return max(keeping, key=lambda point: point.false_reject)
+        return max(keeping, key=lambda point: point.promise.rate)
 
     def to_json(self) -> str:
         return msgspec.json.encode(self).decode()

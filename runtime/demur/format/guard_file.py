@@ -14,12 +14,13 @@ from google.protobuf.message import DecodeError
 
 from demur.errors import DemurError
 from demur.format.card import Card, parse_card
+from demur.format.digest import is_intact, is_sealed
 from demur.limits import MAX_MODEL_BYTES
 
 CARD_KEY = "demur"
 INPUT = "image"
 THRESHOLD = "demur/threshold"
-VERDICT_OUTPUTS = ["label", "confidence", "score", "reject", "reason"]
+VERDICT_OUTPUTS = ["label", "confidence", "score", "reject", "reason", "logits"]
 
 # message: field -> (its number in onnx.proto, its message type or None for bytes, repeated)
 _SCHEMA: dict[str, dict[str, tuple[int, str | None, bool]]] = {
@@ -70,6 +71,12 @@ def read_guard(path: Path) -> tuple[bytes, Card]:
         raise DemurError(
             f"Cannot read {path}: {error.strerror}. Give the file that `demur export` wrote."
         ) from error
+    damaged = DemurError(
+        f"{path} is damaged, or another tool has changed it: it does not match its checksum. "
+        "Copy the guard again."
+    )
+    if is_sealed(content) and not is_intact(content):
+        raise damaged
     try:
         header = _message_types()["Header"].FromString(content)
     except DecodeError:
@@ -78,7 +85,10 @@ def read_guard(path: Path) -> tuple[bytes, Card]:
         raise DemurError(f"{path} is truncated, or not an ONNX file. Copy the guard again.")
     for entry in header.metadata:
         if entry.key == CARD_KEY.encode():
-            return content, parse_card(entry.value)
+            card = parse_card(entry.value)
+            if card.format > 1 and not is_sealed(content):
+                raise damaged
+            return content, card
     raise DemurError(
         f"{path} is a plain ONNX model, not a guard. "
         "Make one from it with `demur calibrate`, then `demur export`."
@@ -94,7 +104,7 @@ def with_threshold(content: bytes, threshold: float) -> bytes:
             return bytes(model.SerializeToString())
     raise DemurError(
         "Another tool has rewritten this guard, so its threshold cannot be changed. "
-        "Use `demur export --false-reject` instead."
+        "Give `demur export` the rate instead."
     )
 
 

@@ -1,13 +1,22 @@
-"""Measure accuracy and the false-reject rate where the guard really runs."""
+"""Measure accuracy and the promised share where the guard really runs."""
 
 from dataclasses import dataclass
 
+import numpy as np
+from numpy.typing import NDArray
+
+from demur.data.group_names import group_names
 from demur.data.image_set import ImageSet
 from demur.data.labels import class_indices
 from demur.errors import DemurError, ImageError
+from demur.format.card import Card
 from demur.format.fingerprints import fingerprint, overlap_warning
 from demur.guard import Guard
-from demur.promises.binomial import interval
+from demur.promises.binomial import CONFIDENCE
+from demur.promises.intervals import grouped_interval
+from demur.promises.promise import Mask
+
+Interval = tuple[float, float]
 
 
 @dataclass(frozen=True)
@@ -16,21 +25,25 @@ class Verification:
     images: int
     unreadable: list[str]
     accuracy: float
-    accuracy_interval: tuple[float, float]
+    accuracy_interval: Interval
+    promise: str
     promised: float
     false_reject: float
-    false_reject_interval: tuple[float, float]
+    false_reject_interval: Interval
+    error: float | None  # among accepted answers
+    error_interval: Interval
     promise_broken: bool
+    broken_classes: list[str]
     warnings: list[str]
 
 
-def verify(guard: Guard, data: ImageSet) -> Verification:
+def verify(guard: Guard, data: ImageSet, group: str | None) -> Verification:
     """The promise counts as broken when the whole interval lies above it."""
-    card = guard.card
+    card, promise = guard.card, guard.promise
     labels = class_indices(data, card.classes, card.class_aliases)
-    unreadable, fingerprints = [], []
-    correct = rejected = 0
-    for row, label in enumerate(labels):
+    names = group_names(data, group, required=True) if group else range(len(data))
+    unreadable, fingerprints, judged = [], [], []
+    for row in range(len(data)):
         try:
             pixels = guard.prepare(data.read(row))
         except ImageError as error:
@@ -38,18 +51,31 @@ def verify(guard: Guard, data: ImageSet) -> Verification:
             continue
         fingerprints.append(fingerprint(pixels))
         verdict = guard.predict(pixels)
-        if verdict.index == label:
-            correct += 1
-            rejected += verdict.rejected
-    if not correct:
+        judged.append((row, verdict.index, verdict.rejected))
+    rows, answers, decisions = np.array(judged, np.int64).reshape(-1, 3).T
+    wrong, rejected = answers != labels[rows], decisions.astype(bool)
+    groups = np.unique(names, return_inverse=True)[1][rows]
+    if wrong.all():
         raise DemurError(
-            f"No image in {data.origin} was read and classified correctly, so there is no "
-            "false-reject rate. Check the images and their labels."
+            f"No image in {data.origin} was read and classified correctly, so there is nothing "
+            "to measure. Check the images and their labels."
         )
-    low, high = interval(rejected, correct)
-    accuracy_interval = interval(correct, len(fingerprints))
+
+    def span(hits: Mask, among: Mask, confidence: float = CONFIDENCE) -> Interval:
+        return grouped_interval(hits[among], groups[among], confidence)
+
+    trials, failures = promise.counted(wrong, rejected)
+    low, high = span(failures, trials)
+    pools = _pools(card, answers) if promise.per_class else {}
+    shared = 1 - (1 - CONFIDENCE) / max(len(pools), 1)  # many classes must not raise a false alarm
+    broken = [
+        name
+        for name, own in pools.items()
+        if span(failures, trials & own, shared)[0] > promise.rate
+    ]
+    accuracy_interval = span(~wrong, np.ones_like(wrong))
     warnings = [overlap_warning(card.fingerprints, fingerprints)]
-    if low <= guard.false_reject and high > 2 * guard.false_reject:
+    if low <= promise.rate and high > 2 * promise.rate:
         warnings.append("The interval is wide: a broken promise could pass. Use more images.")
     if accuracy_interval[1] < card.figures.get("accuracy", {}).get("low", 0):
         warnings.append(
@@ -57,14 +83,25 @@ def verify(guard: Guard, data: ImageSet) -> Verification:
             "Check that these images are like the calibration's, and try the cpu provider."
         )
     return Verification(
-        guard.provider,
-        len(fingerprints),
-        unreadable,
-        correct / len(fingerprints),
-        accuracy_interval,
-        guard.false_reject,
-        rejected / correct,
-        (low, high),
-        low > guard.false_reject,
-        [warning for warning in warnings if warning],
+        provider=guard.provider,
+        images=len(rows),
+        unreadable=unreadable,
+        accuracy=float((~wrong).mean()),
+        accuracy_interval=accuracy_interval,
+        promise=promise.kind,
+        promised=promise.rate,
+        false_reject=float(rejected[~wrong].mean()),
+        false_reject_interval=span(rejected, ~wrong),
+        error=None if rejected.all() else float(wrong[~rejected].mean()),
+        error_interval=span(wrong, ~rejected),
+        promise_broken=low > promise.rate or bool(broken),
+        broken_classes=broken,
+        warnings=[warning for warning in warnings if warning],
     )
+
+
+def _pools(card: Card, answers: NDArray[np.int64]) -> dict[str, Mask]:
+    """The answers that share each threshold."""
+    names = np.array(card.classes)[answers]
+    names = np.where(np.isin(names, card.pooled_classes), "the rare classes", names)
+    return {str(name): names == name for name in np.unique(names)}

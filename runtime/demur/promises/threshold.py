@@ -1,55 +1,69 @@
-"""The threshold and its promise: an order statistic of good images' scores."""
+"""The threshold that keeps a promise on a sample of clean images, and no stricter or laxer one."""
 
+import bisect
 import math
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from demur.errors import DemurError
-from demur.promises.binomial import CONFIDENCE, cumulative
+from demur.promises.bound import RISK, Bound
+from demur.promises.promise import Mask, Promise
 
 LISTED_RATES = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2)
-
-
-def images_needed(false_reject: float) -> int:
-    """With fewer independent good images, not even the highest score keeps the promise."""
-    return math.ceil(math.log(1 - CONFIDENCE) / math.log1p(-false_reject))
+ALWAYS_REJECTED = 1e6  # a score that no threshold reaches; a dead frame's
+# Percentages of the images accepted, with the part of the risk that starts being spent there.
+_STARTS = {10: 0.1, 30: 0.2, 50: 0.4, 70: 0.3}
 
 
 def rankable(scores: NDArray[np.floating]) -> NDArray[np.floating]:
-    """A score that is not finite is always rejected, so it ranks highest."""
-    return np.where(np.isfinite(scores), scores, np.inf)
+    """A score that is always rejected ranks highest."""
+    return np.where(np.isfinite(scores) & (scores < ALWAYS_REJECTED / 2), scores, np.inf)
 
 
-def threshold_or_none(good_scores: NDArray[np.floating], false_reject: float) -> float | None:
-    """The lowest score that at most `false_reject` of good images exceed, with CONFIDENCE.
+@dataclass(frozen=True)
+class Sample:
+    """Clean images that nothing was fitted on."""
 
-    The score with k others above it is too low exactly when at most k of the n scores lie in the
-    true top `false_reject` share, which has probability BinomialCDF(k; n, false_reject).
-    """
-    allowed = int((cumulative(len(good_scores), false_reject) <= 1 - CONFIDENCE).sum())
-    if not allowed:
+    score: NDArray[np.floating]
+    wrong: Mask
+    answer: NDArray[np.int64]
+    group: NDArray[np.int64]
+
+    def __getitem__(self, rows: Mask) -> "Sample":
+        return Sample(self.score[rows], self.wrong[rows], self.answer[rows], self.group[rows])
+
+    def sizes(self, promise: Promise) -> NDArray[np.int64]:
+        """Of the groups, in the images that this promise reads."""
+        return np.unique(self.group[promise.read(self.wrong)], return_counts=True)[1]
+
+
+def threshold_for(sample: Sample, promise: Promise, risk: float = RISK) -> float | None:
+    """None where no threshold keeps the promise."""
+    sample = sample[promise.read(sample.wrong)]
+    scores, bound = rankable(sample.score), Bound(sample.group, promise.rate, risk)
+    candidates = np.sort(scores[np.isfinite(scores)])
+    if not len(candidates):
         return None
-    threshold = float(np.sort(rankable(good_scores))[-allowed])
-    return threshold if math.isfinite(threshold) else None
 
+    def p_value(threshold: float, wrong: Mask = sample.wrong) -> float:
+        return bound.p_value(*promise.counted(wrong, scores > threshold))
 
-def promised_threshold(good_scores: NDArray[np.floating], false_reject: float) -> float:
-    threshold = threshold_or_none(good_scores, false_reject)
-    if threshold is not None:
-        return threshold
-    if len(good_scores) >= images_needed(false_reject):
-        raise DemurError(
-            "Too many good images get a score that is not finite to keep the promise. "
-            "The classifier overflows: check --mean and --std, or use --precision fp32."
-        )
-    raise DemurError(
-        f"A false-reject rate of {false_reject:g} needs {images_needed(false_reject):,} good "
-        f"images in the threshold part, which has {len(good_scores):,}. Calibrate at that rate, "
-        "with more images if need be."
-    )
+    if not promise.reads_mistakes:  # a higher threshold rejects fewer, so one test decides
+        at = bisect.bisect_left(candidates, True, key=lambda value: p_value(value) <= risk)
+        return float(candidates[at]) if at < len(candidates) else None
 
-
-def require_rate(rate: float) -> None:
-    if not 0 < rate < 1:
-        raise DemurError(f"The false-reject rate {rate} is not between 0 and 1. 5% is 0.05.")
+    # Errors need not fall with the threshold, so they are tested in a fixed order, from strict
+    # to lax (Angelopoulos et al., Learn then Test). A pass hands its risk on, and a failure spends
+    # it. Fresh risk comes at a few places, so that one confident mistake does not end the walk.
+    best, in_hand = None, 0.0
+    for percent in range(min(_STARTS), 101):
+        in_hand += risk * _STARTS.get(percent, 0)
+        threshold = float(candidates[math.ceil(percent * len(candidates) / 100) - 1])
+        if not in_hand or p_value(threshold, np.zeros_like(sample.wrong)) > in_hand:
+            continue  # too few are accepted to pass even with no mistake, so none is looked at
+        if p_value(threshold) <= in_hand:
+            best = threshold
+        else:
+            in_hand = 0.0
+    return best

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from demur.format.fingerprints import fingerprint
 from demur.images.preparing import Pixels
 from demur_calibrate.arrays import Indices
 from demur_calibrate.classifier.gradients import Twin, fast_on_this_cpu
@@ -33,6 +34,10 @@ class Attacker:
     class_count: int
     probe: Pixels  # correctly classified images of the fit part, which set the strengths
     probe_labels: Indices
+
+    @property
+    def recipe(self) -> str:
+        return fingerprint(self.probe).hex() + self.probe_labels.tobytes().hex()
 
     @cached_property
     def _rough(self) -> Victim:

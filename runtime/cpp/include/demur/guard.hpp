@@ -7,12 +7,14 @@
 #include <array>
 #include <cmath>
 #include <cstdint>
+#include <cstdio>
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
 #include <map>
 #include <memory>
 #include <nlohmann/json.hpp>
+#include <sstream>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -44,12 +46,30 @@ struct Verdict {
   std::string_view reason;  // empty when accepted, or when the detector cannot tell
 };
 
+// With `confidence`, at most `rate` of good images are rejected, or of accepted answers are wrong.
+struct Promise {
+  enum class Kind { FalseReject, MaxError } kind;
+  double rate;
+  double confidence;
+  bool per_class;
+
+  std::string text() const {
+    std::ostringstream words;
+    words << "at most " << 100 * rate << "% of "
+          << (kind == Kind::MaxError ? "accepted answers are wrong" : "good images are rejected")
+          << (per_class ? ", in each class (rare ones together)" : "");
+    return words.str();
+  }
+};
+
 // Several threads may call predict on one Guard.
 class Guard {
  public:
   explicit Guard(const std::filesystem::path& path, const Options& options = {}) {
     const std::string content = read_file(path);
+    const bool sealed = check_digest(content, path);
     read_card(content, path);
+    if (!sealed && card_.at("format").get<int>() > 1) throw damaged(path);
     const std::vector<Provider> order = candidates(options.provider);
     for (const Provider provider : order) {
       try {
@@ -81,13 +101,14 @@ class Guard {
   int channels() const { return channels_; }
   bool takes_float() const { return takes_float_; }
   const std::vector<std::string>& classes() const { return classes_; }
+  const Promise& promise() const { return promise_; }
   const std::string& provider() const { return provider_; }
   // Why Provider::Auto passed over an installed GPU provider.
   const std::vector<std::string>& warnings() const { return warnings_; }
   const nlohmann::json& card() const { return card_; }
 
  private:
-  static constexpr int kFormat = 1;
+  static constexpr int kFormat = 2;
 
   static Ort::Env& environment() {
     static Ort::Env env = [] {
@@ -134,6 +155,49 @@ class Guard {
     return content;
   }
 
+  static Error damaged(const std::filesystem::path& path) {
+    return Error(path.string() + " is damaged, or another tool has changed it: it does not match " +
+                 "its checksum. Copy the guard again.");
+  }
+
+  // Whether the file ends in a checksum, as docs/file-format.md defines it. A wrong one throws.
+  static bool check_digest(std::string_view content, const std::filesystem::path& path) {
+    constexpr std::string_view kEntry = "\x72\x17\x0a\x0b" "demur/crc32" "\x12\x08";
+    if (content.size() < kEntry.size() + 8) return false;
+    const std::size_t covered = content.size() - kEntry.size() - 8;
+    if (content.substr(covered, kEntry.size()) != kEntry) return false;
+    char digits[9];
+    std::snprintf(digits, sizeof digits, "%08lx",
+                  static_cast<unsigned long>(crc_of(content.substr(0, covered))));
+    if (content.substr(content.size() - 8) != digits) throw damaged(path);
+    return true;
+  }
+
+  // zlib's CRC-32, eight bytes a step.
+  static std::uint32_t crc_of(std::string_view bytes) {
+    static const auto tables = [] {
+      std::array<std::array<std::uint32_t, 256>, 8> made{};
+      for (std::uint32_t byte = 0; byte < 256; ++byte) {
+        std::uint32_t value = byte;
+        for (auto& table : made) {
+          for (int bit = 0; bit < 8; ++bit) value = (value >> 1) ^ (value & 1 ? 0xEDB88320u : 0u);
+          table[byte] = value;
+        }
+      }
+      return made;
+    }();
+    const auto* at = reinterpret_cast<const unsigned char*>(bytes.data());
+    const auto* end = at + bytes.size();
+    std::uint32_t crc = ~0u;
+    for (; end - at >= 8; at += 8) {
+      crc = tables[7][(at[0] ^ crc) & 255] ^ tables[6][(at[1] ^ (crc >> 8)) & 255] ^
+            tables[5][(at[2] ^ (crc >> 16)) & 255] ^ tables[4][at[3] ^ (crc >> 24)] ^
+            tables[3][at[4]] ^ tables[2][at[5]] ^ tables[1][at[6]] ^ tables[0][at[7]];
+    }
+    for (; at < end; ++at) crc = (crc >> 8) ^ tables[0][(*at ^ crc) & 255];
+    return ~crc;
+  }
+
   // TensorRT needs the card's shape before its session exists, so a plain session reads it.
   void read_card(const std::string& content, const std::filesystem::path& path) {
     Ort::AllocatorWithDefaultOptions allocator;
@@ -150,6 +214,10 @@ class Guard {
       if (card_.at("format").get<int>() > kFormat) {
         throw Error(path.string() + " has a newer format than this header reads. Upgrade demur.");
       }
+      const bool on_errors = card_.at("false_reject").is_null();
+      promise_ = {on_errors ? Promise::Kind::MaxError : Promise::Kind::FalseReject,
+                  card_.at(on_errors ? "max_error" : "false_reject"), card_.at("confidence"),
+                  !card_.value("class_offsets", nlohmann::json::array()).empty()};
       card_.at("classes").get_to(classes_);
       card_.at("kinds").get_to(kinds_);
       const auto& preparation = card_.at("preparation");
@@ -305,6 +373,7 @@ class Guard {
   }
 
   nlohmann::json card_;
+  Promise promise_{};
   std::vector<std::string> classes_, kinds_, warnings_;
   std::string provider_;
   int height_ = 0, width_ = 0, channels_ = 0;

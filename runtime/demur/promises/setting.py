@@ -1,0 +1,109 @@
+"""Set a guard for a promise: one threshold, or one for each class, or the reason why not.
+
+A class is the classifier's answer, since that is all that a device knows. For good images it is
+also the true class. The risk is shared out, so the promise holds for all classes at once.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from demur.errors import DemurError
+from demur.promises.bound import RISK, groups_needed, is_enough
+from demur.promises.promise import Promise
+from demur.promises.threshold import ALWAYS_REJECTED, Sample, threshold_for
+
+_FOLDS = 20
+
+
+@dataclass(frozen=True)
+class Setting:
+    promise: Promise
+    pools: NDArray[np.int64]  # of each class: which threshold it has. Pool 0 is the shared one
+    thresholds: NDArray[np.float64]  # of each pool; -ALWAYS_REJECTED where nothing is accepted
+
+    def limits(self, answers: NDArray[np.int64]) -> NDArray[np.float64]:
+        return self.thresholds[self.pools[answers]]
+
+    def cross_fitted(
+        self, sample: Sample, answers: NDArray[np.int64], groups: NDArray[np.int64]
+    ) -> NDArray[np.float64]:
+        """Each image's limit as it would be had its group had no say, so that it is held out."""
+        limits, known = self.limits(answers), np.unique(sample.group)
+        for fold in range(min(_FOLDS, len(known))):
+            rows, others = (
+                np.isin(groups, known[fold::_FOLDS]),
+                sample[~np.isin(sample.group, known[fold::_FOLDS])],
+            )
+            for pool in np.unique(self.pools[answers[rows]]):
+                if self.thresholds[pool] > -ALWAYS_REJECTED:
+                    limits[rows & (self.pools[answers] == pool)] = self._without(others, pool)
+        return limits
+
+    def _without(self, others: Sample, pool: int) -> float:
+        # Where the whole sample was only just enough, a part of it needs more risk.
+        own, risk = others[self.pools[others.answer] == pool], RISK / len(self.thresholds)
+        found = (threshold_for(own, self.promise, min(risk * 2**n, 0.9)) for n in range(12))
+        return next((value for value in found if value is not None), -ALWAYS_REJECTED)
+
+
+def setting_or_none(sample: Sample, promise: Promise, classes: int) -> Setting | None:
+    if not is_enough(sample.sizes(promise), promise.rate):
+        return None
+    pools = _pools(sample, promise, classes) if promise.per_class else np.zeros(classes, np.int64)
+    count = int(pools.max()) + 1
+    found = [
+        threshold_for(sample[pools[sample.answer] == pool], promise, RISK / count)
+        for pool in range(count)
+    ]
+    # To accept nothing keeps a promise on errors, and one class may need that.
+    if found.count(None) == count or (None in found and not promise.reads_mistakes):
+        return None
+    thresholds = [-ALWAYS_REJECTED if value is None else value for value in found]
+    return Setting(promise, pools, np.array(thresholds))
+
+
+def setting_for(sample: Sample, promise: Promise, classes: int) -> Setting:
+    if setting := setting_or_none(sample, promise, classes):
+        return setting
+    rates = (float(f"{rate:.2g}") for rate in np.geomspace(promise.rate, 0.9, 80)[1:])
+    laxer = (replace(promise, rate=rate) for rate in dict.fromkeys(rates))
+    best = next((other for other in laxer if setting_or_none(sample, other, classes)), None)
+    offer = f"The best that they support is {best.as_option}." if best else "They support no rate."
+    sizes = sample.sizes(promise)
+    if not is_enough(sizes, promise.rate):
+        needed, what = (
+            groups_needed(sizes, promise.rate),
+            "images" if promise.reads_mistakes else "good images",
+        )
+        what = f"groups of {what}" if sizes.max(initial=1) > 1 else what
+        cause = f"it needs {needed:,} {what} to set the threshold, and they have {len(sizes):,}"
+    elif promise.reads_mistakes:
+        cause = "too many of the answers with the best scores are wrong"
+    else:
+        cause = (
+            "too many good images look dead, or get a score that is not finite. Check --mean and "
+            "--std, or use --precision fp32 or --skip dead-frames"
+        )
+    raise DemurError(f"These images cannot promise {promise.as_option}: {cause}. {offer}")
+
+
+def _pools(sample: Sample, promise: Promise, classes: int) -> NDArray[np.int64]:
+    """As many of the commonest classes as have enough images get a threshold of their own."""
+    counts = np.bincount(sample.answer[promise.read(sample.wrong)], minlength=classes)
+    commonest = np.argsort(-counts, kind="stable")
+    sizes = {
+        at: sample[sample.answer == at].sizes(promise)
+        for at in commonest
+        if counts[at] * promise.rate > 1
+    }
+    for count in range(min(len(sizes), classes - 1), 0, -1):
+        risk = RISK / (count + 1)
+        own = [at for at in sizes if is_enough(sizes[at], promise.rate, risk)][:count]
+        rest = sample[~np.isin(sample.answer, own)].sizes(promise)
+        if len(own) == count and is_enough(rest, promise.rate, risk):
+            pools = np.zeros(classes, np.int64)
+            pools[own] = np.arange(1, count + 1)
+            return pools
+    return np.zeros(classes, np.int64)
