@@ -27,6 +27,15 @@ def write_tiny_data(folder: Path, factories: Path) -> None:
     for name, (x, y) in sets.items():
         np.savez(folder / "small" / name, images=x, labels=y, class_names=list("0123456789"))
 
+    for part, rows in (("calibration", slice(2000, 2500)), ("field", slice(2500, 2600))):
+        tracks = np.arange(len(labels))[rows] // 2
+        np.savez(
+            folder / "small" / f"signs-{part}",
+            images=images[rows],
+            labels=labels[rows],
+            track=tracks,
+        )
+
     wordnet_ids = [f"n{digit:08}" for digit in range(10)]
     (folder / "photos" / "imagenet-classes.txt").write_text("\n".join(wordnet_ids))
     places = [f"imagenet/{wordnet_ids[label]}" for label in labels[test]]

@@ -22,6 +22,7 @@ RUNS = {
     ),
     "parity": ("--models resnet20 resnet18", "parity"),
     "precision": ("--models resnet18 --precisions fp32 int8", "precision"),
+    "promises": ("--sets signs cifar10 resnet18", "video stills dead-frames"),
     "unseen": ("", "unseen"),
     "white_box": ("", "white-box"),
     "latency": ("--models resnet20 resnet18", "latency start-up memory"),
