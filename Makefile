@@ -1,6 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# Compiling every file of torch and its kin takes longer than all the rest of an install.
+INSTALL := $(BIN)/python -m pip install --no-compile
 export ORT_DISABLE_TELEMETRY := 1
 
 .PHONY: demo test lint benchmarks-tiny install clean
@@ -29,14 +31,14 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.demo: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install -e ".[cpu,workstation,demo]"
+	$(INSTALL) -e ".[cpu,workstation,demo]"
 	touch $@
 
 $(VENV)/.dev: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install -e ".[cpu,workstation,hf,demo,dev]"
+	$(INSTALL) -e ".[cpu,workstation,hf,demo,dev]"
 	touch $(VENV)/.demo $@
 
 $(VENV)/.benchmarks: benchmarks/requirements.txt $(VENV)/.dev
-	$(BIN)/python -m pip install -r benchmarks/requirements.txt
-	$(BIN)/python -m pip install --no-deps imagecorruptions-imaug
+	$(INSTALL) -r benchmarks/requirements.txt
+	$(INSTALL) --no-deps imagecorruptions-imaug
 	touch $@
