@@ -12,9 +12,9 @@ from benchmarks.support.guards import guard_for
 from benchmarks.support.pixels import to_images, to_pixels
 from benchmarks.support.run import Run, parser, processor
 from benchmarks.support.subjects import Subject
+from demur.format.guard_file import TENSOR
 from demur_calibrate.classifier.gradients import converted_graph
 from demur_calibrate.classifier.tensors import rounded, split_logits
-from demur_calibrate.folder.tensor_names import TENSOR
 from demur_calibrate.graph import editing
 from demur_calibrate.graph.builder import declare
 

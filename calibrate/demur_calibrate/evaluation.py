@@ -13,7 +13,7 @@ from demur_calibrate.figures.held_out import held_out_figures
 from demur_calibrate.files import write_atomically
 from demur_calibrate.options import PathLike
 from demur_calibrate.stages.draw import check_report_path, evaluation_report
-from demur_calibrate.stages.judge import corruptions_of, judge, warn_of
+from demur_calibrate.stages.judge import camera_changes_of, corruptions_of, judge, warn_of
 
 
 @understanding
@@ -44,6 +44,7 @@ def evaluate(
     notes = warn_of(images, card.fingerprints)
 
     families = given_families(images) + corruptions_of(images, wanted, seed)
+    families += camera_changes_of(images, wanted, seed)
     scored = judge(loaded, images, families, progress)
     figures = held_out_figures(scored, card.classes)
 

@@ -17,7 +17,7 @@ PathLike = str | os.PathLike[str]
 DEGRADED_CHOICES = ("keep", "reject")
 # Each detector, and the options that only it has a use for.
 DETECTOR_OPTIONS = {
-    "bank": ("degraded", "tap"),
+    "bank": ("degraded", "tap", "looks"),
     "gorbett": (),
     "feinman": ("reference", "bandwidth"),
     "msp": (),
@@ -58,17 +58,21 @@ def check_detector(
     detector: str,
     degraded: str | None,
     taps: Sequence[str],
+    looks: int,
     reference: object,
     bandwidth: float | None,
 ) -> None:
     require_choice("--detector", detector, DETECTOR_OPTIONS)
     if degraded is not None:
         require_choice("--degraded", degraded, DEGRADED_CHOICES)
+    if looks not in (1, 2):
+        raise DemurError(f"--looks {looks} is not possible. Give 1 or 2.")
     if bandwidth is not None and not 0 < bandwidth < math.inf:
         raise DemurError(f"--bandwidth {bandwidth} must be above 0. Or leave it out.")
     given = {
         "degraded": degraded,
         "tap": taps or None,
+        "looks": looks if looks > 1 else None,
         "reference": reference,
         "bandwidth": bandwidth,
     }

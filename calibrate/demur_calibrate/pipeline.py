@@ -11,6 +11,7 @@ from demur.promises.promise import Promise
 from demur_calibrate.activations.collection import Collection
 from demur_calibrate.activations.harvest import Harvest
 from demur_calibrate.classifier.loading import ClassNames
+from demur_calibrate.classifier.second_look import with_second_look
 from demur_calibrate.classifier.sources.table import ModelLike
 from demur_calibrate.data.catalogue import catalogue
 from demur_calibrate.data.inputs import Data, Errors, open_data, open_sets
@@ -23,6 +24,7 @@ from demur_calibrate.options import InputOptions, PathLike, check_detector, chec
 from demur_calibrate.stages.card import self_test_vectors, write_card
 from demur_calibrate.stages.collect import (
     attack_images,
+    change_cameras,
     classify,
     corrupt_images,
     deal,
@@ -32,6 +34,7 @@ from demur_calibrate.stages.collect import (
 from demur_calibrate.stages.draw import calibration_report
 from demur_calibrate.stages.fit import fit_detector, reject_dead_frames, training_for
 from demur_calibrate.stages.load import load_and_lower
+from demur_calibrate.stages.look import choose_view, forecast
 from demur_calibrate.stages.score import score_held_out
 from demur_calibrate.stages.ship import (
     accuracy_notes,
@@ -61,6 +64,7 @@ def calibrate(
     detector: str = "bank",
     degraded: str | None = None,
     taps: Sequence[str] = (),
+    looks: int = 1,
     reference: Data = None,
     bandwidth: float | None = None,
     false_reject: float | None = None,
@@ -79,11 +83,11 @@ def calibrate(
     earlier calibration in `output` whole, and the next one resumes.
     """
     input_options = InputOptions.of(size, resize, mean, std)
-    check_detector(detector, degraded, taps, reference, bandwidth)
+    check_detector(detector, degraded, taps, looks, reference, bandwidth)
     check_settings(precision, seed)
     promise = replace(Promise.asked(false_reject, max_error) or Promise(), per_class=per_class)
     wanted = Wanted.of(attacks, skip)
-    feinman, keep_degraded = detector == "feinman", degraded != "reject"
+    bank, feinman, keep_degraded = detector == "bank", detector == "feinman", degraded != "reject"
     processor, folder = torch_device(device), Path(output)
     check_output(folder)
     sets = open_sets(data, ood, errors)
@@ -109,7 +113,15 @@ def calibrate(
 
         shipped = at_precision(lowered, precision, images, split, progress)
         converted = None if shipped is lowered else precision
-        harvest = Harvest(work, shipped, images, processor, seed, progress) if converted else first
+        if looks == 2:
+            right = originals == images.labels
+            view = choose_view(first, given[0], split.widened(right, promise), right)
+            shipped = with_second_look(shipped, view, classifier.preparation, classifier.tensor)
+        harvest = (
+            first
+            if shipped is lowered
+            else Harvest(work, shipped, images, processor, seed, progress)
+        )
         answers = classify(harvest, images, given)
         inaccuracy = accuracy_notes(
             images, classifier.classes, split, answers, originals, converted
@@ -117,11 +129,11 @@ def calibrate(
         correct = answers == images.labels
         parts = split.widened(correct, promise)
 
-        planner = Planner(images, split, correct, shipped.multiply_adds, wanted, seed)
-        corrupted = corrupt_images(harvest, planner)
+        planner = Planner(images, split, correct, shipped.multiply_adds, wanted, seed, bank)
+        made = corrupt_images(harvest, planner) + change_cameras(harvest, planner, given)
         attacked, unattacked = attack_images(harvest, planner, classifier, processor)
         noisy = match_noise(harvest, planner, attacked) if feinman else []
-        collection = Collection(images, parts, harvest, given + corrupted + attacked + noisy)
+        collection = Collection(images, parts, harvest, given + made + attacked + noisy)
 
         training, doubts = training_for(
             collection, shipped, keep_degraded, references, bandwidth, seed
@@ -129,7 +141,7 @@ def calibrate(
         fitted = fit_detector(detector, training, shipped.own_dropout, progress)
         if DEAD_FRAMES in wanted.families:
             fitted = reject_dead_frames(fitted, training.examples, promise)
-        scores, checks = score_held_out(collection, fitted.model, shipped.widths, progress)
+        scores, checks = score_held_out(collection, fitted.model, progress)
         judged, promised = scores.under(promise, tuple(classifier.classes))
 
         notes = [*images.notes, *inaccuracy, *unattacked, *doubts, *fitted.notes]
@@ -146,8 +158,9 @@ def calibrate(
             images.fingerprints,
             notes,
         )
+        advice = forecast(collection, correct) if bank and looks == 1 else None
         report = calibration_report(
-            card, judged, collection, shipped.taps, group, keep_degraded, seed, thumbnails
+            card, judged, collection, shipped.taps, group, keep_degraded, advice, seed, thumbnails
         )
         calibration = write_calibration(
             folder, card, shipped.model, fitted.model, scores, checks, report

@@ -7,9 +7,9 @@ import onnx
 from onnx import numpy_helper, version_converter
 
 from demur.format.card import Card
-from demur.format.guard_file import CARD_KEY, INPUT, THRESHOLD
+from demur.format.guard_file import CARD_KEY, INPUT, TENSOR, THRESHOLD
 from demur.version import __version__
-from demur_calibrate.folder.tensor_names import OUTPUT_TYPES, PIXELS, TENSOR
+from demur_calibrate.folder.tensor_names import OUTPUT_TYPES
 from demur_calibrate.graph import editing, queries
 from demur_calibrate.graph.builder import Builder, declare
 from demur_export.speedups.tuning import tune
@@ -58,7 +58,8 @@ def _with_class_offsets(detector: onnx.ModelProto, offsets: Sequence[float]) -> 
 def _restore_pixels(graph: onnx.GraphProto, card: Card) -> None:
     """The rule for dead frames reads pixels, so it has to undo the caller's normalising."""
     builder, (height, width, channels) = Builder("restored"), card.preparation.shape
-    readers = [node for node in graph.node if node.op_type == "Flatten" and PIXELS in node.input]
+    raw = queries.data_tensors(graph, [INPUT]) - queries.data_tensors(graph, [TENSOR])
+    readers = [node for node in graph.node if node.op_type == "Flatten" and node.input[0] in raw]
     x = TENSOR
     if card.tensor.layout == "nchw":
         x = builder.op(

@@ -86,7 +86,9 @@ def test_no_node_has_an_output_that_nothing_reads(name):
 def test_a_nan_in_any_one_member_rejects():
     training = invented()
     model = accepting_all(DETECTORS["bank"](training))
-    *_, head, _reasons = [node for node in model.graph.node if node.op_type == "Gemm"]
+    *_, head, _knots, _slopes, _reasons = [
+        node for node in model.graph.node if node.op_type == "Gemm"
+    ]
     [stored] = [tensor for tensor in model.graph.initializer if tensor.name == head.input[2]]
     bias = onnx.numpy_helper.to_array(stored)
     assert len(bias) >= 7
@@ -277,8 +279,8 @@ def test_one_row_of_the_table_adds_a_signal(monkeypatch):
     after = DETECTORS["bank"](training).model
 
     def read_by(model):
-        """The signals, and the members' log-odds."""
-        *_, signals, _hinges, members, _reasons = [
+        """The signals, and the members' outputs."""
+        *_, signals, _hinges, members, _knots, _slopes, _reasons = [
             n.output[0] for n in model.graph.node if n.op_type == "Gemm"
         ]
         model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in (signals, members))

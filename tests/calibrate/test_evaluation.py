@@ -50,6 +50,11 @@ def test_evaluate_agrees_with_a_plain_session(cli, guard_path, files, digits, tm
     assert found["false_reject"]["value"] == pytest.approx(clean["reject"][good].mean())
     assert found["accepted_accuracy"]["value"] == pytest.approx(good[~clean["reject"]].mean())
     assert set(found["kinds"]) == {"misclassified", "ood", "corrupted"} and not found["warnings"]
+    as_many = np.sort(clean["confidence"][good])[clean["reject"][good].sum()]
+    assert found["kinds"]["ood"]["msp"]["caught"] == (ood["confidence"] < as_many).mean()
+    assert found["msp"]["accepted_accuracy"] == good[clean["confidence"] >= as_many].mean()
+    reasons = np.bincount(ood["reason"][ood["reject"]], minlength=4)
+    assert list(found["reasons"]["ood"].values()) == reasons.tolist()
     text = Page(tmp_path / "r.html").text
     assert f"Catches {found['caught']:.0%} of errors" in text
     assert "Not tested, for want of such images: adversarial" in text
@@ -64,7 +69,10 @@ def test_the_report_is_one_file_that_answers_first(calibration):
     page = Page(calibration.path / "report.html")
     assert all(source.startswith("data:image/") for source in page.sources)
     assert not {"script", "link"} & {tag for tag, _ in page.tags}
-    assert re.search(r"Catches \d+% of errors for [\d.]+% of good images\s+The promise", page.text)
+    assert re.search(
+        r"Catches \d+% of errors \(softmax: \d+%\) for [\d.]+% of good images\s+The promise",
+        page.text,
+    )
     assert sum("image/svg" in source for source in page.sources) == 3
     assert any("image/png" in source for source in page.sources)
 

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from sklearn.metrics import average_precision_score, roc_auc_score, roc_curve
 
 from demur_calibrate.figures.held_out import risk_coverage, share
-from demur_calibrate.figures.metrics import Ranking
+from demur_calibrate.figures.metrics import Ranking, augrc
 
 
 @given(seed=st.integers(0, 10**6), levels=st.sampled_from([3, 1000]))
@@ -22,6 +22,15 @@ def test_metrics_are_scikit_learns(seed, levels):
         false_rate[np.argmax(recall >= 0.95 - 1e-12)],
     )
     assert Ranking(values, is_error).metrics(weights) == pytest.approx(expected)
+
+
+@given(seed=st.integers(0, 10**6), levels=st.sampled_from([3, 1000]))
+def test_augrc_is_traub_et_als_formula(seed, levels):
+    rng = np.random.default_rng(seed)
+    wrong = np.arange(80) < rng.integers(1, 79)
+    values, error = rng.integers(levels, size=80) + 1.0 * wrong, wrong.mean()
+    expected = (1 - roc_auc_score(wrong, values)) * error * (1 - error) + error**2 / 2
+    assert augrc(values, wrong) == pytest.approx(expected)
 
 
 def test_risk_against_coverage():

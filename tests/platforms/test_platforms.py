@@ -197,6 +197,19 @@ def test_cpp_names_either_promise_and_opens_every_format(
         assert_same_verdicts(out, guard, images)
 
 
+def test_two_looks_run_everywhere(quick, cpp_example, frames, pictures, tmp_path):
+    path = export(quick(looks=2), tmp_path / "two.onnx")
+    runs = [
+        start(cpp_example, path, stdin=frames.tobytes()),
+        start("node", "-e", IN_NODE, path, stdin=frames.tobytes(), folder=PLATFORMS / "web"),
+        demur_in("old", "run", path, pictures, "--json"),
+        demur_in("openvino", "run", path, pictures, "--json", "--provider", "openvino"),
+    ]
+    for status, out, log in runs:
+        assert status == 0, log
+        assert_same_verdicts(out, demur.load(path), frames)
+
+
 def test_the_file_runs_in_onnxruntime_web(guard, guard_path, frames):
     status, out, log = start(
         "node", "-e", IN_NODE, guard_path, stdin=frames.tobytes(), folder=PLATFORMS / "web"

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from demur_calibrate.activations.harvest import Harvest
 from demur_calibrate.data.catalogue import Catalogue
-from demur_calibrate.data.split import Split
+from demur_calibrate.data.split import FIT, Split
 from demur_calibrate.families.family import Family
 
 
@@ -21,4 +21,5 @@ class Collection:
     def in_part(self, family: Family, part: int) -> NDArray[np.bool_]:
         parts = self.split.parts
         inside = (parts[family.sources] == part) & (parts[family.partners] == part)
+        inside &= part == FIT or not family.only_fitted
         return np.asarray(inside & ~self.images.surplus[family.sources])

@@ -10,10 +10,10 @@ from onnx2pytorch import ConvertModel
 from torch import nn
 
 from demur.errors import first_line
+from demur.format.guard_file import TENSOR
 from demur.images.preparing import Pixels
 from demur_calibrate.classifier.loading import Classifier, as_logits, same_answers
 from demur_calibrate.classifier.tensors import Victim, to_unit
-from demur_calibrate.folder.tensor_names import TENSOR
 from demur_calibrate.graph import editing
 from demur_calibrate.graph.running import Session
 

@@ -13,6 +13,7 @@ from demur.data.image_set import ImageSet
 from demur.data.tables import read_class_list
 from demur.errors import DemurError
 from demur.format.card import TensorInput
+from demur.format.guard_file import TENSOR
 from demur.format.synthetic import synthetic_image
 from demur.images.preparing import Preparation
 from demur_calibrate.classifier.from_torch import LogitsOf, lower_module
@@ -20,7 +21,6 @@ from demur_calibrate.classifier.input_form import settle_input
 from demur_calibrate.classifier.normalising import Normalised, normalise
 from demur_calibrate.classifier.sources.source import SourceModel
 from demur_calibrate.classifier.sources.table import ModelLike, load_model
-from demur_calibrate.folder.tensor_names import TENSOR
 from demur_calibrate.graph.running import Session, close
 from demur_calibrate.options import InputOptions, PathLike
 

@@ -8,7 +8,7 @@ import onnx
 
 from demur.errors import DemurError, first_line
 from demur.format.card import Precision, TensorInput
-from demur.format.guard_file import INPUT
+from demur.format.guard_file import INPUT, TENSOR
 from demur.format.synthetic import synthetic_image
 from demur.images.preparing import Preparation
 from demur_calibrate.classifier import dropout, frame_tap
@@ -20,7 +20,6 @@ from demur_calibrate.folder.tensor_names import (
     FRAME,
     PENULTIMATE,
     PIXELS,
-    TENSOR,
     UNCERTAINTY,
 )
 from demur_calibrate.graph import editing, queries
@@ -36,6 +35,7 @@ class Lowered:
     multiply_adds: int
     taps: dict[str, int]  # the name and width of each depth in DEPTHS, in order
     own_dropout: bool
+    view: str | None = None  # of the second look
 
     @property
     def widths(self) -> dict[str, int]:

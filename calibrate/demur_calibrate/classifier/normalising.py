@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from onnx import helper, version_converter
 
 from demur.errors import DemurError, first_line
+from demur.format.guard_file import TENSOR
 from demur.limits import MAX_CLASSES
 from demur_calibrate.classifier.dropout import DropoutSite, take_sites
-from demur_calibrate.folder.tensor_names import TENSOR
 from demur_calibrate.graph import editing, queries
 from demur_calibrate.graph.builder import IR_VERSION, OPSET, PREFIX, Builder, declare
 from demur_calibrate.graph.running import Session, TensorType, close, tensor_types

@@ -8,8 +8,8 @@ import numpy as np
 import onnx
 
 from demur.errors import DemurError
+from demur.format.guard_file import TENSOR
 from demur_calibrate.classifier.normalising import Normalised
-from demur_calibrate.folder.tensor_names import TENSOR
 from demur_calibrate.graph import queries
 from demur_calibrate.graph.builder import Builder
 

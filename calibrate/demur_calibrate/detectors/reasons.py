@@ -14,15 +14,38 @@ from demur_calibrate.figures.outcomes import DEGRADED, GOOD, reason_for
 
 STRENGTH = 0.01  # the SVMs' C
 SUSPECT_QUANTILE = 0.85  # of good images' scores: a little below any usual threshold
+# Whoever reads "adversarial" raises an incident. Of the harmless images that a usual threshold
+# rejects, this share of the fit part's is called so, which keeps fresh ones under 5%.
+FALSE_ACCUSATIONS, REJECTED_QUANTILE = 0.002, 0.96
+_TOP = 0.1
+_HARMLESS = ((GOOD, "misclassified"), (DEGRADED, "corrupted"))
+_ADVERSARIAL = KINDS.index("adversarial")
 # They differ from these errors only by luck, and so teach what the input looks like.
 _LOOKS_LIKE = {GOOD: "misclassified", DEGRADED: "corrupted"}
 
 
 def fit_reasons(x: Matrix, scores: Matrix, outcomes: NDArray[np.str_]) -> Linear:
     """One margin for each of KINDS, against the rest, among images that may be rejected."""
-    suspect = scores >= np.quantile(scores[outcomes == GOOD], SUSPECT_QUANTILE)
-    x = x[suspect]
-    kinds = np.array([KINDS.index(_LOOKS_LIKE.get(o, reason_for(o))) for o in outcomes[suspect]])
+    suspect, rejected = (
+        scores >= np.quantile(scores[outcomes == GOOD], quantile)
+        for quantile in (SUSPECT_QUANTILE, REJECTED_QUANTILE)
+    )
+    head = _margins(x[suspect], outcomes[suspect])
+    margins = head(x)
+    lead = margins[:, _ADVERSARIAL] - np.delete(margins, _ADVERSARIAL, 1).max(1)
+    leads = [lead[rejected & np.isin(outcomes, sort)] for sort in _HARMLESS]
+    bar = max([0.0, *(_rarely_passed(some) for some in leads if len(some))])
+    return Linear(head.weights, head.bias - bar * np.eye(len(KINDS))[_ADVERSARIAL])
+
+
+def _rarely_passed(leads: Matrix) -> float:
+    """There are too few for so high a quantile, so their top tenth is taken as exponential."""
+    edge = np.quantile(leads, 1 - _TOP)
+    return float(edge + (leads[leads >= edge] - edge).mean() * np.log(_TOP / FALSE_ACCUSATIONS))
+
+
+def _margins(x: Matrix, outcomes: NDArray[np.str_]) -> Linear:
+    kinds = np.array([KINDS.index(_LOOKS_LIKE.get(o, reason_for(o))) for o in outcomes])
     counts, scaler = np.bincount(kinds, minlength=len(KINDS)), Scaler.of(x)
     weights = len(kinds) / np.count_nonzero(counts) / counts[kinds]
 

@@ -2,20 +2,23 @@
 
 import zlib
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.random import Generator
+from numpy.typing import NDArray
 
 from demur.errors import require_choice
 from demur.images.preparing import Pixels
 from demur_calibrate.arrays import Indices
 from demur_calibrate.data.catalogue import Catalogue
+from demur_calibrate.families.cameras import CHANGES, any_change
 from demur_calibrate.families.corruptions import CORRUPTIONS, SEVERITIES, corrupt
 from demur_calibrate.families.stand_ins import STAND_INS, stand_in
-from demur_calibrate.figures.outcomes import STAND_IN
+from demur_calibrate.figures.outcomes import CHANGED, STAND_IN
 
-DEAD_FRAMES = "dead-frames"  # a rule, not a family, but `--skip` turns it off in the same way
+# Not families of errors, but `--skip` turns them off in the same way.
+DEAD_FRAMES, CAMERAS = "dead-frames", "camera-changes"
 Draw = Callable[[Generator], tuple[Indices, Indices]]
 
 
@@ -29,6 +32,7 @@ class Family:
     render: Callable[[int], Pixels]  # the image at a position; for an attack, its source
     attack: Callable[[Pixels, Indices], Pixels] | None = None  # of images and their positions
     recipe: str = ""  # whatever else decides the images
+    only_fitted: bool = False  # no figure counts these
 
     def severities(self) -> Indices:
         graded = self.name in CORRUPTIONS
@@ -72,6 +76,32 @@ def stand_in_family(images: Catalogue, name: str, draw: Draw, seed: int) -> Fami
     return Family(name, STAND_IN, STAND_IN, sources, partners, render)
 
 
+def camera_families(images: Catalogue, sources: Indices, seed: int) -> list[Family]:
+    """The same images after each harmless change."""
+
+    def family(name: str) -> Family:
+        def render(at: int) -> Pixels:
+            return CHANGES[name](images.pixels(sources[at]), generator(seed, name, at))
+
+        return Family(name, CHANGED, CHANGED, sources, sources, render)
+
+    return [family(name) for name in CHANGES]
+
+
+def through_cameras(family: Family, chosen: NDArray[np.bool_], seed: int) -> Family:
+    """With some harmless change to the images at the chosen positions, before any attack."""
+
+    def render(at: int) -> Pixels:
+        pixels = family.render(at)
+        return (
+            any_change(pixels, generator(seed, CAMERAS + family.name, at)) if chosen[at] else pixels
+        )
+
+    return replace(
+        family, render=render, recipe=family.recipe + np.packbits(chosen).tobytes().hex()
+    )
+
+
 def drawing_from(*shares: tuple[Indices, int]) -> Draw:
     """So many entries from each pool, none twice until the pool is used up, and a partner for
     each from the same pool."""
@@ -88,12 +118,12 @@ def drawing_from(*shares: tuple[Indices, int]) -> Draw:
 
 def unskipped(skip: Collection[str], attacks: Collection[str]) -> set[str]:
     """The families left. `skip` may name a family, a group of corruptions, or a kind."""
-    covered = {name: {name} for name in (*CORRUPTIONS, *STAND_INS, *attacks, DEAD_FRAMES)}
+    left = {*CORRUPTIONS, *STAND_INS, *attacks, DEAD_FRAMES, CAMERAS}
+    covered = {name: {name} for name in sorted(left)}
     for name, corruption in CORRUPTIONS.items():
         covered.setdefault(corruption.group, set()).add(name)
     covered |= {"corrupted": set(CORRUPTIONS), "adversarial": set(attacks)}
     covered |= {"ood": set(STAND_INS), STAND_IN: set(STAND_INS)}
-    left = {*CORRUPTIONS, *STAND_INS, *attacks, DEAD_FRAMES}
     for name in skip:
         require_choice("--skip", name.replace("_", "-"), covered)
         left -= covered[name.replace("_", "-")]

@@ -1,7 +1,7 @@
 """Decide which errors to make for this classifier, and how many."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,17 +14,20 @@ from demur_calibrate.families.attacks.attacker import Attacker
 from demur_calibrate.families.attacks.table import ATTACKS, DEFAULT_ATTACKS, parse_attack
 from demur_calibrate.families.corruptions import CORRUPTIONS
 from demur_calibrate.families.family import (
+    CAMERAS,
     Draw,
     Family,
+    camera_families,
     corruption_family,
     drawing_from,
     generator,
     stand_in_family,
+    through_cameras,
     unskipped,
 )
 from demur_calibrate.families.noise import matched_noise
 from demur_calibrate.families.stand_ins import STAND_INS
-from demur_calibrate.figures.outcomes import NOISY
+from demur_calibrate.figures.outcomes import CHANGED, CLEAN, NOISY
 
 FIT_SHARE = 0.75  # of each family; the rest is made from held-out images
 
@@ -43,6 +46,7 @@ _CORRUPTION = _Budget(60, 200, 800, 0.2)
 _STAND_IN = _Budget(30, 80, 500, 0.1)
 _ATTACK = _Budget(64, 256, 1600, 0.3)
 _SLOW_ATTACK = _Budget(24, 32, 300, 0.1)
+_CAMERA = _Budget(60, 400, 1500, 0.25)
 
 
 @dataclass(frozen=True)
@@ -64,11 +68,15 @@ class Planner:
     multiply_adds: int
     wanted: Wanted
     seed: int
+    teach_cameras: bool  # the papers' detectors are fitted on images as they come
 
-    def _draw(self, budget: _Budget, only_correct: bool = False) -> Draw:
+    def _count(self, budget: _Budget) -> float:
         affordable = budget.for_resnet18 * (1.8e9 / max(self.multiply_adds, 1)) ** 0.5
         available = budget.per_image * self.split.labelled.sum()
-        count = float(np.clip(min(affordable, available), budget.fewest, budget.most))
+        return float(np.clip(min(affordable, available), budget.fewest, budget.most))
+
+    def _draw(self, budget: _Budget, only_correct: bool = False) -> Draw:
+        count = self._count(budget)
         usable = self.split.labelled & (self.correct | (not only_correct))
         fit, test = (
             np.flatnonzero(usable & (self.split.parts == part)) for part in (FIT, HELD_OUT)
@@ -76,8 +84,37 @@ class Planner:
         fitted = round(FIT_SHARE * count)
         return drawing_from((fit, fitted), (test, round(count) - fitted))
 
+    def camera_changes(self, given: Sequence[Family]) -> list[Family]:
+        """Held-out images after each change, and a changed copy of every given image to fit on."""
+        if CAMERAS not in self.wanted.families:
+            return []
+        held_out = np.flatnonzero(self.split.labelled & (self.split.parts == HELD_OUT))
+        sources = generator(self.seed, CAMERAS).permutation(held_out)[: round(self._count(_CAMERA))]
+        copies = [self._changed_copy(family) for family in given if self.teach_cameras]
+        return camera_families(self.images, sources, self.seed) + copies
+
+    def _changed_copy(self, given: Family) -> Family:
+        sources = given.sources[self.split.parts[given.sources] == FIT]
+        copy = replace(
+            given,
+            name=f"changed {given.name}",
+            member=CHANGED if given.member == CLEAN else given.member,
+            sources=sources,
+            partners=sources,
+            render=lambda at: self.images.pixels(sources[at]),
+            only_fitted=True,
+        )
+        return through_cameras(copy, np.ones(len(sources), bool), self.seed)
+
+    def _half_changed(self, family: Family) -> Family:
+        """As given images are, with their changed copies."""
+        if not (self.teach_cameras and CAMERAS in self.wanted.families):
+            return family
+        half = generator(self.seed, CAMERAS + family.name).random(len(family.sources)) < 0.5
+        return through_cameras(family, half & (self.split.parts[family.sources] == FIT), self.seed)
+
     def corruptions_and_stand_ins(self) -> list[Family]:
-        return [
+        families = [
             *(
                 corruption_family(self.images, name, self._draw(_CORRUPTION), self.seed)
                 for name in CORRUPTIONS
@@ -89,9 +126,10 @@ class Planner:
                 if name in self.wanted.families
             ),
         ]
+        return [*map(self._half_changed, families)]
 
     def attacks(self, attacker: Attacker) -> list[Family]:
-        return [self._attack(text, attacker) for text in self.wanted.attacks]
+        return [self._half_changed(self._attack(text, attacker)) for text in self.wanted.attacks]
 
     def _attack(self, text: str, attacker: Attacker) -> Family:
         attack = ATTACKS[parse_attack(text)[0]]

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from demur.format.card import KINDS, OperatingPoint
 from demur.promises.intervals import group_resamples, grouped_interval
 from demur.promises.promise import Promise
-from demur_calibrate.figures.metrics import Floats, Ranking
-from demur_calibrate.figures.outcomes import DEGRADED, GOOD, STAND_IN, reason_for
+from demur_calibrate.figures.metrics import Floats, Ranking, augrc, limit_rejecting
+from demur_calibrate.figures.outcomes import CHANGED, DEGRADED, GOOD, STAND_IN, reason_for
 from demur_calibrate.figures.scored import Scored
 
 Figures = dict[str, Any]
@@ -27,18 +27,29 @@ def share(hits: NDArray[np.bool_], groups: NDArray[np.int64]) -> Figures | None:
 def held_out_figures(scored: Scored, classes: Sequence[str]) -> Figures:
     clean, good, degraded = scored.clean, scored.only(GOOD), scored.only(DEGRADED)
     accepted = clean[~clean.rejected]
-    kinds = {kind: _kind_figures(scored.only(GOOD, kind), kind) for kind in scored.error_kinds}
+    # Softmax confidence is always allowed to reject just as many good images as the guard does.
+    msp_limit = limit_rejecting(good.rejected.mean(), good.msp_score)
+    kinds = {k: _kind_figures(scored.only(GOOD, k), k, msp_limit) for k in scored.error_kinds}
     # Stand-ins are easy, so they never flatter the headline.
-    real = [kinds[kind]["caught"]["value"] for kind in kinds if kind != STAND_IN]
+    real = [kinds[kind] for kind in kinds if kind != STAND_IN]
     return {
-        "caught": float(np.mean(real)) if real else None,
+        "caught": _mean([kind["caught"]["value"] for kind in real]),
         "false_reject": share(good.rejected, good.group),
         "degraded_rejected": share(degraded.rejected, degraded.group),
         "accuracy": share(clean.outcome == GOOD, clean.group),
         "coverage": len(accepted) / len(clean),
         "accepted_accuracy": share(accepted.outcome == GOOD, accepted.group),
         "error": share(accepted.outcome != GOOD, accepted.group),
+        "augrc": augrc(clean.score, clean.outcome != GOOD),
+        "msp": {
+            "caught": _mean([kind["msp"]["caught"] for kind in real]),
+            "degraded_rejected": _mean(degraded.msp_score > msp_limit),
+            "accepted_accuracy": _mean(clean.outcome[clean.msp_score <= msp_limit] == GOOD),
+            "augrc": augrc(clean.msp_score, clean.outcome != GOOD),
+        },
         "kinds": kinds,
+        "reasons": _reasons(scored),
+        "camera_changes": _camera_changes(good, scored.only(CHANGED)),
         "risk_coverage": [
             {"coverage": float(coverage), "risk": float(risk)}
             for coverage, risk in zip(
@@ -50,7 +61,11 @@ def held_out_figures(scored: Scored, classes: Sequence[str]) -> Figures:
     }
 
 
-def _kind_figures(both: Scored, kind: str) -> Figures:
+def _mean(values: ArrayLike) -> float | None:
+    return float(np.mean(np.asarray(values))) if np.size(values) else None
+
+
+def _kind_figures(both: Scored, kind: str, msp_limit: float) -> Figures:
     is_error = both.outcome == kind
     errors, ranking = both[is_error], Ranking(both.score, is_error)
     resampled = [ranking.metrics(weights) for weights in group_resamples(both.group)]
@@ -66,12 +81,34 @@ def _kind_figures(both: Scored, kind: str) -> Figures:
     figures["reason_right"] = share(
         explained.reason == KINDS.index(reason_for(kind)), explained.group
     )
-    if not np.isnan(both.msp_limit).any():
-        figures["msp"] = {
-            "auroc": Ranking(both.msp_score, is_error).metrics()[0],
-            "caught": float((errors.msp_score > errors.msp_limit).mean()),
-        }
+    figures["msp"] = {
+        "auroc": Ranking(both.msp_score, is_error).metrics()[0],
+        "caught": _mean(errors.msp_score > msp_limit),
+    }
     return figures
+
+
+def _reasons(scored: Scored) -> Figures:
+    """For each sort of image, how many rejections gave each reason."""
+    explained, table = scored[scored.rejected & (scored.reason >= 0)], {}
+    for outcome in (GOOD, DEGRADED, *scored.error_kinds):
+        if (counts := np.bincount(explained.only(outcome).reason, minlength=len(KINDS))).any():
+            table[outcome] = dict(zip(KINDS, counts.tolist(), strict=True))
+    return table
+
+
+def _camera_changes(good: Scored, changed: Scored) -> Figures:
+    """The rise in the share of good images rejected, against the same groups unchanged."""
+    table: Figures = {}
+    for name in dict.fromkeys(changed.family.tolist()):
+        after = changed[changed.family == name]
+        before = good[np.isin(good.group, after.group)] or good
+        table[name] = {"count": len(after)}
+        for figure, column in (("rise", "score"), ("msp_rise", "msp_score")):
+            limit = limit_rejecting(good.rejected.mean(), getattr(good, column))
+            shares = [(getattr(rows, column) > limit).mean() for rows in (before, after)]
+            table[name][figure] = float(shares[1] - shares[0])
+    return table
 
 
 def risk_coverage(scores: Floats, wrong: NDArray[np.bool_], points: int) -> tuple[Floats, Floats]:

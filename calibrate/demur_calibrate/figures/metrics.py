@@ -3,6 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from demur.promises.threshold import rankable
+
 Floats = NDArray[np.floating]
 
 
@@ -33,3 +35,23 @@ class Ranking:
             float(np.diff(recall) @ precision),
             float(false_rate[np.searchsorted(recall, 0.95 - 1e-12)]),
         )
+
+
+def augrc(scores: Floats, wrong: NDArray[np.bool_]) -> float:
+    """The share of all images that are accepted and wrong, averaged over every share accepted
+    (Traub et al. 2024). Lower is better."""
+    mistakes, correct = np.array(Ranking(-scores, wrong).counts()) / len(scores)
+    return float(np.diff(mistakes + correct) @ (mistakes[1:] + mistakes[:-1]) / 2)
+
+
+def limit_rejecting(share: float, scores: Floats) -> float:
+    """The lowest threshold that at most this share of the scores lies above."""
+    return float(np.append(np.sort(scores)[::-1], -np.inf)[int(share * len(scores) + 1e-6)])
+
+
+def softmax_doubt(logits: Floats, answers: NDArray[np.integer]) -> Floats:
+    """log((1 - p) / p) of each answer: softmax confidence as a score that does not saturate."""
+    own = np.arange(logits.shape[1]) == answers[:, None]
+    with np.errstate(invalid="ignore"):
+        others, answer = (np.logaddexp.reduce(np.where(m, -np.inf, logits), 1) for m in (own, ~own))
+        return rankable(others - answer)

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-CLEAN, STAND_IN, NOISY = "clean", "synthetic-ood", "noisy"
+CLEAN, STAND_IN, NOISY, CHANGED = "clean", "synthetic-ood", "noisy", "changed"
 GOOD, DEGRADED, IGNORED = "good", "degraded", "ignored"
 ERRORS = ("misclassified", "ood", STAND_IN, "corrupted", "adversarial")
 
@@ -17,6 +17,7 @@ _OUTCOMES = {
     "corrupted": (DEGRADED, "corrupted"),
     "adversarial": (IGNORED, "adversarial"),
     NOISY: (NOISY, IGNORED),
+    CHANGED: (CHANGED, IGNORED),  # harmlessly, by another camera pipeline
 }
 
 

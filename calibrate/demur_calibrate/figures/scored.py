@@ -21,13 +21,12 @@ class Scored:
     group: Indices
     score: NDArray[np.floating]
     reason: Indices  # the kind that a rejection gives, or -1
-    msp_score: NDArray[np.floating]  # NaN where the baseline was not run
+    msp_score: NDArray[np.floating]
     # Enough to draw the image again: the family's place in its list, and the position in it.
     family_index: Indices
     position: Indices
-    # The thresholds that each image is judged by. They follow from the promise, and are not stored.
+    # The threshold that each image is judged by. It follows from the promise, and is not stored.
     limit: NDArray[np.floating]
-    msp_limit: NDArray[np.floating]
 
     @classmethod
     def joined(cls, parts: Sequence["Scored"]) -> "Scored":

@@ -17,8 +17,6 @@ from demur_calibrate.figures.outcomes import GOOD
 from demur_calibrate.figures.scored import Scored
 from demur_calibrate.files import npz_arrays, npz_bytes
 
-_UNSTORED = ("limit", "msp_limit")
-
 
 @dataclass(frozen=True)
 class Scores:
@@ -26,29 +24,27 @@ class Scores:
 
     test: Scored
     sample: Sample  # what sets the threshold
-    msp_sample: Sample
     has_mistakes: bool = True  # in the sample
 
     @classmethod
     def of(cls, test: Scored) -> "Scores":
         clean = test.clean
-        sample = Sample(clean.score, clean.outcome != GOOD, clean.predicted, clean.group)
-        return cls(test, sample, replace(sample, score=clean.msp_score))
+        return cls(test, Sample(clean.score, clean.outcome != GOOD, clean.predicted, clean.group))
 
     def to_bytes(self) -> bytes:
-        return npz_bytes({k: v for k, v in asdict(self.test).items() if k not in _UNSTORED})
+        return npz_bytes({k: v for k, v in asdict(self.test).items() if k != "limit"})
 
     @classmethod
     def from_bytes(cls, content: bytes) -> "Scores":
         arrays = npz_arrays(content)
-        apart, msp_apart = arrays.pop("promise", None), arrays.pop("msp_promise", None)
-        test = Scored(**arrays, **dict.fromkeys(_UNSTORED, np.full(len(arrays["score"]), np.nan)))
-        if apart is None or msp_apart is None:
+        apart, _ = arrays.pop("promise", None), arrays.pop("msp_promise", None)
+        test = Scored(**arrays, limit=np.full(len(arrays["score"]), np.nan))
+        if apart is None:
             return cls.of(test)
         # Format 1 set the threshold on a part of its own, and kept one good image of each group.
         nothing = np.zeros(len(apart), np.int64)
         sample = Sample(apart, nothing.astype(bool), nothing, -1 - np.arange(len(apart)))
-        return cls(test, sample, replace(sample, score=msp_apart), has_mistakes=False)
+        return cls(test, sample, has_mistakes=False)
 
     def under(self, promise: Promise, classes: tuple[str, ...]) -> tuple[Scored, dict[str, Any]]:
         """The held-out images as a guard with this promise judges them, and its card's fields."""
@@ -58,9 +54,7 @@ class Scores:
                 "Calibrate again, or give --false-reject."
             )
         setting = setting_for(self.sample, promise, len(classes))
-        judged = replace(self.test, limit=self._limits(setting, self.sample))
-        if baseline := setting_or_none(self.msp_sample, promise, len(classes)):
-            judged = replace(judged, msp_limit=self._limits(baseline, self.msp_sample))
+        judged = replace(self.test, limit=self._limits(setting))
         fields = promise.as_fields | {"threshold": float(setting.thresholds[0])}
         if promise.per_class:
             judged = replace(judged, score=judged.score - judged.limit, limit=np.zeros(len(judged)))
@@ -72,17 +66,17 @@ class Scores:
         # Another rate would need other offsets, which only export can set.
         for rate in () if promise.per_class else set(LISTED_RATES) - {promise.rate}:
             if other := setting_or_none(self.sample, replace(promise, rate=rate), len(classes)):
-                at_rate = replace(self.test, limit=self._limits(other, self.sample))
+                at_rate = replace(self.test, limit=self._limits(other))
                 points.append(operating_point(at_rate, other.promise, float(other.thresholds[0])))
         fields["operating_points"] = tuple(sorted(points, key=lambda point: point.promise.rate))
         return judged, fields | {"figures": held_out_figures(judged, classes)}
 
-    def _limits(self, setting: Setting, sample: Sample) -> NDArray[np.float64]:
+    def _limits(self, setting: Setting) -> NDArray[np.float64]:
         """An image that had a say in the threshold is judged by one that was set without it."""
         test = self.test
         limits = setting.limits(test.predicted)
         rows = (test.family_index == 0) & setting.promise.read(test.outcome != GOOD)
-        limits[rows] = setting.cross_fitted(sample, test.predicted[rows], test.group[rows])
+        limits[rows] = setting.cross_fitted(self.sample, test.predicted[rows], test.group[rows])
         return limits
 
 

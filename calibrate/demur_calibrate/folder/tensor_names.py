@@ -4,14 +4,10 @@ import numpy as np
 
 from demur_calibrate.graph.builder import PREFIX
 
-TENSOR = f"{PREFIX}tensor"
-
-
-PENULTIMATE, DEPTHS, UNCERTAINTY = (
-    f"{PREFIX}tap/{name}" for name in ("penultimate", "depths", "uncertainty")
+PIXELS = f"{PREFIX}pixels"  # the input as floats, not yet normalised
+PENULTIMATE, DEPTHS, UNCERTAINTY, FRAME = (
+    f"{PREFIX}tap/{name}" for name in ("penultimate", "depths", "uncertainty", "frame")
 )
-
-
 OUTPUT_TYPES = {
     "label": np.int32,
     "confidence": np.float32,
@@ -19,5 +15,8 @@ OUTPUT_TYPES = {
     "reject": np.bool_,
     "reason": np.int32,
 }
-PIXELS = f"{PREFIX}pixels"  # the input as floats, not yet normalised
-FRAME = f"{PREFIX}tap/frame"
+
+
+def second(name: str) -> str:
+    """The same tensor of the second look."""
+    return f"{PREFIX}second/{name}"

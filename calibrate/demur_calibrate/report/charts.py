@@ -87,8 +87,7 @@ def risk_coverage_curve(clean: Scored) -> bytes:
     figure, axes = _share_axes("clean images accepted (coverage)", "wrong among them (risk)")
     wrong, accepted = clean.outcome != GOOD, ~clean.rejected
     axes.plot(*risk_coverage(clean.score, wrong, 200), color=_COLOURS["ood"], label="this detector")
-    if not np.isnan(clean.msp_score).any():
-        axes.plot(*risk_coverage(clean.msp_score, wrong, 200), color="grey", label="msp")
+    axes.plot(*risk_coverage(clean.msp_score, wrong, 200), color="grey", label="softmax")
     if accepted.any():
         axes.plot(
             accepted.mean(), wrong[accepted].mean(), "o", color="black", label="the threshold"

@@ -37,6 +37,7 @@ def render_report(
     method: Mapping[str, str],
     images: Catalogue | None,
     families: Sequence[Family],
+    advice: str | None = None,
 ) -> str:
     """Without `images`, the report holds no thumbnail and no file name."""
     loader = jinja2.PackageLoader("demur_calibrate", "report")
@@ -58,6 +59,7 @@ def render_report(
         headline=headline(card.figures),
         caution=few_errors_caution(card.figures),
         method=method,
+        advice=advice,
         classes=sorted(
             card.figures["classes"], key=lambda row: -row["rejected"] / (row["good"] + 5)
         ),

@@ -11,7 +11,8 @@ def headline(figures: Figures) -> str:
     alarms = f"{figures['false_reject']['value']:.1%} of good images"
     if figures["caught"] is None:
         return f"Rejects {alarms}; there were no real errors to catch"
-    return f"Catches {figures['caught']:.0%} of errors for {alarms}"
+    msp = figures["msp"]["caught"]
+    return f"Catches {figures['caught']:.0%} of errors (softmax: {msp:.0%}) for {alarms}"
 
 
 def few_errors_caution(figures: Figures) -> str | None:
@@ -38,26 +39,23 @@ def promised_figure(figures: Figures, promise: Promise) -> Figures | None:
 
 def summary(figures: Figures, promise: Promise) -> str:
     kinds = figures["kinds"]
-    beside_msp = any("msp" in kind for kind in kinds.values())
-    last = ("msp AUROC", "msp caught") if beside_msp else ("AUPR", "FPR at 95% TPR")
-    rows = [("Held out", "images", "AUROC (95% interval)", "caught", *last)]
+    rows = [("Held out", "images", "AUROC (95% interval)", "caught", "msp AUROC", "msp caught")]
     for name, kind in kinds.items():
-        if beside_msp:
-            last = f"{kind['msp']['auroc']:.3f}", f"{kind['msp']['caught']:.1%}"
-        else:
-            last = with_interval(kind["aupr"], ".2f"), with_interval(kind["fpr_at_95_tpr"], ".0%")
+        msp = f"{kind['msp']['auroc']:.3f}", f"{kind['msp']['caught']:.1%}"
         auroc, caught = with_interval(kind["auroc"], ".3f"), f"{kind['caught']['value']:.1%}"
-        rows.append((name, f"{kind['count']:,}", auroc, caught, *last))
+        rows.append((name, f"{kind['count']:,}", auroc, caught, *msp))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = [
         "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows
     ]
     lines += [
+        "msp is softmax confidence, rejecting as many good images.",
         "",
         f"Promised: {promise}",
         f"Good images rejected: {with_interval(figures['false_reject'])}",
         f"Accuracy: {figures['accuracy']['value']:.1%} on all clean images, "
         f"{with_interval(figures['accepted_accuracy'])} on those accepted",
+        f"AUGRC (lower is better): {figures['augrc']:.4f}; msp {figures['msp']['augrc']:.4f}",
     ]
     if promise.reads_mistakes:
         lines.append(

@@ -57,6 +57,7 @@ def write_card(
         notes=tuple(notes),
         self_test=offset_self_test(self_test, (), promised.get("class_offsets", ())),
         fingerprints=fingerprints.pack(seen),
+        view=shipped.view,
         **promised,
     )
     if len(card.to_json().encode()) > MAX_CARD_BYTES:

@@ -92,6 +92,12 @@ def corrupt_images(harvest: Harvest, planner: Planner) -> list[Family]:
     return families
 
 
+def change_cameras(harvest: Harvest, planner: Planner, given: Sequence[Family]) -> list[Family]:
+    families = planner.camera_changes(given)
+    harvest.gather("Changing cameras", families)
+    return families
+
+
 def attack_images(
     harvest: Harvest, planner: Planner, classifier: Classifier, device: torch.device
 ) -> tuple[list[Family], list[str]]:

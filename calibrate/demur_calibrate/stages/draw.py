@@ -26,6 +26,7 @@ def calibration_report(
     taps: Iterable[str],
     group: str | None,
     keep_degraded: bool,
+    advice: str | None,
     seed: int,
     thumbnails: bool,
 ) -> str:
@@ -42,7 +43,7 @@ def calibration_report(
         method["Degraded images"] = "keep" if keep_degraded else "reject"
     method["Seed"] = str(seed)
     shown = collection.images if thumbnails else None
-    return render_report("Calibration", card, judged, method, shown, collection.families)
+    return render_report("Calibration", card, judged, method, shown, collection.families, advice)
 
 
 def check_report_path(path: PathLike | None) -> None:

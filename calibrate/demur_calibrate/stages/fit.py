@@ -17,7 +17,15 @@ from demur_calibrate.detectors.density import points_a_class
 from demur_calibrate.detectors.examples import Examples, Fitted, Training
 from demur_calibrate.detectors.table import DETECTORS
 from demur_calibrate.families.family import Family
-from demur_calibrate.figures.outcomes import CLEAN, DEGRADED, GOOD, IGNORED, NOISY, outcomes
+from demur_calibrate.figures.outcomes import (
+    CHANGED,
+    CLEAN,
+    DEGRADED,
+    GOOD,
+    IGNORED,
+    NOISY,
+    outcomes,
+)
 from demur_calibrate.folder.tensor_names import FRAME, PENULTIMATE
 from demur_calibrate.progress import progress_bar
 
@@ -38,7 +46,7 @@ def training_for(
         if reference
         else (None, [])
     )
-    attempted = frozenset(family.member for family in collection.families) - {CLEAN, NOISY}
+    attempted = frozenset(family.member for family in collection.families) - {CLEAN, NOISY, CHANGED}
     tap_widths = list(lowered.taps.values())
     return Training(examples, lowered.widths, tap_widths, points, bandwidth, seed, attempted), notes
 
@@ -55,7 +63,8 @@ def fit_detector(detector: str, training: Training, own_dropout: bool, progress:
 
 def reject_dead_frames(fitted: Fitted, examples: Examples, promise: Promise) -> Fitted:
     rate = DEFAULT_RATE if promise.reads_mistakes else promise.rate
-    return with_dead_frame_rule(fitted, examples.features[FRAME][examples.outcome == GOOD], rate)
+    as_given = (examples.outcome == GOOD) & (examples.member == CLEAN)
+    return with_dead_frame_rule(fitted, examples.features[FRAME][as_given], rate)
 
 
 def _fit_examples(collection: Collection, keep_degraded: bool) -> Examples:

@@ -10,7 +10,14 @@ from demur.format.fingerprints import overlap_warning
 from demur.guard import Guard
 from demur_calibrate.data.catalogue import Catalogue, in_parallel
 from demur_calibrate.families.corruptions import CORRUPTIONS
-from demur_calibrate.families.family import Family, corruption_family, drawing_from
+from demur_calibrate.families.family import (
+    CAMERAS,
+    Family,
+    camera_families,
+    corruption_family,
+    drawing_from,
+    generator,
+)
 from demur_calibrate.figures.outcomes import GOOD, IGNORED
 from demur_calibrate.figures.scored import Scored
 from demur_calibrate.progress import progress_bar
@@ -18,6 +25,7 @@ from demur_calibrate.stages.score import scored_rows
 
 _BATCH = 64
 _FEWEST_CORRUPTED, _MOST_CORRUPTED = 50, 500  # of each corruption
+_MOST_CHANGED = 1000  # of each change of camera
 
 
 def warn_of(images: Catalogue, calibrated_on: bytes) -> list[str]:
@@ -37,6 +45,11 @@ def corruptions_of(images: Catalogue, wanted: set[str], seed: int) -> list[Famil
     ]
 
 
+def camera_changes_of(images: Catalogue, wanted: set[str], seed: int) -> list[Family]:
+    sources = generator(abs(seed), CAMERAS).permutation(images.entries(0))[:_MOST_CHANGED]
+    return camera_families(images, sources, abs(seed)) if CAMERAS in wanted else []
+
+
 def judge(guard: Guard, images: Catalogue, families: list[Family], progress: bool) -> Scored:
     kinds, parts = guard.card.kinds, []
     with progress_bar("Judging", sum(len(family.sources) for family in families), progress) as bar:
@@ -47,6 +60,7 @@ def judge(guard: Guard, images: Catalogue, families: list[Family], progress: boo
                 columns = {
                     "label": np.array([verdict.index for verdict in verdicts]),
                     "score": np.array([verdict.score for verdict in verdicts]),
+                    "logits": np.array([verdict.logits for verdict in verdicts]),
                     "reason": np.array(
                         [kinds.index(v.reason) if v.reason else -1 for v in verdicts]
                     ),

@@ -1,6 +1,6 @@
 """Score the held-out part with the frozen detector."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import onnx
@@ -12,8 +12,8 @@ from demur_calibrate.activations.collection import Collection
 from demur_calibrate.arrays import Features, Indices, joined
 from demur_calibrate.data.catalogue import Catalogue
 from demur_calibrate.data.split import HELD_OUT
-from demur_calibrate.detectors.msp import msp_model
 from demur_calibrate.families.family import Family
+from demur_calibrate.figures.metrics import softmax_doubt
 from demur_calibrate.figures.outcomes import GOOD, IGNORED, NOISY, outcomes
 from demur_calibrate.figures.scored import Scored
 from demur_calibrate.folder.scores import Scores
@@ -24,19 +24,16 @@ _CHECK_ROWS = 64
 
 
 def score_held_out(
-    collection: Collection,
-    detector: onnx.ModelProto,
-    widths: Mapping[str, int],
-    progress: bool,
+    collection: Collection, detector: onnx.ModelProto, progress: bool
 ) -> tuple[Scores, Features]:
     """The scores, and a few rows of activations with their verdicts, for export to check."""
-    run_detector, run_msp = Session(detector, batch=32), Session(msp_model(widths))
+    run_detector = Session(detector, batch=32)
     families, checks = collection.families, []
 
     def score(index: int, wanted: NDArray[np.bool_]) -> list[Scored]:
         parts = []
         for positions, features in collection.harvest.read(families[index], wanted):
-            verdicts = run_detector(features) | {"msp": run_msp(features)["score"]}
+            verdicts = run_detector(features) | {"logits": features["logits"]}
             parts.append(scored_rows(collection.images, families, index, positions, verdicts))
             if len(parts) == 1:
                 rows = slice(_CHECK_ROWS // 2 if index == 0 else 2)
@@ -75,8 +72,8 @@ def scored_rows(
         images.groups[sources],
         rankable(verdicts["score"]),
         verdicts["reason"],
-        rankable(verdicts["msp"]) if "msp" in verdicts else np.full(len(positions), np.nan),
+        softmax_doubt(verdicts["logits"], verdicts["label"]),
         np.full(len(positions), family_index),
         positions,
-        *np.full((2, len(positions)), np.nan),
+        np.full(len(positions), np.nan),
     )

@@ -41,6 +41,7 @@ def inspect_command(guard_path: Path, as_json: bool, **options: Any) -> None:
         + (", ..." if len(card.classes) > 5 else ""),
         "Input": f"{card.input}, {size}, {card.preparation.resize}",
         "Detector": f"{card.detector}, {card.precision}, calibrated on {card.provider}",
+        "Looks": f"2, the second at the view {card.view!r}" if card.view else "1",
         "Promise": f"{guard.promise}, with "
         f"{card.confidence:.0%} confidence (threshold {guard.threshold:.4f})",
         "Self-test": f"passed on {guard.provider}",

@@ -102,6 +102,7 @@ class Card:
     max_error: float | None = None
     class_offsets: tuple[float, ...] = ()  # what the graph takes off the score, by answer
     pooled_classes: tuple[str, ...] = ()
+    view: str | None = None  # that the graph takes a second look at
 
     def __post_init__(self) -> None:
         if not 2 <= len(self.classes) <= MAX_CLASSES:

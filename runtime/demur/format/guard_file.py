@@ -20,6 +20,8 @@ from demur.limits import MAX_MODEL_BYTES
 CARD_KEY = "demur"
 INPUT = "image"
 THRESHOLD = "demur/threshold"
+TENSOR = "demur/tensor"  # the classifier's own, normalised input
+BOTH_LOOKS = "demur/both/"  # before the name of a tensor that holds images and then their views
 VERDICT_OUTPUTS = ["label", "confidence", "score", "reject", "reason", "logits"]
 
 # message: field -> (its number in onnx.proto, its message type or None for bytes, repeated)
@@ -30,6 +32,7 @@ _SCHEMA: dict[str, dict[str, tuple[int, str | None, bool]]] = {
     "Node": {
         "inputs": (1, None, True),
         "outputs": (2, None, True),
+        "operator": (4, None, False),
         "attributes": (5, "Attribute", True),
     },
     "Tensor": {"name": (8, None, False), "raw_data": (9, None, False)},
@@ -109,9 +112,10 @@ def with_threshold(content: bytes, threshold: float) -> bytes:
 
 
 def bare_classifier(content: bytes) -> bytes:
-    """The guard without its taps and detector: image in, logits out."""
+    """The guard without its taps and detector: image in, logits out, in one look."""
     model = _message_types()["Model"].FromString(content)
     graph, needed = model.graph, {b"logits"}
+    _skip_second_look(graph)
     for position in reversed(range(len(graph.nodes))):
         if needed.intersection(graph.nodes[position].outputs):
             needed.update(_reads(graph.nodes[position]))
@@ -122,6 +126,17 @@ def bare_classifier(content: bytes) -> bytes:
             if named[position].name not in needed:
                 del named[position]
     return bytes(model.SerializeToString())
+
+
+def _skip_second_look(graph: Any) -> None:
+    """The nodes that join and part the looks pass the first one on unchanged."""
+    makers = {node.outputs[0]: node for node in graph.nodes}
+    both = {name: (BOTH_LOOKS + name).encode() for name in (TENSOR, "logits")}
+    if both[TENSOR] in makers:
+        for output, source in ((both[TENSOR], TENSOR.encode()), (b"logits", both["logits"])):
+            node = makers[output]
+            node.operator, node.inputs[:] = b"Identity", [source]
+            del node.attributes[:]
 
 
 def _reads(node: Any) -> Iterator[bytes]:

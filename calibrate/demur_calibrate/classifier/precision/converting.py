@@ -15,7 +15,7 @@ from onnxruntime.transformers.onnx_model import OnnxModel
 
 from demur.errors import DemurError, first_line
 from demur.format.card import Precision
-from demur.format.guard_file import INPUT
+from demur.format.guard_file import INPUT, TENSOR
 from demur.images.preparing import Pixels
 from demur_calibrate.classifier.precision.equalising import equalised
 from demur_calibrate.classifier.precision.rounding import Rounding
@@ -89,6 +89,11 @@ def _to_half(model: onnx.ModelProto, kept: list[str]) -> onnx.ModelProto:
         if node.output[0] in casts:
             source = casts[node.output[0]]
             node.CopyFrom(onnx.helper.make_node("Identity", [source], node.output, node.name))
+    # A second look, and a guard that takes floats, start from TENSOR: keep that name in float32.
+    entering = queries.producers(half.graph)[TENSOR]
+    if _casts_to(entering, onnx.TensorProto.FLOAT16):
+        half = editing.renamed(half, {TENSOR: f"{TENSOR}/half"})
+        half = editing.renamed(half, {entering.input[0]: TENSOR})
     return half
 
 

@@ -56,38 +56,39 @@ class Signals:
             np.concatenate([part.mean for part in parts]),
             np.concatenate([part.deviation for part in parts]),
         )
-        labels, widths = training.examples.label, training.widths
-        evidence = Evidence(x, blocks, scaler, good, errors, labels, widths, training.seed)
+        examples, widths, seed = training.examples, training.widths, training.seed
+        evidence = Evidence(
+            x, examples.features, blocks, scaler, good, errors, examples.label, widths, seed
+        )
         return cls(scaler.mean, [fit(evidence) for fit in SIGNALS])
 
     @property
-    def columns(self) -> list[Column]:
-        return [column for signal in self.signals for column in signal.columns.values()]
+    def columns(self) -> dict[str, Column]:
+        return _merged(*(signal.columns for signal in self.signals))
 
     def having(self, role: Role) -> list[int]:
-        return [at for at, column in enumerate(self.columns) if role in column.role]
+        return [at for at, column in enumerate(self.columns.values()) if role in column.role]
 
     def add_to(self, graph: DetectorGraph, row: str) -> str:
         """The tensor of every signal's columns."""
         centred = graph.op("Sub", row, self.mean)
         tensors = {ROW: (centred, len(self.mean)), LOG_ODDS: (graph.log_odds, 1)}
-        # Any order is right, but another would round the sums otherwise, and so change the guards.
-        for signal in reversed(self.signals):
+        for signal in self.signals:
             tensors = _merged(tensors, signal.tensors(graph, centred))
         sums = _merged(*(signal.sums for signal in self.signals))
 
         squared, weights = _laid_out(graph, tensors, list(sums.values()))
         totals = graph.op("MatMul", graph.op("Mul", squared, squared), weights)
         logs = graph.op("Log", graph.op("Max", totals, 1e-6))
-        formulas = [column.weights for column in self.columns]
+        formulas = [column.weights for column in self.columns.values()]
         terms, weights = _laid_out(graph, tensors, formulas, (logs, sums))
-        return graph.affine(terms, weights, [column.bias for column in self.columns])
+        return graph.affine(terms, weights, [column.bias for column in self.columns.values()])
 
 
 def _merged(*tables: dict[str, _Value]) -> dict[str, _Value]:
     merged = {name: value for table in tables for name, value in table.items()}
     if len(merged) < sum(map(len, tables)):
-        raise ValueError("Two signals give one name to a tensor or a sum.")
+        raise ValueError("Two signals give one name to a column, a tensor or a sum.")
     return merged
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 from sklearn.svm import LinearSVC
 
-from demur_calibrate.detectors.heads import fit_linear
+from demur_calibrate.detectors.heads import Linear, Matrix, Scaler, fit_linear
 from demur_calibrate.detectors.signals.signal import ROW, Column, Evidence, Rows, Signal
 
 MOST_SVM_VALUES = 20_000_000  # liblinear takes 16 bytes for each
@@ -11,14 +11,17 @@ STRENGTH = 3.0  # the SVMs' C, times the number of features
 
 
 def margins(evidence: Evidence) -> Signal:
-    x, scaler = evidence.x, evidence.scaler
+    columns = {}
+    for at, errors in enumerate(evidence.errors):
+        head = margin(evidence.x, evidence.scaler, evidence.good, errors, evidence.seed)
+        columns[f"margin {at}"] = Column({ROW: head.weights[:, 0]}, head.bias[0])
+    return Signal(columns)
 
-    def margin(errors: Rows) -> Column:
-        most, rng = MOST_SVM_VALUES // (2 * x.shape[1]), np.random.default_rng(evidence.seed)
-        sides = [rng.permutation(np.flatnonzero(side))[:most] for side in (evidence.good, errors)]
-        rows = np.concatenate(sides)
-        svm = LinearSVC(C=STRENGTH / x.shape[1], dual=False, tol=1e-2, class_weight="balanced")
-        head = fit_linear(svm, scaler(x[rows]), errors[rows])
-        return Column({ROW: head.weights[:, 0] / scaler.deviation}, float(head.bias[0]))
 
-    return Signal({f"margin {at}": margin(errors) for at, errors in enumerate(evidence.errors)})
+def margin(x: Matrix, scaler: Scaler, good: Rows, errors: Rows, seed: int) -> Linear:
+    """For rows less the scaler's mean."""
+    most, rng = MOST_SVM_VALUES // (2 * x.shape[1]), np.random.default_rng(seed)
+    rows = np.concatenate([rng.permutation(np.flatnonzero(side))[:most] for side in (good, errors)])
+    svm = LinearSVC(C=STRENGTH / x.shape[1], dual=False, tol=1e-2, class_weight="balanced")
+    head = fit_linear(svm, scaler(x[rows]), errors[rows])
+    return Linear(head.weights / scaler.deviation[:, None], head.bias)

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from demur_calibrate.arrays import Indices
+from demur_calibrate.arrays import Features, Indices
 from demur_calibrate.detectors.heads import Matrix, Scaler
 from demur_calibrate.detectors.verdict import DetectorGraph
 
@@ -27,6 +27,7 @@ class Evidence:
     """Activations of the fit part. Only the rows that `good` and `errors` mark may be learnt."""
 
     x: Matrix  # a row an image: the penultimate layer, each depth, then the top logits in order
+    features: Features  # every tap, as it was harvested
     blocks: list[slice]  # of a row: the penultimate layer, then each depth
     scaler: Scaler  # of good images' rows
     good: Rows
@@ -40,9 +41,10 @@ class Role(enum.Flag):
     """Every column feeds the learnt members. A role gives it a further use in the bank."""
 
     NONE = 0
-    SURENESS = enum.auto()  # the first such column sets the "too sure" member
-    CONFIDENCE = enum.auto()  # the "too unsure" member is fitted on these
+    SURENESS = enum.auto()  # gets a "too sure" member of its own
+    CONFIDENCE = enum.auto()  # may be chosen to tell mistakes; the first is the default
     DISTANCE = enum.auto()  # gets a "too far" member of its own
+    DISAGREEMENT = enum.auto()  # of two looks; gets a member of its own
     FLOORED = enum.auto()  # held at its least cross-fitted value
 
 
@@ -59,7 +61,7 @@ class Column:
 class Signal:
     """Each fold's must have the same columns, on the same scale."""
 
-    columns: dict[str, Column]  # by a name that is for the reader only
+    columns: dict[str, Column]
     sums: dict[str, Weights] = field(default_factory=dict)  # weights on the tensors' squares
     # Adds the nodes of its own tensors, given the graph and ROW's name in it.
     tensors: Callable[[DetectorGraph, str], Tensors] = lambda graph, row: {}

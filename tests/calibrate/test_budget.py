@@ -1,0 +1,79 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy import stats
+from scipy.special import logsumexp
+
+from demur.format.card import KINDS
+from demur_calibrate.detectors.budget import Budget
+from demur_calibrate.detectors.table import DETECTORS
+from tests.calibrate.test_detectors import invented
+from tests.helpers import run_plainly
+
+SHAPES = [stats.norm(5, 100), stats.expon(0, 0.01), stats.lognorm(0.5), stats.logistic()]
+
+
+def draws(count, seed):
+    return np.column_stack([shape.rvs(count, seed + at) for at, shape in enumerate(SHAPES)])
+
+
+def test_outputs_of_any_scale_become_tail_probabilities():
+    budget = Budget.of(draws(20_000, 0), [np.ones(20_000)] * 4, np.ones(4))
+    tails = np.array([0.5, 0.1, 0.03, 0.01, 0.003])
+    found = budget(np.column_stack([shape.isf(tails) for shape in SHAPES]))
+    assert 0.25 * np.exp(-found) == pytest.approx(np.c_[(tails,) * 4], rel=0.25)
+
+
+def test_each_member_spends_its_share_of_the_false_rejects():
+    shares = np.array([0.7, 0.15, 0.1, 0.05])
+    members = Budget.of(draws(20_000, 0), [np.ones(20_000)] * 4, shares)(draws(100_000, 10))
+    scores = logsumexp(members, 1)
+    blamed = members[scores > np.quantile(scores, 0.95)].argmax(1)
+    assert np.bincount(blamed) / len(blamed) == pytest.approx(shares, abs=0.04)
+
+
+def test_tied_outputs_stay_finite_and_ordered():
+    outputs = np.c_[np.zeros(50), np.arange(50) > 45]
+    found = Budget.of(outputs, [np.ones(50)] * 2, np.ones(2))(np.c_[([-1, 0, 1, 2],) * 2])
+    assert np.isfinite(found).all() and (np.diff(found, axis=0) > 0).all()
+
+
+def halves(training):
+    seen = training.examples.group % 2 == 0
+    fitted = DETECTORS["bank"](replace(training, examples=training.examples[seen]))
+    fresh = training.examples[~seen]
+    return fitted, fresh, run_plainly(fitted.model, fresh.features)
+
+
+def test_confidence_keeps_most_of_the_budget_and_more_without_attacks():
+    def kept(errors):
+        training = invented(count=8000, errors=errors)
+        logits, is_error = training.examples.features["logits"], training.examples.is_error
+        logits[is_error] = logits[: is_error.sum()]  # so that no other member leans on confidence
+        _, fresh, found = halves(training)
+        score, confidence = (found[name][~fresh.is_error] for name in ("score", "confidence"))
+        unsure = confidence < np.quantile(confidence, 0.05)
+        return (score[unsure] > np.quantile(score, 0.95)).mean()
+
+    assert 0.75 < kept(("corrupted", "adversarial")) < kept(("corrupted",))
+
+
+@pytest.mark.parametrize("scale_tells_nothing", [False, True])
+def test_the_measure_of_confidence_is_chosen_for_the_model(scale_tells_nothing):
+    training = invented(classes=50, errors=("misclassified",) * 4)
+    if scale_tells_nothing:
+        logits = training.examples.features["logits"]
+        logits *= np.exp(np.random.default_rng(0).normal(size=(len(logits), 1)))
+    fitted, *_ = halves(training)
+    assert any("top over logit norm" in note for note in fitted.notes) == scale_tells_nothing
+
+
+def test_attacks_that_look_like_other_errors_are_not_named():
+    _, fresh, found = halves(
+        invented(count=4000, errors=("misclassified", "corrupted", "adversarial") * 8)
+    )
+    rejected = found["score"] > np.quantile(found["score"][~fresh.is_error], 0.95)
+    for harmless in (("good", "misclassified"), ("corrupted",)):
+        reasons = found["reason"][rejected & np.isin(fresh.outcome, harmless)]
+        assert len(reasons) > 100 and (reasons == KINDS.index("adversarial")).mean() <= 0.05
