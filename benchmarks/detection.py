@@ -6,20 +6,22 @@ from typing import Any
 import numpy as np
 
 from benchmarks.support.cache import Cache
-from benchmarks.support.guards import guard_for
+from benchmarks.support.guards import SOFTMAX, guard_for
 from benchmarks.support.held_out import held_out_sets
 from benchmarks.support.peers import peer_scores
+from benchmarks.support.pipelines import PIPELINES, changed_copies
 from benchmarks.support.run import Run, parser, processor
 from benchmarks.support.scoring import COLUMNS, Outputs, measure, run_head, run_whole
 from benchmarks.support.subjects import NAMES, Subject
 from demur_calibrate.folder.tensor_names import PENULTIMATE
 
-SEEDS = {"resnet20": 3, "resnet18": 3, "resnet50": 1, "vit": 1}
-BANK, GORBETT, MSP = "`bank`", "`gorbett`", "`msp`"
-OTHERS: dict[str, dict[str, Any]] = {
-    "`bank`, `--degraded reject`": {"degraded": "reject"},
-    GORBETT: {"detector": "gorbett"},
-    MSP: {"detector": "msp"},
+SEEDS = {"resnet20": 3, "signs": 3, "resnet18": 3, "resnet50": 1, "vit": 1}
+BANK, TWO_LOOKS, MSP = "`bank`", "`bank`, `--looks 2`", "`msp`"
+VARIANTS: dict[str, tuple[str, dict[str, Any]]] = {
+    "looks": (TWO_LOOKS, {"looks": 2}),
+    "skip": ("`bank`, `--skip adversarial`", {"skip": ["adversarial"]}),
+    "degraded": ("`bank`, `--degraded reject`", {"degraded": "reject"}),
+    "gorbett": ("`gorbett`", {"detector": "gorbett"}),
 }
 FURTHER = {
     "other-corruptions": "Four other corruptions",
@@ -32,14 +34,17 @@ FURTHER = {
 Measured = dict[str, list[dict[str, Any]]]  # for each detector, each seed's figures
 
 
-def ours(subject: Subject, sets: Outputs, cache: Cache, seeds: int) -> Measured:
-    found: Measured = {name: [] for name in (BANK, *OTHERS)}
+def ours(
+    subject: Subject, sets: Outputs, cache: Cache, seeds: int, variants: Sequence[str]
+) -> Measured:
+    ways = dict([(BANK, {}), *map(VARIANTS.__getitem__, variants), (MSP, SOFTMAX)])
+    found: Measured = {name: [] for name in ways}
     for seed in range(seeds):
-        outputs = cache(run_whole, guard_for(subject, cache, seed), sets)
-        found[BANK].append(measure(sets, outputs))
-        for name, options in OTHERS.items():
+        taps = cache(run_whole, guard_for(subject, cache, seed), sets)
+        for name, options in ways.items():
             guard = guard_for(subject, cache, seed, **options)
-            found[name].append(measure(sets, run_head(guard, outputs)))
+            outputs = cache(run_whole, guard, sets) if name == TWO_LOOKS else run_head(guard, taps)
+            found[name].append(measure(sets, outputs))
     return found
 
 
@@ -68,67 +73,71 @@ def mean(runs: list[dict[str, Any]], *keys: str) -> float:
     return float(np.mean(values))
 
 
-def report(run: Run, name: str, title: str, own: Measured, others: Measured) -> None:
+def report_areas(run: Run, name: str, title: str, own: Measured, others: Measured) -> None:
     counts, kinds = own[BANK][0]["counts"], COLUMNS.values()
     row = [title, len(own[BANK]), *(f"{counts[c]:,}" for c in ("good", *COLUMNS)), processor()]
     run.report("detection-runs", ["Model", "Seeds", "Good", *kinds, "Processor"], [row])
-
     rows = [
-        [
-            detector,
-            *(spread(runs, c) for c in (*COLUMNS, "mean")),
-            f"{mean(runs, 'degraded at 5%'):.1%}",
-        ]
+        [detector, *(spread(runs, column) for column in (*COLUMNS, "mean"))]
         for detector, runs in (own | others).items()
     ]
-    run.report(f"detection-{name}", ["Detector", *kinds, "Mean", "Degraded"], rows)
-
-    def best_peer(column: str) -> float:
-        return max(mean(runs, column) for runs in others.values())
-
-    header = [
-        "Model",
-        "demur",
-        "Gorbett and Blanchard",
-        "Softmax confidence",
-        "Best of pytorch-ood",
-    ]
-    means = [mean(own[detector], "mean") for detector in (BANK, GORBETT, MSP)]
-    run.report("headline", header, [[title, *means, best_peer("mean")]])
-
-    def shares(detector: str, what: str) -> list[str]:
-        return [f"{mean(own[detector], what, column):.0%}" for column in COLUMNS]
-
-    rows = [
-        [
-            title,
-            f"{d} rejects",
-            *shares(d, "caught"),
-            f"{mean(own[d], 'false reject'):.1%}",
-            f"{mean(own[d], 'degraded'):.0%}",
-        ]
-        for d in (BANK, MSP)
-    ]
-    rows.append([title, "Reason right", *shares(BANK, "reason"), "", ""])
-    run.report("at-the-threshold", ["Model", "", *kinds, "Good", "Degraded"], rows, keys=2)
-
+    run.report(f"detection-{name}", ["Detector", *kinds, "Mean"], rows)
     if FURTHER.keys() <= counts.keys():
-        further = [[d, *(mean(own[d], column) for column in FURTHER)] for d in (BANK, MSP)]
-        further.append(["The best peer on each", *map(best_peer, FURTHER)])
+        shown = [detector for detector in (BANK, TWO_LOOKS, MSP) if detector in own]
+        further = [[d, *(mean(own[d], column) for column in FURTHER)] for d in shown]
+        best = [max(mean(runs, column) for runs in others.values()) for column in FURTHER]
+        further.append(["The best peer on each", *best])
         run.report("further-sets", ["Detector", *FURTHER.values()], further)
+
+
+def report_caught(run: Run, title: str, own: Measured, others: Measured) -> None:
+    def cells(*detectors: list[dict[str, Any]]) -> list[str]:
+        return [f"{max(mean(runs, 'caught', c) for runs in detectors):.0%}" for c in COLUMNS]
+
+    header = ["Model", "", *COLUMNS.values()]
+    names = {BANK: "demur", TWO_LOOKS: "demur, two looks", MSP: "Softmax"}
+    rows = [[title, name, *cells(own[d])] for d, name in names.items() if d in own]
+    rows.append([title, "Best peer on each", *cells(*others.values())])
+    run.report("headline", header, rows, keys=2)
+    rows = [
+        [title, d, *cells(runs), f"{mean(runs, 'right but rejected', 'corrupted'):.0%}"]
+        for d, runs in own.items()
+    ]
+    run.report("caught", [*header, "Degraded"], rows, keys=2)
+
+
+def report_harmless(run: Run, title: str, own: Measured) -> None:
+    shown = {detector: own[detector] for detector in (BANK, TWO_LOOKS, MSP) if detector in own}
+    rows = [
+        [title, d, *(f"{mean(runs, 'right but rejected', name):.1%}" for name in PIPELINES)]
+        for d, runs in shown.items()
+    ]
+    run.report("cameras", ["Model", "", *PIPELINES], rows, keys=2)
+    sets = {"clean": "Clean", "corrupted": "Corrupted", "ood": "OOD", "fgsm": "FGSM", "pgd": "PGD"}
+    rows = [
+        [title, d, *(f"{mean(runs, 'called adversarial', name):.1%}" for name in sets)]
+        for d, runs in shown.items()
+        if d != MSP
+    ]
+    run.report("reasons", ["Model", "", *sets.values()], rows, keys=2)
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     options = parser(__doc__)
     options.add_argument("--models", nargs="+", choices=NAMES, default=NAMES)
     options.add_argument("--seeds", type=int, help="default: 3, and 1 for the large models")
+    options.add_argument("--variants", nargs="*", choices=VARIANTS, default=[*VARIANTS])
     arguments = options.parse_args(argv)
     run = Run.of(__name__, arguments)
     for name in arguments.models:
         subject, seeds = Subject.named(name, run), arguments.seeds or run.size(SEEDS[name], 1)
         sets = held_out_sets(subject, run.cache)
-        own, others = ours(subject, sets, run.cache, seeds), peers(subject, sets, run.cache)
-        report(run, name, subject.title, own, others)
+        sets |= {change: changed_copies(sets["clean"], change) for change in PIPELINES}
+        own = ours(subject, sets, run.cache, seeds, arguments.variants)
+        others = peers(subject, sets, run.cache)
+        report_areas(run, name, subject.title, own, others)
+        report_caught(run, subject.title, own, others)
+        report_harmless(run, subject.title, own)
 
 
 if __name__ == "__main__":

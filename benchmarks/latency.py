@@ -4,8 +4,9 @@ import compileall
 import subprocess
 import sys
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 import onnx
@@ -19,14 +20,19 @@ from benchmarks.support.guards import guard_for
 from benchmarks.support.pixels import to_pixels
 from benchmarks.support.run import Run, parser, processor
 from benchmarks.support.subjects import NAMES, Subject
-from demur.format.guard_file import bare_classifier, read_guard
+from demur.format.guard_file import TENSOR, bare_classifier, read_guard
 from demur.format.synthetic import synthetic_image
 from demur.jobs.latency import bare_call, interleaved
-from demur_calibrate.folder.tensor_names import PENULTIMATE, TENSOR
+from demur_calibrate.folder.tensor_names import PENULTIMATE
 from demur_calibrate.graph import editing
 from demur_calibrate.graph.builder import declare
 
 QUANTISED = ("resnet18", "resnet50")
+VARIANTS: dict[str, dict[str, Any]] = {
+    "looks": {"looks": 2},
+    "int8": {"precision": "int8"},
+    "int8-looks": {"precision": "int8", "looks": 2},
+}
 FRAMES = 100_000
 HEADER = [
     "Model",
@@ -34,7 +40,9 @@ HEADER = [
     "Bare, ms",
     "Guard / bare",
     "Guard / network alone",
+    "Two looks / bare",
     "`int8` guard / bare",
+    "`int8`, two looks / bare",
     "Two sessions / bare",
     "pytorch-ood / guard",
     "pytorch-ood / `int8` guard",
@@ -83,7 +91,7 @@ def _two_sessions(
 
 
 def ratios(
-    subject: Subject, cache: Cache, threads: int, seconds: float, with_int8: bool
+    subject: Subject, cache: Cache, threads: int, seconds: float, variants: Sequence[str]
 ) -> list[object]:
     path = guard_for(subject, cache)
     guard, model = demur.load(path, "cpu", threads=threads, spin=False), onnx.load(path)
@@ -99,10 +107,10 @@ def ratios(
         "two": _two_sessions(model, guard, pixels, threads),
         "peer": torch.inference_mode()(lambda: peer(tensor)),
     }
-    if with_int8:
-        quantised = guard_for(subject, cache, precision="int8")
-        int8 = demur.load(quantised, "cpu", threads=threads, spin=False)
-        calls["int8"] = lambda: int8.predict(pixels[0])
+    for variant in variants:
+        file = guard_for(subject, cache, **VARIANTS[variant])
+        other = demur.load(file, "cpu", threads=threads, spin=False)
+        calls[variant] = partial(other.predict, pixels[0])
     times = interleaved(calls, seconds)
 
     def ratio(over: str, under: str) -> float | str:
@@ -111,7 +119,7 @@ def ratios(
     pairs = (
         ("guard", "bare"),
         ("guard", "tensor"),
-        ("int8", "bare"),
+        *((variant, "bare") for variant in VARIANTS),
         ("two", "bare"),
         ("peer", "guard"),
         ("peer", "int8"),
@@ -150,13 +158,16 @@ def main(argv: Sequence[str] | None = None) -> None:
     options.add_argument("--models", nargs="+", choices=NAMES, default=NAMES)
     options.add_argument("--threads", type=int, default=1)
     options.add_argument("--seconds", type=float, default=30, help="for each model")
-    options.add_argument("--no-int8", action="store_true", help="saves a calibration a model")
+    options.add_argument("--variants", nargs="*", choices=VARIANTS, default=[*VARIANTS])
     arguments = options.parse_args(argv)
     run = Run.of(__name__, arguments)
     torch.set_num_threads(arguments.threads)
     for name in arguments.models:
-        subject, int8 = Subject.named(name, run), name in QUANTISED and not arguments.no_int8
-        row = ratios(subject, run.cache, arguments.threads, run.size(arguments.seconds, 0), int8)
+        subject = Subject.named(name, run)
+        variants = [v for v in arguments.variants if name in QUANTISED or "int8" not in v]
+        row = ratios(
+            subject, run.cache, arguments.threads, run.size(arguments.seconds, 0), variants
+        )
         run.report("latency", HEADER, [row], keys=2)
         path = guard_for(subject, run.cache)
         if name == "resnet18":

@@ -19,7 +19,7 @@ from demur.promises.threshold import ALWAYS_REJECTED
 from demur_calibrate.pipeline import calibrate
 from demur_export.exporting import export
 
-SEEDS = 5
+SEEDS = {"track": 5, None: 2}  # by --group
 CIFAR_IMAGES = 7000
 CIFAR_PROMISES: dict[str, dict[str, Any]] = {
     "`--false-reject 0.05`": {},
@@ -100,7 +100,7 @@ def signs(run: Run) -> tuple[demur.Guard, Arrays]:
     ways = {"`--group track`": "track", "Found from the images": None}
     guards, rows = [], []
     for title in run.size(list(ways), list(ways)[:1]):
-        seeds = range(run.size(SEEDS, 1))
+        seeds = range(run.size(SEEDS[ways[title]], 1))
         guards += [
             guard_of(run, stored, model | {"group": ways[title], "seed": seed}) for seed in seeds
         ]

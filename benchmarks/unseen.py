@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.support.guards import guard_for
+from benchmarks.support.guards import SOFTMAX, guard_for
 from benchmarks.support.held_out import held_out_sets
 from benchmarks.support.run import Run, parser, processor
 from benchmarks.support.scoring import auroc, run_head, run_whole
@@ -41,7 +41,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     areas, rows = [], []
     for title in run.size(list(FAMILIES), ["FGSM", "Noise"]):
         held_out, left_out = FAMILIES[title]
-        areas.append([area(title, held_out, way) for way in (left_out, {}, {"detector": "msp"})])
+        areas.append([area(title, held_out, way) for way in (left_out, {}, SOFTMAX)])
         rows.append(
             [
                 title,

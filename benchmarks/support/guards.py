@@ -15,7 +15,12 @@ from demur_calibrate.pipeline import calibrate
 from demur_export.exporting import export
 
 # The code that decides a calibration's activations. demur itself goes only by its version.
-HARVESTING = [f"demur_calibrate.stages.{name}" for name in ("load", "ship", "collect")]
+HARVESTING = [f"demur_calibrate.stages.{name}" for name in ("load", "ship", "look", "collect")]
+# Plain softmax confidence, as anyone has it for free.
+SOFTMAX: dict[str, Any] = {
+    "detector": "msp",
+    "skip": ["corrupted", "ood", "adversarial", "camera-changes", "dead-frames"],
+}
 
 
 def guard_for(subject: Subject, cache: Cache, seed: int = 0, **options: Any) -> Path:
@@ -27,8 +32,9 @@ def guard_for(subject: Subject, cache: Cache, seed: int = 0, **options: Any) -> 
 def _guards(
     path: Path, cache: Cache, subject: Subject, model: nn.Module, seed: int, options: dict[str, Any]
 ) -> None:
-    """Those of one model, seed and precision share a calibration folder, and so its harvest."""
-    harvest = key(subject, model, seed, options.get("precision"), code_of(*HARVESTING))
+    """Those of one graph and seed share a calibration folder, and so its harvest."""
+    graph = options.get("precision"), options.get("looks")
+    harvest = key(subject, model, seed, graph, code_of(*HARVESTING))
     folder = cache.folder / "calibrations" / harvest
     with tempfile.TemporaryDirectory() as scratch:
         arguments = subject.options | _pool(subject, Path(scratch)) | options
@@ -43,10 +49,13 @@ def _pool(subject: Subject, folder: Path) -> dict[str, Any]:
         _write_list(ood, shuffled_photos(subject.ood)[rows.ood])
     else:
         pool = subject.labelled_images(rows.labelled)
-        names = np.load(subject.labelled)["class_names"]
-        np.savez(data, images=pool["images"], labels=pool["labels"], class_names=names)
+        stored = np.load(subject.labelled)
+        pool["class_names"] = stored["class_names"]
+        if subject.group:
+            pool[subject.group] = stored[subject.group][rows.labelled]
+        np.savez(data, allow_pickle=False, **pool)
         np.savez(ood, images=subject.ood_images(rows.ood)["images"])
-    return {"data": data, "ood": [ood]}
+    return {"data": data, "ood": [ood], "group": subject.group}
 
 
 def _write_list(target: Path, paths: Sequence[Path]) -> None:

@@ -8,6 +8,7 @@ import onnx
 from sklearn.metrics import roc_auc_score
 
 from benchmarks.support.cache import Arrays
+from demur.format.card import KINDS
 from demur_calibrate.folder.tensor_names import DEPTHS, FRAME, PENULTIMATE
 from demur_calibrate.graph import editing
 from demur_calibrate.graph.builder import declare
@@ -21,6 +22,7 @@ COLUMNS = {
     "pgd": "PGD",
     "bim-a": "BIM-A",
 }
+COMPARED_AT = 0.05  # of the test set's good images rejected
 Outputs = dict[str, Arrays]  # for each held-out set
 
 
@@ -49,28 +51,29 @@ def auroc(good: np.ndarray, errors: np.ndarray) -> float:
 
 
 def measure(sets: Outputs, outputs: Outputs) -> dict[str, Any]:
-    """AUROC of each set's errors against good images; with a threshold, the rest too."""
+    """Each set's errors against good images: AUROC, and the share caught where 5% of those are
+    rejected. For a guard, also what it does at its own threshold."""
     wrong = {name: outputs[name]["label"] != sets[name]["labels"] for name in sets}
     good = outputs["clean"]["score"][~wrong["clean"]]
-    result: dict[str, Any] = {"accuracy": float(1 - wrong["clean"].mean()), "counts": {}}
-    result["counts"]["good"] = len(good)
+    limit = np.quantile(good, 1 - COMPARED_AT)
+    result: dict[str, Any] = {"accuracy": float(1 - wrong["clean"].mean())}
+    result |= {"counts": {"good": len(good)}, "caught": {}, "right but rejected": {}}
     for name in sets:
-        column = "misclassified" if name == "clean" else name
-        result[column] = auroc(good, outputs[name]["score"][wrong[name]])
+        column, scores = "misclassified" if name == "clean" else name, outputs[name]["score"]
+        result[column] = auroc(good, scores[wrong[name]])
         result["counts"][column] = int(wrong[name].sum())
+        result["caught"][column] = _share(scores[wrong[name]] > limit)
+        result["right but rejected"][column] = _share(scores[~wrong[name]] > limit)
     result["mean"] = float(np.mean([result[column] for column in COLUMNS]))
-    # Every detector is also compared at the same point: 5% of these good images rejected.
-    degraded = outputs["corrupted"]["score"][~wrong["corrupted"]]
-    result["degraded at 5%"] = float((degraded > np.quantile(good, 0.95)).mean())
     if "reject" in outputs["clean"]:
-        result["false reject"] = float(outputs["clean"]["reject"][~wrong["clean"]].mean())
-        result["degraded"] = float(outputs["corrupted"]["reject"][~wrong["corrupted"]].mean())
-        result["caught"], result["reason"] = {}, {}
-        for kind, name, column in zip(
-            (0, 1, 2, 3, 3, 3), ("clean", *list(COLUMNS)[1:]), COLUMNS, strict=True
-        ):
-            caught = outputs[name]["reject"] & wrong[name]
-            result["caught"][column] = float(caught.sum() / wrong[name].sum())
-            right = outputs[name]["reason"][caught] == kind
-            result["reason"][column] = float(right.sum() / max(len(right), 1))
+        result["false reject"] = _share(outputs["clean"]["reject"][~wrong["clean"]])
+        result["degraded"] = _share(outputs["corrupted"]["reject"][~wrong["corrupted"]])
+        result["called adversarial"] = {
+            name: _share(found["reason"][found["reject"]] == KINDS.index("adversarial"))
+            for name, found in outputs.items()
+        }
     return result
+
+
+def _share(hits: np.ndarray) -> float:
+    return float(hits.sum() / max(len(hits), 1))

@@ -9,9 +9,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 import timm
 import transformers
 from numpy.typing import NDArray
+from onnx2pytorch import ConvertModel
 from PIL import Image
 from safetensors.torch import load_file
 from torchvision import transforms
@@ -22,7 +24,7 @@ from benchmarks.support.run import Run
 from benchmarks.support.training import NETWORKS
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-NAMES = ("resnet20", "resnet18", "resnet50", "vit")
+NAMES = ("resnet20", "signs", "resnet18", "resnet50", "vit")
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,7 @@ def _parts(**starts: tuple[int, int]) -> dict[str, Part]:
 
 # Each data set is cut once, whatever the seed. demur's defaults were chosen on `dev`.
 _CIFAR = _parts(pool=(0, 0), dev=(6000, 1200), test=(7500, 1700))
+_SIGNS = _parts(pool=(0, 0), test=(6300, 400))
 _PHOTOS = _parts(pool=(0, 0), test=(2200, 450))
 _HALF_THE_POOL = _parts(pool=(0, 0), unused=(1100, 225), test=(2200, 450))
 _TINY = _parts(pool=(0, 0), test=(300, 40))
@@ -50,7 +53,7 @@ _TINY = _parts(pool=(0, 0), test=(300, 40))
 @dataclass(frozen=True)
 class Subject:
     title: str
-    source: str | Path  # a hub's model, or a file of factories
+    source: str | Path  # a hub's model, an ONNX file, or a file of factories
     labelled: Path  # an .npz, or a folder of photographs
     ood: Path
     parts: dict[str, Part]
@@ -62,6 +65,9 @@ class Subject:
     std: tuple[float, ...] = IMAGENET_STD
     class_list: Path | None = None  # the photographs' WordNet ids, in class order
     svhn: Path | None = None
+    more_labelled: tuple[Path, ...] = ()  # their rows follow those of the first file
+    more_ood: tuple[Path, ...] = ()
+    group: str | None = None
     rough_gradients: bool = False  # for time; what fools it is still judged in float32
 
     @classmethod
@@ -80,6 +86,21 @@ class Subject:
                 "ResNet20",
                 weights,
                 svhn=small / "svhn-test.npz",
+            )
+        elif name == "signs":
+            subject = cls(
+                "Traffic signs",
+                run.data / "models" / "signs-cnn.onnx",
+                small / "signs-calibration.npz",
+                small / "signs-unknown.npz",
+                _SIGNS,
+                800,
+                4500,
+                mean=(0.35,) * 3,
+                std=(0.27,) * 3,
+                more_labelled=(small / "signs-field.npz", small / "signs-test.npz"),
+                more_ood=(small / "signs-unknown-test.npz",),
+                group="track",
             )
         else:
             sets = photos / "imagenet", photos / "ood"
@@ -121,8 +142,10 @@ class Subject:
     @property
     def options(self) -> dict[str, Any]:
         """What `calibrate` is told of the model."""
-        if not self.factory:
+        if isinstance(self.source, str):
             return {"model": self.source}
+        if not self.factory:
+            return {"model": self.source, "mean": self.mean, "std": self.std}
         model = f"{self.source}:{self.factory}"
         return {
             "model": model,
@@ -141,6 +164,8 @@ class Subject:
                 load_file(self.weights),
             )
             network.load_state_dict({key.removeprefix("module."): state[key] for key in state})
+        elif isinstance(self.source, Path):
+            network = ConvertModel(onnx.load(self.source), experimental=True)
         elif hub == "timm":
             network = timm.create_model(name, pretrained=True)
         else:
@@ -157,13 +182,13 @@ class Subject:
         if self.class_list:
             paths, labels = self.photos()
             return {"images": self._read(paths[rows]), "labels": labels[rows]}
-        stored = np.load(self.labelled)
-        return {key: stored[key][rows] for key in ("images", "labels")}
+        files = self.labelled, *self.more_labelled
+        return {key: _joined(files, key)[rows] for key in ("images", "labels")}
 
     def ood_images(self, rows: slice) -> Arrays:
         if self.class_list:
             return unlabelled(self._read(shuffled_photos(self.ood)[rows]))
-        return unlabelled(np.load(self.ood)["images"][rows])
+        return unlabelled(_joined((self.ood, *self.more_ood), "images")[rows])
 
     def _read(self, paths: Sequence[Path]) -> np.ndarray:
         """Photographs at the network's size."""
@@ -174,6 +199,10 @@ class Subject:
         }
         fit = transforms.Compose(steps.get(str(self.source).partition(":")[0], []))
         return np.stack([np.asarray(fit(Image.open(path).convert("RGB"))) for path in paths])
+
+
+def _joined(files: Sequence[Path], key: str) -> np.ndarray:
+    return np.concatenate([np.load(file)[key] for file in files])
 
 
 def unlabelled(images: np.ndarray) -> Arrays:

@@ -17,15 +17,15 @@ CHECKOUT = Path(__file__).parents[2]
 # script: its options, and the tables of the docs that it must give
 RUNS = {
     "detection": (
-        "--models resnet20",
-        "detection-runs detection-resnet20 headline at-the-threshold further-sets",
+        "--models resnet20 --variants looks gorbett",
+        "detection-runs detection-resnet20 headline caught cameras reasons further-sets",
     ),
     "parity": ("--models resnet20 resnet18", "parity"),
     "precision": ("--models resnet18 --precisions fp32 int8", "precision"),
     "promises": ("--sets signs cifar10 resnet18", "video stills dead-frames"),
     "unseen": ("", "unseen"),
     "white_box": ("", "white-box"),
-    "latency": ("--models resnet20 resnet18", "latency start-up memory"),
+    "latency": ("--models resnet20 resnet18 --variants int8", "latency start-up memory"),
     "dropout_speed": ("", "dropout"),
     "scale": ("", "calibration"),
     "papers.__main__": ("--sets mnist imagenet", "feinman feinman-attacks gorbett gorbett-sets"),
@@ -47,7 +47,7 @@ def test_no_script_or_table_is_left_out():
     scripts = {path.stem for path in CHECKOUT.glob("benchmarks/*.py")} - {"__init__", "tables"}
     assert scripts | {"papers.__main__"} == set(RUNS)
     given = {name for _, names in RUNS.values() for name in names.split()}
-    other_models = {"detection-resnet18", "detection-resnet50", "detection-vit"}
+    other_models = {f"detection-{name}" for name in ("signs", "resnet18", "resnet50", "vit")}
     assert set(re.findall(r"<!-- table: (\S+) -->\n", manual())) == given | other_models
 
 
