@@ -13,13 +13,14 @@ from benchmarks.support.pixels import to_images, to_pixels
 from benchmarks.support.run import Run, parser, processor
 from benchmarks.support.subjects import Subject
 from demur.format.guard_file import TENSOR
+from demur.promises.threshold import ALWAYS_REJECTED
 from demur_calibrate.classifier.gradients import converted_graph
 from demur_calibrate.classifier.tensors import rounded, split_logits
 from demur_calibrate.graph import editing
 from demur_calibrate.graph.builder import declare
 
 IMAGES, STEPS = 200, 100
-_SCORE = "demur/dead/score"  # before the rule for dead frames, which an attack does not meet
+_SCORE = "demur/dead/score"  # before the rule for dead frames, whose images are left out
 
 
 def twin_of(guard: Path) -> torch.nn.Module:
@@ -49,7 +50,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     path = guard_for(subject, run.cache)
     guard = demur.load(path, spin=False)
     clean = subject.labelled_images(subject.parts["test"].labelled)
-    good = [v.index for v in guard.predict_batch(clean["images"])] == clean["labels"]
+    answers = guard.predict_batch(clean["images"])
+    good = [v.index if v.score < ALWAYS_REJECTED / 2 else -1 for v in answers] == clean["labels"]
     images, labels = clean["images"][good][:count], clean["labels"][good][:count]
     twin = twin_of(path)
     # A twin that scored otherwise would weaken the attack, and flatter the guard.

@@ -24,7 +24,6 @@ def held_out_sets(subject: Subject, cache: Cache, part: str = "test") -> dict[st
         sets["other-corruptions"] = corrupted("validation")
         sets["svhn"] = unlabelled(digits[:900] if part == "dev" else digits[900:])
     for attack in attacks:
-        sets[attack] = cache(
-            attacked_copies, subject.model, clean, attack, subject.attacked, subject.rough_gradients
-        )
+        settings = subject.attacked, subject.rough_gradients, subject.attack_strength
+        sets[attack] = cache(attacked_copies, subject.model, clean, attack, *settings)
     return sets

@@ -68,6 +68,7 @@ class Subject:
     more_labelled: tuple[Path, ...] = ()  # their rows follow those of the first file
     more_ood: tuple[Path, ...] = ()
     group: str | None = None
+    attack_strength: int = 1
     rough_gradients: bool = False  # for time; what fools it is still judged in float32
 
     @classmethod
@@ -136,6 +137,7 @@ class Subject:
             std=(1.0,) * 3,
             parts=_TINY,
             attacked=40,
+            attack_strength=10,  # digits are hard to fool, and every set needs some errors
             corrupted=150,
         )
 

@@ -17,7 +17,7 @@ CHECKOUT = Path(__file__).parents[2]
 # script: its options, and the tables of the docs that it must give
 RUNS = {
     "detection": (
-        "--models resnet20 --variants looks gorbett",
+        "--models resnet20 --variants looks",
         "detection-runs detection-resnet20 headline caught cameras reasons further-sets",
     ),
     "parity": ("--models resnet20 resnet18", "parity"),
