@@ -1,7 +1,7 @@
 """The members of `bank`, each with its share of the false rejects.
 
-Confidence keeps most of them, since nothing else tells plain mistakes as well. The shares were
-chosen on images that the benchmarks do not score.
+Confidence keeps most of them, since nothing else tells plain mistakes as well. docs/benchmarks.md
+says how the shares were chosen.
 """
 
 from collections.abc import Mapping
