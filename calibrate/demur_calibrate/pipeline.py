@@ -22,19 +22,12 @@ from demur_calibrate.figures.outcomes import CLEAN
 from demur_calibrate.folder.calibration import Calibration, check_output, claimed, write_calibration
 from demur_calibrate.options import InputOptions, PathLike, check_detector, check_settings
 from demur_calibrate.stages.card import self_test_vectors, write_card
-from demur_calibrate.stages.collect import (
-    attack_images,
-    change_cameras,
-    classify,
-    corrupt_images,
-    deal,
-    find_groups,
-    match_noise,
-)
+from demur_calibrate.stages.collect import classify, deal, find_groups
 from demur_calibrate.stages.draw import calibration_report
 from demur_calibrate.stages.fit import fit_detector, reject_dead_frames, training_for
 from demur_calibrate.stages.load import load_and_lower
 from demur_calibrate.stages.look import choose_view, forecast
+from demur_calibrate.stages.make import attack_images, change_cameras, corrupt_images, match_noise
 from demur_calibrate.stages.score import score_held_out
 from demur_calibrate.stages.ship import (
     accuracy_notes,
@@ -130,10 +123,11 @@ def calibrate(
         parts = split.widened(correct, promise)
 
         planner = Planner(images, split, correct, shipped.multiply_adds, wanted, seed, bank)
-        made = corrupt_images(harvest, planner) + change_cameras(harvest, planner, given)
-        attacked, unattacked = attack_images(harvest, planner, classifier, processor)
+        harmless = given + change_cameras(harvest, planner, given)
+        corrupted = corrupt_images(harvest, planner, harmless)
+        attacked, unattacked = attack_images(harvest, planner, harmless, classifier, processor)
         noisy = match_noise(harvest, planner, attacked) if feinman else []
-        collection = Collection(images, parts, harvest, given + made + attacked + noisy)
+        collection = Collection(images, parts, harvest, harmless + corrupted + attacked + noisy)
 
         training, doubts = training_for(
             collection, shipped, keep_degraded, references, bandwidth, seed

@@ -105,14 +105,15 @@ class Guard:
             type(image) is np.ndarray
             and image.shape == self._prepared_shape
             and image.dtype is _BYTES
-            and image.flags.c_contiguous
             and bgr is False
         ):
             if is_empty(image):
                 return self._of_nothing()
             image = self._graph_input(image, bgr)
-        *answer, logits = self._run(image[None])
-        return self._verdict(logits[0], *map(np.ndarray.item, answer))
+        index, confidence, score, rejected, reason, logits = self._run(image[None])
+        return self._verdict(
+            logits[0], index.item(), confidence.item(), score.item(), rejected.item(), reason.item()
+        )
 
     def predict_batch(self, images: Iterable[ImageLike], *, bgr: bool = False) -> list[Verdict]:
         """Judge any number of images, of any sizes, `max_batch` at a time."""
@@ -180,7 +181,7 @@ class Guard:
         reason: int,
     ) -> Verdict:
         classes, kinds = self._card.classes, self._card.kinds
-        logits.flags.writeable = False
+        logits.setflags(write=False)
         verdict = Verdict(
             # Logits that are not numbers leave the index undefined on some providers.
             classes[index] if 0 <= index < len(classes) else "",

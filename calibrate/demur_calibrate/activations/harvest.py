@@ -7,6 +7,7 @@ only the detector or the rate, finds its shards again, and one that changes anyt
 import hashlib
 import shutil
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -75,8 +76,10 @@ class Harvest:
     def _shards(self, family: Family) -> Iterator[tuple[Indices, Path]]:
         size = self._batch * _BATCHES_A_SHARD // (4 if family.attack else 1)
         recipe = _digest(family.name, family.recipe)
-        for start in range(0, len(family.sources), size):
-            positions = np.arange(start, min(start + size, len(family.sources)))
+        length = len(family.sources)
+        edges = {*range(0, length, size), *(stop for stop in family.stops if stop < length), length}
+        for start, end in pairwise(sorted(edges)):
+            positions = np.arange(start, end)
             used = np.concatenate([family.sources[positions], family.partners[positions]])
             yield positions, self.folder / f"{_digest(recipe, start, self._content(used))}.npz"
 

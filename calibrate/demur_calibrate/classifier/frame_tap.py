@@ -24,15 +24,16 @@ REGIONS = [
         )
     ),
 ]
-# The columns: each region's variation and mean level, then the mean difference between
-# neighbouring pixels, and between pixels anywhere.
-VARIATION, LEVEL, NEAR, ANYWHERE = 0, len(REGIONS), 2 * len(REGIONS), 2 * len(REGIONS) + 1
-WIDTH = ANYWHERE + 1
-_SITES = 512
+# Each region's columns: its mean level, then the mean difference of its pixels from ones a little
+# way off, from their neighbours, and from ones anywhere.
+MEASURES = LEVEL, VARIATION, NEAR, ANYWHERE = range(4)
+WIDTH = len(REGIONS) * len(MEASURES)
+_FEWEST_SITES, _MOST_SITES = 256, 512  # each costs as much as a few thousand multiply-adds
 
 
 def add_frame_tap(builder: Builder, preparation: Preparation) -> None:
-    size, turn = np.array(preparation.shape[:2]), np.arange(_SITES)
+    size = np.array(preparation.shape[:2])
+    turn = np.arange(np.clip(size.prod() // 4, _FEWEST_SITES, _MOST_SITES))
     # An additive sequence covers the image evenly, and keeps step with no pattern in it.
     sites = (np.outer(turn + 1, [0.7548776662, 0.5698402910]) % 1 * size).astype(np.int64)
     channel = turn % preparation.channels
@@ -49,23 +50,13 @@ def add_frame_tap(builder: Builder, preparation: Preparation) -> None:
         return np.asarray(((shares > region[::2]) & (shares < region[1::2])).all(1))
 
     local, near = moved(np.maximum(size // 10, 1)), moved(np.eye(2, dtype=np.int64)[turn % 2])
-    partners = local, near, np.roll(sites, 101, 0)
-    # Rows: the differences from each of the three partners, then the sites' own values.
-    weights = np.zeros((4, _SITES, WIDTH))
-    for at, region in enumerate(REGIONS):
-        weights[0, :, VARIATION + at] = inside(sites, region) & inside(local, region)
-        weights[3, :, LEVEL + at] = inside(sites, region)
-    weights[1, :, NEAR] = weights[2, :, ANYWHERE] = 1
-    weights = weights.reshape(-1, WIDTH) / np.maximum(weights.sum((0, 1)), 1)
+    indices = np.column_stack([*map(flat, (sites, local, near, np.roll(sites, 101, 0)))])
+    differencing = -np.eye(len(MEASURES))
+    differencing[LEVEL] = 1
+    members = np.array([inside(sites, region) & inside(local, region) for region in REGIONS])
 
     pixels = builder.op("Flatten", PIXELS)
-
-    def gathered(*places: NDArray[np.int64]) -> str:
-        indices = builder.constant(np.concatenate([*map(flat, places)]), np.int64)
-        return builder.op("Gather", pixels, indices, axis=1)
-
-    own = gathered(sites)
-    differences = builder.op(
-        "Abs", builder.op("Sub", builder.concat([own] * 3), gathered(*partners))
-    )
-    builder.op("MatMul", builder.concat([differences, own]), weights, output=FRAME)
+    sampled = builder.op("Gather", pixels, builder.constant(indices, np.int64), axis=1)
+    measures = builder.op("Abs", builder.op("MatMul", sampled, differencing))
+    means = builder.op("MatMul", members / np.maximum(members.sum(1, keepdims=True), 1), measures)
+    builder.op("Flatten", means, output=FRAME)

@@ -4,14 +4,17 @@ import contextlib
 import io
 import warnings
 
+import numpy as np
 import onnx
 import torch
 from onnx2pytorch import ConvertModel
 from torch import nn
+from torch.fx.experimental.optimization import fuse
 
 from demur.errors import first_line
 from demur.format.guard_file import TENSOR
 from demur.images.preparing import Pixels
+from demur_calibrate.classifier.from_torch import LogitsOf
 from demur_calibrate.classifier.loading import Classifier, as_logits, same_answers
 from demur_calibrate.classifier.tensors import Victim, to_unit
 from demur_calibrate.graph import editing
@@ -76,9 +79,23 @@ def differentiable_twin(classifier: Classifier, images: Pixels, device: torch.de
         elif not (gradient.isfinite().all() and gradient.any()):
             problem = "its gradients are zero or not finite"
         else:
+            _fold_batch_norms(twin, pixels, expected)
             _prefer_channels_last(twin, pixels)
             return twin
     raise NoGradientsError(problem)
+
+
+def _fold_batch_norms(twin: Twin, example: torch.Tensor, expected: np.ndarray) -> None:
+    """It saves a sixth of each step, where torch can trace the network."""
+    original = twin.network
+    if not isinstance(original, LogitsOf):
+        return
+    with contextlib.suppress(Exception), warnings.catch_warnings():  # tracing runs the user's code
+        warnings.simplefilter("ignore")
+        twin.network = LogitsOf(fuse(original.network)).requires_grad_(False)
+        if same_answers(twin(example), expected, 0.05) and _differentiates(twin, example):
+            return
+    twin.network = original
 
 
 def _prefer_channels_last(twin: Twin, example: torch.Tensor) -> None:

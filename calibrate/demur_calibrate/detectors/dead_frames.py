@@ -37,11 +37,11 @@ class _Test:
     is_margin: bool = False
 
 
-def _column(at: int) -> Condition:
-    return np.eye(1, frame_tap.WIDTH + 1, at).ravel()
+def _column(measure: int, region: int = 0) -> Condition:
+    return np.eye(1, frame_tap.WIDTH + 1, region * len(frame_tap.MEASURES) + measure).ravel()
 
 
-_ONE = _column(frame_tap.WIDTH)
+_ONE = np.eye(frame_tap.WIDTH + 1)[-1]
 _TESTS = [
     _Test(
         -_column(frame_tap.NEAR),
@@ -51,10 +51,10 @@ _TESTS = [
     ),
     *(
         _Test(
-            _column(frame_tap.VARIATION + at),
+            _column(frame_tap.VARIATION, at),
             _ONE,
             FLAT_BAND if at else FLAT,
-            _column(frame_tap.LEVEL + at),
+            _column(frame_tap.LEVEL, at),
             is_margin=min(bottom - top, right - left) < 1 / 2,
         )
         for at, (top, bottom, left, right) in enumerate(frame_tap.REGIONS)

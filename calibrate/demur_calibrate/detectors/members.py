@@ -8,10 +8,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
+from sklearn.linear_model import LogisticRegression
 from sklearn.svm import LinearSVC
 
-from demur_calibrate.detectors.examples import FEWEST_ERRORS, Examples
-from demur_calibrate.detectors.heads import Linear, Matrix, Scaler, fit_linear
+from demur_calibrate.detectors.examples import Examples
+from demur_calibrate.detectors.heads import Linear, Matrix, Scaler, fit_linear, side_by_side
 from demur_calibrate.detectors.hinges import Hinges
 from demur_calibrate.detectors.signals.joining import Signals
 from demur_calibrate.detectors.signals.signal import Role, Rows
@@ -25,6 +26,8 @@ STRENGTH = 0.01  # the SVMs' C
 # Of all degraded images together, beside the clean ones' 1: in the SVMs, and in the tails.
 DEGRADED_WEIGHT, DEGRADED_TAIL_WEIGHT = 0.6, 0.03
 _DOUBTED = 0.2  # measures of confidence are compared on this share of good images
+_FEWEST_TO_BLEND = 40  # groups with a mistake
+_CORRUPTED_WEIGHT = 0.5  # of all corrupted errors in the blend, beside the mistakes' 1
 
 
 @dataclass(frozen=True)
@@ -36,31 +39,35 @@ class Member:
 
 def confidence_member(
     hinges: Hinges, signals: Matrix, stage: Signals, examples: Examples
-) -> tuple[Member, list[str]]:
-    """The first measure, unless another clearly tells mistakes better, and corruptions as well."""
-    usual, *others = stage.having(Role.CONFIDENCE)
-    good, best, best_gain = examples.outcome == GOOD, usual, 0.0
+) -> Member:
+    """A blend of the measures of confidence, where there are mistakes enough to fit one and it
+    tells them better. Else the first measure."""
+    columns, good = stage.having(Role.CONFIDENCE), examples.outcome == GOOD
+    measures, mistakes = signals[:, columns], examples.outcome == "misclassified"
+    slopes: Matrix = -np.eye(len(columns))[0]
 
-    def gains(column: int, kind: str) -> Matrix:
-        """For each group: how many more of the doubted good images its errors rank above."""
-        errors = examples.outcome == kind
-        old, new = (
-            np.minimum(
-                np.searchsorted(np.sort(values[good]), values[errors]) / good.sum(), _DOUBTED
-            )
-            for values in signals[:, [usual, column]].T
-        )
-        groups = np.unique(examples.group[errors], return_inverse=True)[1]
-        return np.asarray(np.bincount(groups, old - new))
+    def passed(doubts: Matrix) -> float:
+        """How far below the most doubted good images the mistakes rank."""
+        ranks = np.searchsorted(np.sort(doubts[good]), doubts[mistakes]) / good.sum()
+        return float(np.minimum(1 - ranks, _DOUBTED).mean())
 
-    for column in others:
-        found = gains(column, "misclassified")
-        clear = len(found) >= FEWEST_ERRORS and found.mean() > 2 * found.std() / len(found) ** 0.5
-        if clear and found.mean() > best_gain and gains(column, "corrupted").sum() >= 0:
-            best, best_gain = column, found.mean()
-    names = list(stage.columns)
-    note = f"Confidence is read as {names[best]}, which told mistakes better than {names[usual]}."
-    return Member(hinges.line(best, -1), 1.0, 1.0 * good), [note] if best != usual else []
+    if len(np.unique(examples.group[mistakes])) >= _FEWEST_TO_BLEND:
+        slopes = min(slopes, _blend(measures, examples), key=lambda s: passed(measures @ s))
+    lines = side_by_side([*map(hinges.line, columns, slopes)])
+    return Member(Linear(lines.weights.sum(1, keepdims=True), np.zeros(1)), 1.0, 1.0 * good)
+
+
+def _blend(measures: Matrix, examples: Examples) -> Matrix:
+    """Corrupted images count too: fitted on clean ones alone, it would pass more of them."""
+    mistakes, corrupted = (examples.outcome == kind for kind in ("misclassified", "corrupted"))
+    weight = _CORRUPTED_WEIGHT * mistakes.sum() / max(corrupted.sum(), mistakes.sum())
+    weights = (mistakes | (examples.outcome == GOOD)) + weight * (
+        corrupted | (examples.outcome == DEGRADED)
+    )
+    rows = weights > 0
+    scaler, wrong = Scaler.of(measures[rows]), (mistakes | corrupted)[rows]
+    head = fit_linear(LogisticRegression(), scaler(measures[rows]), wrong, weights[rows])
+    return head.after(scaler).weights[:, 0]
 
 
 def learnt_members(
@@ -69,14 +76,14 @@ def learnt_members(
     """An SVM for each family, with both sides weighted alike."""
     keep, scaler = _kept(examples, DEGRADED_WEIGHT), Scaler.of(hinged)
     kinds = [examples.outcome[errors][0] for errors in families.values()]
-    members = []
+    members, kept = [], _kept(examples, DEGRADED_TAIL_WEIGHT)
     for kind, errors in zip(kinds, families.values(), strict=True):
         rows = errors | (keep > 0)
         weights = rows.sum() / 2 * (errors / errors.sum() + keep / keep.sum())[rows]
         svm = LinearSVC(C=STRENGTH, dual=False, tol=1e-2)
         head = fit_linear(svm, scaler(hinged[rows]), errors[rows], weights).after(scaler)
         share = KIND_SHARES[kind] / kinds.count(kind)
-        members.append(Member(head, share, _kept(examples, DEGRADED_TAIL_WEIGHT)))
+        members.append(Member(head, share, kept))
     return members
 
 

@@ -33,6 +33,12 @@ class Family:
     attack: Callable[[Pixels, Indices], Pixels] | None = None  # of images and their positions
     recipe: str = ""  # whatever else decides the images
     only_fitted: bool = False  # no figure counts these
+    stops: tuple[int, ...] = ()  # the lengths at which making it may end early
+
+    def up_to(self, stop: int) -> "Family":
+        """Its images before one of its stops; past the last, all of them."""
+        end = self.stops[stop] if stop < len(self.stops) else None
+        return replace(self, sources=self.sources[:end], partners=self.partners[:end])
 
     def severities(self) -> Indices:
         graded = self.name in CORRUPTIONS

@@ -29,7 +29,12 @@ from demur_calibrate.families.noise import matched_noise
 from demur_calibrate.families.stand_ins import STAND_INS
 from demur_calibrate.figures.outcomes import CHANGED, CLEAN, NOISY
 
-FIT_SHARE = 0.75  # of each family; the rest is made from held-out images
+# Of a family's budget. Its held-out images come first, and the rest in rounds, for as long as they help.
+_HELD_OUT_SHARE, _FIT_SHARE, _STOPS = 0.125, 0.75, (0.25, 0.5)
+_FEWEST_FITTED = 24
+ROUNDS = len(_STOPS) + 1
+_RESNET18 = 1.8e9  # multiply-adds
+_LEAST_GAIN = 0.04  # in AUROC, that pays for another round on ResNet-18 or a costlier model
 
 
 @dataclass(frozen=True)
@@ -46,7 +51,7 @@ _CORRUPTION = _Budget(60, 200, 800, 0.2)
 _STAND_IN = _Budget(30, 80, 500, 0.1)
 _ATTACK = _Budget(64, 256, 1600, 0.3)
 _SLOW_ATTACK = _Budget(24, 32, 300, 0.1)
-_CAMERA = _Budget(60, 400, 1500, 0.25)
+_CAMERA = _Budget(60, 200, 1500, 0.25)
 
 
 @dataclass(frozen=True)
@@ -71,18 +76,29 @@ class Planner:
     teach_cameras: bool  # the papers' detectors are fitted on images as they come
 
     def _count(self, budget: _Budget) -> float:
-        affordable = budget.for_resnet18 * (1.8e9 / max(self.multiply_adds, 1)) ** 0.5
+        affordable = budget.for_resnet18 * (_RESNET18 / max(self.multiply_adds, 1)) ** 0.5
         available = budget.per_image * self.split.labelled.sum()
         return float(np.clip(min(affordable, available), budget.fewest, budget.most))
 
-    def _draw(self, budget: _Budget, only_correct: bool = False) -> Draw:
+    @property
+    def least_gain(self) -> float:
+        return _LEAST_GAIN * min(self.multiply_adds / _RESNET18, 1)
+
+    def _sizes(self, budget: _Budget) -> tuple[int, int]:
+        """Held out, and the most to fit on."""
         count = self._count(budget)
+        return round(max(_HELD_OUT_SHARE * count, budget.fewest / 4)), round(_FIT_SHARE * count)
+
+    def _stops(self, budget: _Budget) -> tuple[int, ...]:
+        held_out, fitted = self._sizes(budget)
+        return tuple(held_out + max(round(share * fitted), _FEWEST_FITTED) for share in _STOPS)
+
+    def _draw(self, budget: _Budget, only_correct: bool = False) -> Draw:
         usable = self.split.labelled & (self.correct | (not only_correct))
         fit, test = (
             np.flatnonzero(usable & (self.split.parts == part)) for part in (FIT, HELD_OUT)
         )
-        fitted = round(FIT_SHARE * count)
-        return drawing_from((fit, fitted), (test, round(count) - fitted))
+        return drawing_from(*zip((test, fit), self._sizes(budget), strict=True))
 
     def camera_changes(self, given: Sequence[Family]) -> list[Family]:
         """Held-out images after each change, and a changed copy of every given image to fit on."""
@@ -114,17 +130,17 @@ class Planner:
         return through_cameras(family, half & (self.split.parts[family.sources] == FIT), self.seed)
 
     def corruptions_and_stand_ins(self) -> list[Family]:
+        sorts = (
+            (CORRUPTIONS, corruption_family, _CORRUPTION),
+            (STAND_INS, stand_in_family, _STAND_IN),
+        )
         families = [
-            *(
-                corruption_family(self.images, name, self._draw(_CORRUPTION), self.seed)
-                for name in CORRUPTIONS
-                if name in self.wanted.families
-            ),
-            *(
-                stand_in_family(self.images, name, self._draw(_STAND_IN), self.seed)
-                for name in STAND_INS
-                if name in self.wanted.families
-            ),
+            replace(
+                make(self.images, name, self._draw(budget), self.seed), stops=self._stops(budget)
+            )
+            for names, make, budget in sorts
+            for name in names
+            if name in self.wanted.families
         ]
         return [*map(self._half_changed, families)]
 
@@ -133,8 +149,8 @@ class Planner:
 
     def _attack(self, text: str, attacker: Attacker) -> Family:
         attack = ATTACKS[parse_attack(text)[0]]
-        draw = self._draw(_SLOW_ATTACK if attack.slow else _ATTACK, only_correct=True)
-        sources, _ = draw(generator(self.seed, text))
+        budget = _SLOW_ATTACK if attack.slow else _ATTACK
+        sources, _ = self._draw(budget, only_correct=True)(generator(self.seed, text))
 
         def make(images: Pixels, positions: Indices) -> Pixels:
             rng = generator(self.seed, text, int(positions[0]))
@@ -144,7 +160,15 @@ class Planner:
             return self.images.pixels(sources[at])
 
         return Family(
-            text, "adversarial", attack.member, sources, sources, render, make, attacker.recipe
+            text,
+            "adversarial",
+            attack.member,
+            sources,
+            sources,
+            render,
+            make,
+            attacker.recipe,
+            stops=self._stops(budget),
         )
 
     def noise_like(self, attack: Family, sizes: NDArray[np.float32]) -> Family:

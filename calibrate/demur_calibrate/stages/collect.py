@@ -1,29 +1,24 @@
-"""Deal the images into parts, make errors of them, and harvest every one's activations."""
+"""Classify the given images, find their groups, and deal those into parts."""
 
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from demur.promises.promise import Promise
 from demur_calibrate.activations.alike import NEAR_COPIES, alike_pairs
-from demur_calibrate.activations.harvest import CHANGE, Harvest
+from demur_calibrate.activations.harvest import Harvest
 from demur_calibrate.arrays import Indices
-from demur_calibrate.classifier.gradients import NoGradientsError, differentiable_twin
-from demur_calibrate.classifier.loading import Classifier
 from demur_calibrate.data.catalogue import Catalogue
 from demur_calibrate.data.groups import connected
 from demur_calibrate.data.split import Split, split_groups
-from demur_calibrate.families.attacks.attacker import Attacker
 from demur_calibrate.families.family import Family
-from demur_calibrate.families.plan import Planner
 from demur_calibrate.folder.tensor_names import DEPTHS, PENULTIMATE
 
 MOST_FITTED, MOST_FITTED_VALUES = 10_000, 30_000_000
-_PROBE, _MOST_CHANNELS = 24, 512
+_MOST_CHANNELS = 512
 
 
 def find_groups(harvest: Harvest, images: Catalogue, data: Family) -> Catalogue:
@@ -84,45 +79,3 @@ def classify(harvest: Harvest, images: Catalogue, given: Sequence[Family]) -> In
     for entries, features in harvest.read(given[0]):
         answers[entries] = features["logits"].argmax(1)
     return answers
-
-
-def corrupt_images(harvest: Harvest, planner: Planner) -> list[Family]:
-    families = planner.corruptions_and_stand_ins()
-    harvest.gather("Corrupting", families)
-    return families
-
-
-def change_cameras(harvest: Harvest, planner: Planner, given: Sequence[Family]) -> list[Family]:
-    families = planner.camera_changes(given)
-    harvest.gather("Changing cameras", families)
-    return families
-
-
-def attack_images(
-    harvest: Harvest, planner: Planner, classifier: Classifier, device: torch.device
-) -> tuple[list[Family], list[str]]:
-    if not planner.wanted.attacks:
-        return [], []
-    images, fitted = planner.images, planner.split.always_fitted()
-    probe = fitted[np.argsort(~planner.correct[fitted], kind="stable")][:_PROBE]
-    pixels = images.batch(probe)
-    try:
-        twin = differentiable_twin(classifier, pixels[:3], device)
-    except NoGradientsError as reason:
-        return [], [
-            f"No attacks were made, because {reason}. Adversarial images were neither learnt "
-            "nor tested, unless given with --errors; calibrate the float model to have them."
-        ]
-    attacker = Attacker(twin, device, len(classifier.classes), pixels, images.labels[probe])
-    families = planner.attacks(attacker)
-    harvest.gather("Attacking", families)
-    return families, []
-
-
-def match_noise(harvest: Harvest, planner: Planner, attacks: Sequence[Family]) -> list[Family]:
-    families = []
-    for attack in attacks:
-        sizes = np.concatenate([features[CHANGE] for _, features in harvest.read(attack)])
-        families.append(planner.noise_like(attack, sizes))
-    harvest.gather("Matching noise", families)
-    return families

@@ -17,7 +17,7 @@ from demur_calibrate.figures.outcomes import CHANGED
 
 # Of mistakes and of good images, the most that are looked at again.
 _TO_CHOOSE, _TO_FORECAST = (200, 250), (500, 1500)
-_ATTACK_COST = 20  # in passes of the classifier, roughly
+_ATTACK_COST = 10  # in passes of the classifier, roughly
 _FORECAST_SHARE = 0.1  # of the run's passes
 _FORECAST_RATE = 0.05
 

@@ -18,7 +18,8 @@ from demur_calibrate.data.split import Split
 from demur_calibrate.graph.running import Session
 from demur_calibrate.progress import progress_bar
 
-_EARLY_CHECK, _RANGE_IMAGES = 200, 256
+_RANGE_IMAGES = 256
+_EARLY_CHECK, _EARLY_MULTIPLY_ADDS = (16, 200), 10**11
 
 
 def check_convertible(lowered: Lowered, precision: Precision) -> None:
@@ -27,7 +28,8 @@ def check_convertible(lowered: Lowered, precision: Precision) -> None:
 
 
 def check_accuracy(lowered: Lowered, images: Catalogue, seed: int, progress: bool) -> None:
-    sample = np.random.default_rng(seed).permutation(images.entries(0))[:_EARLY_CHECK]
+    count = np.clip(_EARLY_MULTIPLY_ADDS // (lowered.multiply_adds + 1), *_EARLY_CHECK)
+    sample = np.random.default_rng(seed).permutation(images.entries(0))[:count]
     answers = _answers(lowered, images, sample, "Checking accuracy", progress)
     sanity.refuse_chance_accuracy(answers, images.labels[sample], lowered.widths["logits"])
 

@@ -48,7 +48,7 @@ class BoundRunner:
         if len(batch) not in self._bound:
             self._bound[len(batch)] = self._bind(batch)
         binding, image, results = self._bound[len(batch)]
-        image.update_inplace(batch)
+        image.update_inplace(np.ascontiguousarray(batch))
         binding.synchronize_inputs()
         self._session.run_with_iobinding(binding)
         binding.synchronize_outputs()

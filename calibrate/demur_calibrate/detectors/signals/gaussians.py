@@ -1,7 +1,8 @@
 """Low-rank Mahalanobis distances of each block of activations, overall and from each class.
 
-The leading principal directions are whitened one by one and all others share one variance
-(probabilistic PCA). That keeps the file small, and a singular covariance cannot arise.
+The leading principal directions have a variance each and all others share one (probabilistic PCA).
+That keeps the file small, and a singular covariance cannot arise. The leading ones are turned so
+that they do not correlate within a class, and one projection then serves both distances.
 """
 
 from dataclasses import dataclass
@@ -10,7 +11,6 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import block_diag
-from sklearn.covariance import ledoit_wolf
 from sklearn.utils.extmath import randomized_svd
 
 from demur_calibrate.detectors.heads import Matrix
@@ -25,40 +25,38 @@ from demur_calibrate.detectors.signals.signal import (
 )
 from demur_calibrate.detectors.verdict import DetectorGraph
 
-RANK, MOST_PROJECTION_VALUES = 48, 1_400_000
+RANK, MOST_PROJECTION_VALUES = 20, 1_400_000
 _VARIANCE_FLOOR = 0.02  # of a standardised channel's
 
 
 @dataclass(frozen=True)
 class Gaussian:
-    """For standardised x: a = x @ whitening, and b = a @ within - class_means[class]."""
+    """For standardised x, in terms of a = x @ axes, whose columns are orthonormal."""
 
-    whitening: Matrix
-    within: Matrix
+    axes: Matrix
     class_means: Matrix
-    # The distance in the remaining directions is residual_precision * (|x|^2 - variances . a^2).
     variances: Matrix
-    residual_precision: float
+    class_variances: Matrix
+    residual_precision: float  # of |x|^2 - |a|^2
 
     @classmethod
     def of(cls, x: Matrix, labels: NDArray[np.int64], classes: int, rank: int) -> "Gaussian":
         count, width = x.shape
         rank = max(1, min(rank, width, count // 4))
         _, singular, directions = randomized_svd(x.astype(np.float64), rank, random_state=0)
-        variances = singular**2 / count + _VARIANCE_FLOOR
-        whitening = directions.T / np.sqrt(variances)
         left = float((x.astype(np.float64) ** 2).sum() - (singular**2).sum()) / count
         precision = 1 / (left / (width - rank) + _VARIANCE_FLOOR) if rank < width else 0.0
 
-        whitened = x @ whitening
+        leading = x @ directions.T
         means = np.zeros((classes, rank))
-        np.add.at(means, labels, whitened)
+        np.add.at(means, labels, leading)
         # One imagined image at the overall mean steadies a class with few images, or none.
         means /= np.bincount(labels, minlength=classes)[:, None] + 1
-        scatter = ledoit_wolf(whitened - means[labels], assume_centered=True)[0]
-        spreads, axes = np.linalg.eigh(scatter)
-        within = axes / np.sqrt(np.maximum(spreads, 0) + 1e-3)
-        return cls(whitening, within, means @ within, variances, precision)
+        offsets = leading - means[labels]
+        spreads, turn = np.linalg.eigh(offsets.T @ offsets / count)
+        variances = ((leading @ turn) ** 2).mean(0) + _VARIANCE_FLOOR
+        class_variances = np.maximum(spreads, 0) + _VARIANCE_FLOOR
+        return cls(directions.T @ turn, means @ turn, variances, class_variances, precision)
 
 
 def distances(evidence: Evidence) -> Signal:
@@ -69,16 +67,18 @@ def distances(evidence: Evidence) -> Signal:
 
     owner = np.repeat(np.arange(len(blocks)), [len(g.variances) for g in gaussians])
     variances = np.concatenate([gaussian.variances for gaussian in gaussians])
+    class_variances = np.concatenate([gaussian.class_variances for gaussian in gaussians])
     sums: dict[str, Weights] = {}
     columns = {}
     for at, (block, gaussian) in enumerate(zip(blocks, gaussians, strict=True)):
         own, row = 1.0 * (owner == at), np.zeros(x.shape[1])
         row[block] = gaussian.residual_precision / scaler.deviation[block] ** 2
-        explained = -gaussian.residual_precision * variances * own
-        sums[f"distance {at}"] = {ROW: row, "whitened": explained + own}
-        sums[f"class distance {at}"] = {ROW: row, "whitened": explained, "from class": own}
-        sums[f"leading {at}"] = {"whitened": own}
-        sums[f"class leading {at}"] = {"from class": own}
+        explained = -gaussian.residual_precision * own
+        overall, within = own / variances, own / class_variances
+        sums[f"distance {at}"] = {ROW: row, "leading": explained + overall}
+        sums[f"class distance {at}"] = {ROW: row, "leading": explained, "from class": within}
+        sums[f"leading {at}"] = {"leading": overall}
+        sums[f"class leading {at}"] = {"from class": within}
         columns[f"distance {at}"] = Column({f"distance {at}": 1.0})
         columns[f"class distance {at}"] = Column({f"class distance {at}": 1.0}, role=Role.DISTANCE)
         # A class of one or two images has its mean almost on them, nearer than any new image comes.
@@ -90,12 +90,8 @@ def distances(evidence: Evidence) -> Signal:
 def _tensors(
     gaussians: list[Gaussian], deviation: Matrix, graph: DetectorGraph, row: str
 ) -> Tensors:
-    whitening = block_diag(*(g.whitening for g in gaussians), np.zeros((graph.top_count, 0)))
-    whitened = graph.op("MatMul", row, whitening / deviation[:, None])
-    from_class = graph.product_minus(
-        whitened,
-        block_diag(*(g.within for g in gaussians)),
-        graph.op("Gather", np.hstack([g.class_means for g in gaussians]), graph.predicted),
-    )
-    width = whitening.shape[1]
-    return {"whitened": (whitened, width), "from class": (from_class, width)}
+    axes = block_diag(*(g.axes for g in gaussians), np.zeros((graph.top_count, 0)))
+    leading = graph.op("MatMul", row, axes / deviation[:, None])
+    means = graph.op("Gather", np.hstack([g.class_means for g in gaussians]), graph.predicted)
+    width = axes.shape[1]
+    return {"leading": (leading, width), "from class": (graph.op("Sub", leading, means), width)}

@@ -15,7 +15,7 @@ def ascend(
     *,
     bound: Tensor | float,
     step: Tensor | float,
-    steps: int,
+    steps: Tensor | int,
     norm: Literal["linf", "l2"] = "linf",
     start: Tensor | None = None,
     targets: Tensor | None = None,
@@ -31,7 +31,9 @@ def ascend(
         bound = (bound * 255 + 1e-3).floor() / 255
     current = pixels.clone() if start is None else (pixels + start * bound).clamp(0, 1)
     rows = torch.arange(len(pixels), device=pixels.device)
-    for _ in range(steps):
+    limits = per_image(steps, pixels).flatten()
+    for turn in range(int(limits.max())):
+        rows = rows[limits[rows] > turn]
         shown = rounded(current[rows]).requires_grad_()
         logits = victim(shown)
         going = logits.argmax(1) == labels[rows] if stop_when_wrong else rows >= 0

@@ -31,7 +31,7 @@ def _bim_l2(batch: Batch) -> Tensor:
 
 
 def _fixed_steps(batch: Batch, l2: bool = False, random: bool = False) -> Tensor:
-    steps = int(batch.rng.choice([2, 3, 5, 8, 12, 16]))
+    steps = batch.tensor(batch.rng.choice([2, 3, 5, 8, 12], len(batch.pixels)))
     bound = batch.strengths(0.7, 6) * batch.l2_per_linf if l2 else batch.bounds(1, 10)
     start = batch.tensor(batch.rng.uniform(-1, 1, batch.pixels.shape))
     return ascend(
@@ -39,7 +39,7 @@ def _fixed_steps(batch: Batch, l2: bool = False, random: bool = False) -> Tensor
         batch.pixels,
         batch.labels,
         bound=bound,
-        step=bound * min(2.5 / steps, 0.7),
+        step=bound * (2.5 / steps).clamp(max=0.7),
         steps=steps,
         norm="l2" if l2 else "linf",
         start=start if random and not l2 else None,
