@@ -31,14 +31,14 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.demo: pyproject.toml | $(BIN)/python
-	$(INSTALL) -e ".[cpu,workstation,demo]"
+	$(INSTALL) -e ".[cpu,workstation,video,demo]"
 	touch $@
 
 $(VENV)/.dev: pyproject.toml | $(BIN)/python
-	$(INSTALL) -e ".[cpu,workstation,hf,demo,dev]"
+	$(INSTALL) -e ".[cpu,workstation,video,heic,parquet,hf,demo,dev]"
 	touch $(VENV)/.demo $@
 
 $(VENV)/.benchmarks: benchmarks/requirements.txt $(VENV)/.dev
 	$(INSTALL) -r benchmarks/requirements.txt
-	$(INSTALL) --no-deps imagecorruptions-imaug
+	$(INSTALL) --no-deps imagecorruptions-imaug alibi-detect
 	touch $@

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from benchmarks.support.results import DEFAULT_CACHE, RESULTS, saved_results, with_table
 from benchmarks.support.run import version_of
-from demur_calibrate.files import write_atomically
+from demur.files import write_atomically
 
 CHECKOUT = Path(__file__).parents[1]
 

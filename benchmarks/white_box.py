@@ -13,7 +13,7 @@ from benchmarks.support.pixels import to_images, to_pixels
 from benchmarks.support.run import Run, parser, processor
 from benchmarks.support.subjects import Subject
 from demur.format.guard_file import TENSOR
-from demur.promises.threshold import ALWAYS_REJECTED
+from demur.promises.threshold import rankable
 from demur_calibrate.classifier.gradients import converted_graph
 from demur_calibrate.classifier.tensors import rounded, split_logits
 from demur_calibrate.graph import editing
@@ -51,7 +51,9 @@ def main(argv: Sequence[str] | None = None) -> None:
     guard = demur.load(path, spin=False)
     clean = subject.labelled_images(subject.parts["test"].labelled)
     answers = guard.predict_batch(clean["images"])
-    good = [v.index if v.score < ALWAYS_REJECTED / 2 else -1 for v in answers] == clean["labels"]
+    good = [v.index if np.isfinite(rankable(np.array(v.score))) else -1 for v in answers] == clean[
+        "labels"
+    ]
     images, labels = clean["images"][good][:count], clean["labels"][good][:count]
     twin = twin_of(path)
     # A twin that scored otherwise would weaken the attack, and flatter the guard.

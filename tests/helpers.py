@@ -2,6 +2,7 @@ import contextlib
 import json
 import warnings
 
+import av
 import numpy as np
 import onnx
 import onnxruntime
@@ -120,6 +121,34 @@ def write_folders(folder, images, names, file_names=None):
         file = file_names[row] if file_names else f"{row}.png"
         Image.fromarray(image.squeeze()).save(folder / str(name) / file)
     return folder
+
+
+def write_video(
+    path, frames, codec="ffv1", pixels="bgr0", options=None, prepare=lambda stream: None
+):
+    """Lossless by default, at 25 frames a second."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    height, width = frames[0].shape[:2]
+    with av.open(path, "w", options=options) as video:
+        stream = video.add_stream(codec, 25, width=width, height=height, pix_fmt=pixels)
+        prepare(stream)
+        for frame in frames:
+            rgb = np.ascontiguousarray(np.broadcast_to(frame, (height, width, 3)))
+            video.mux(stream.encode(av.VideoFrame.from_ndarray(rgb, "rgb24")))
+        video.mux(stream.encode())
+    return path
+
+
+def filmed(images, frames, seed=0):
+    """Each image as a track of so many frames, which differ by sensor noise."""
+    noise = np.random.default_rng(seed).integers(-6, 7, (len(images) * frames, *images.shape[1:]))
+    return (images.repeat(frames, 0) + noise).clip(0, 255).astype(np.uint8)
+
+
+def muddy(images):
+    dirty = images.copy()
+    dirty[:, 10:19, 8:17] = 70
+    return dirty
 
 
 def saved_as_a_guard(model, target):

@@ -13,7 +13,7 @@ from pathlib import Path
 import joblib
 import msgspec
 
-from demur_calibrate.files import write_atomically
+from demur.files import write_atomically
 
 DEFAULT_CACHE = Path.home() / ".cache" / "demur-benchmarks"
 RESULTS = "results"

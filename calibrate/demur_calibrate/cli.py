@@ -69,7 +69,7 @@ _no_thumbnails = click.option("--no-thumbnails", is_flag=True, help="Keep no ima
 @click.argument("model")
 @click.argument("data", type=PATH)
 @click.option("-o", "--output", required=True, type=PATH, help="The calibration folder.")
-@click.option("--weights", type=PATH, help="Safetensors, or a torch file of weights.")
+@click.option("--weights", type=PATH, help="Safetensors, or a torch checkpoint.")
 @click.option("--classes", type=PATH, help="Class names, one a line, in the outputs' order.")
 @group_option
 @click.option(
@@ -80,6 +80,7 @@ _no_thumbnails = click.option("--no-thumbnails", is_flag=True, help="Keep no ima
 )
 @click.option("--mean", callback=_numbers, metavar="V[,V,V]", help="Taken from pixels in 0..1.")
 @click.option("--std", callback=_numbers, metavar="V[,V,V]", help="Divides them after that.")
+@click.option("--bgr/--no-bgr", default=None, help="The model takes blue first. Images stay RGB.")
 @_ood
 @_errors
 @click.option("--attack", "attacks", multiple=True, metavar="NAME", help="Instead of the defaults.")
@@ -105,7 +106,8 @@ def calibrate_command(no_thumbnails: bool, **arguments: Any) -> None:
     """Fit a detector to a classifier, from labelled images that it was not trained on.
 
     MODEL is timm:NAME, torchvision:NAME, hf:NAME, file.py:factory, package.module:factory,
-    model.pt2 or model.onnx. DATA is a folder of class folders, a CSV of path and label, or an .npz.
+    model.pt2, TorchScript or model.onnx. DATA is a folder of class folders with images or videos,
+    a CSV of path and label, Parquet, or an .npz.
     """
     with workstation_imports("calibrate"):
         from demur_calibrate.folder.calibration import REPORT
@@ -127,6 +129,7 @@ def calibrate_command(no_thumbnails: bool, **arguments: Any) -> None:
 @_errors
 @_skip
 @group_option
+@click.option("--against", type=PATH, metavar="OLD", help="Compare with this guard.")
 @provider_option
 @rate_options
 @click.option("--report", type=PATH, help="Default: GUARD's name with -evaluation.html, beside it.")
@@ -139,6 +142,7 @@ def evaluate_command(
     """Score a guard on new labelled images, through the runtime. It makes the corruptions."""
     with workstation_imports("evaluate"):
         from demur_calibrate.evaluation import evaluate
+        from demur_calibrate.report.comparison import comparison_lines
         from demur_calibrate.report.summary import summary
 
     report = report or guard_path.with_name(f"{guard_path.stem}-evaluation.html")
@@ -153,5 +157,7 @@ def evaluate_command(
             f"{c['class']} {c['rejected']}/{c['good']}" for c in figures["most_rejected_classes"]
         ]
         click.echo(f"Classes rejected most: {printable(', '.join(rejected[:5])) or 'none'}")
+        if "against" in figures:
+            click.echo("\n" + "\n".join(map(printable, comparison_lines(figures["against"]))))
     kept = "" if no_thumbnails else " (with thumbnails of your images)"
     click.echo(f"Report: {report}{kept}", err=True)

@@ -5,15 +5,17 @@ from pathlib import Path
 from typing import Any
 
 from demur.arguments import understanding
+from demur.files import write_atomically
 from demur.guard import load
 from demur_calibrate.data.catalogue import catalogue
 from demur_calibrate.data.inputs import Data, Errors, open_sets
-from demur_calibrate.families.family import given_families, unskipped
+from demur_calibrate.families.family import unskipped
 from demur_calibrate.figures.held_out import held_out_figures
-from demur_calibrate.files import write_atomically
+from demur_calibrate.figures.paired import Side
 from demur_calibrate.options import PathLike
+from demur_calibrate.stages.compare import catalogue_for, comparison
 from demur_calibrate.stages.draw import check_report_path, evaluation_report
-from demur_calibrate.stages.judge import camera_changes_of, corruptions_of, judge, warn_of
+from demur_calibrate.stages.judge import counted, families_of, judge, warn_of
 
 
 @understanding
@@ -25,6 +27,7 @@ def evaluate(
     errors: Errors = (),
     skip: Sequence[str] = (),
     group: str | None = None,
+    against: PathLike | None = None,
     provider: str = "auto",
     false_reject: float | None = None,
     max_error: float | None = None,
@@ -39,24 +42,26 @@ def evaluate(
     sets = open_sets(data, ood, errors)
 
     loaded = load(guard, provider, false_reject=false_reject, max_error=max_error, spin=False)
-    card, promise = loaded.card, loaded.promise
+    old = None if against is None else load(against, loaded.provider, spin=False)
+    card = loaded.card
     images = catalogue(sets, card.preparation, card.classes, card.class_aliases, group, progress)
-    notes = warn_of(images, card.fingerprints)
+    old_images = catalogue_for(old, loaded, images, sets, progress) if old else None
+    seen = [(images, card.seen), *([(old_images, old.card.seen)] if old and old_images else [])]
+    notes = warn_of(seen)
 
-    families = given_families(images) + corruptions_of(images, wanted, seed)
-    families += camera_changes_of(images, wanted, seed)
-    scored = judge(loaded, images, families, progress)
+    families = families_of(images, wanted, seed)
+    everything = judge(loaded, images, families, progress)
+    scored = counted(everything)
     figures = held_out_figures(scored, card.classes)
+    if old and old_images:
+        before = judge(old, old_images, families_of(old_images, wanted, seed), progress)
+        sides = Side(everything, card.classes), Side(before, old.classes)
+        figures["against"] = comparison(*sides, images, families, Path(str(against)).name)
 
     if report:
         page = evaluation_report(
             loaded, Path(guard).name, scored, figures, notes, images, families, seed, thumbnails
         )
         write_atomically(Path(report), page.encode())
-    session = {
-        "provider": loaded.provider,
-        "promise": promise.kind,
-        "promised": promise.rate,
-        "per_class": promise.per_class,
-    }
-    return {**session, "threshold": loaded.threshold, **figures, "warnings": notes}
+    session = {"provider": loaded.provider, **loaded.promise.as_json, "threshold": loaded.threshold}
+    return {**session, **figures, "warnings": notes}

@@ -32,6 +32,7 @@ class InputOptions:
     resize: Resize | None = None
     mean: tuple[float, ...] | None = None
     std: tuple[float, ...] | None = None
+    bgr: bool | None = None
 
     def __post_init__(self) -> None:
         require_choice("--resize", self.resize or "crop", get_args(Resize))
@@ -49,9 +50,12 @@ class InputOptions:
         resize: Resize | None,
         mean: float | Sequence[float] | None,
         std: float | Sequence[float] | None,
+        bgr: bool | None,
     ) -> "InputOptions":
-        scaling = (None if v is None else tuple(np.ravel(v).tolist()) for v in (mean, std))
-        return cls((size, size) if isinstance(size, int) else size, resize, *scaling)
+        means, deviations = (
+            None if v is None else tuple(np.ravel(v).tolist()) for v in (mean, std)
+        )
+        return cls((size, size) if isinstance(size, int) else size, resize, means, deviations, bgr)
 
 
 def check_detector(

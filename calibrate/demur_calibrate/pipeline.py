@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from demur.arguments import understanding
+from demur.data.group_names import group_names
 from demur.format.card import Precision
 from demur.images.preparing import Resize
 from demur.promises.promise import Promise
@@ -14,14 +15,15 @@ from demur_calibrate.classifier.loading import ClassNames
 from demur_calibrate.classifier.second_look import with_second_look
 from demur_calibrate.classifier.sources.table import ModelLike
 from demur_calibrate.data.catalogue import catalogue
-from demur_calibrate.data.inputs import Data, Errors, open_data, open_sets
+from demur_calibrate.data.inputs import Data, Errors, for_a_promise, open_data, open_sets
 from demur_calibrate.devices import torch_device
-from demur_calibrate.families.family import DEAD_FRAMES, given_families
+from demur_calibrate.families.family import DEAD_FRAMES, INPUT_CHECK, given_families
 from demur_calibrate.families.plan import Planner, Wanted
 from demur_calibrate.figures.outcomes import CLEAN
 from demur_calibrate.folder.calibration import Calibration, check_output, claimed, write_calibration
 from demur_calibrate.options import InputOptions, PathLike, check_detector, check_settings
 from demur_calibrate.stages.card import self_test_vectors, write_card
+from demur_calibrate.stages.check import check_input, tell_time_left
 from demur_calibrate.stages.collect import classify, deal, find_groups
 from demur_calibrate.stages.draw import calibration_report
 from demur_calibrate.stages.fit import fit_detector, reject_dead_frames, training_for
@@ -32,7 +34,6 @@ from demur_calibrate.stages.score import score_held_out
 from demur_calibrate.stages.ship import (
     accuracy_notes,
     at_precision,
-    check_accuracy,
     check_convertible,
 )
 
@@ -50,6 +51,7 @@ def calibrate(
     resize: Resize | None = None,
     mean: float | Sequence[float] | None = None,
     std: float | Sequence[float] | None = None,
+    bgr: bool | None = None,
     ood: Data = (),
     errors: Errors = (),
     attacks: Sequence[str] = (),
@@ -75,7 +77,7 @@ def calibrate(
     `nn.Module`, which is left unchanged, and any data a torch `Dataset`. A run that fails leaves an
     earlier calibration in `output` whole, and the next one resumes.
     """
-    input_options = InputOptions.of(size, resize, mean, std)
+    input_options = InputOptions.of(size, resize, mean, std, bgr)
     check_detector(detector, degraded, taps, looks, reference, bandwidth)
     check_settings(precision, seed)
     promise = replace(Promise.asked(false_reject, max_error) or Promise(), per_class=per_class)
@@ -83,26 +85,33 @@ def calibrate(
     bank, feinman, keep_degraded = detector == "bank", detector == "feinman", degraded != "reject"
     processor, folder = torch_device(device), Path(output)
     check_output(folder)
-    sets = open_sets(data, ood, errors)
+    sets = for_a_promise(open_sets(data, ood, errors))
+    group_names(sets[0][1], group, required=True)
     reference_sets = [] if reference is None else [(CLEAN, open_data(reference, labelled=True))]
 
     classifier, lowered = load_and_lower(
         model, sets[0][1], input_options, weights, classes, taps, feinman, seed, progress
     )
     check_convertible(lowered, precision)
+    doubt = INPUT_CHECK in wanted.families and not classifier.input_is_proven
+    seconds = check_input(classifier, lowered, sets[0][1], doubt, seed, progress)
     known = classifier.preparation, classifier.classes, classifier.aliases
     images = catalogue(sets, *known, group, progress)
     references = catalogue(reference_sets, *known, None, progress) if reference_sets else None
+    split = deal(images, lowered.widths, promise, seed)  # it refuses too few images at once
+    if progress:
+        rough = Planner(images, split, split.labelled, lowered.multiply_adds, wanted, seed, bank)
+        tell_time_left(rough, seconds, looks)
 
     with claimed(folder) as work:
-        check_accuracy(lowered, images, seed, progress)
         given, first = (
             given_families(images),
             Harvest(work, lowered, images, processor, seed, progress),
         )
         originals = classify(first, images, given[:1])
-        images = images if group else find_groups(first, images, given[0])
-        split = deal(images, lowered.widths, promise, seed)
+        if not (group or all(sets[0][1].groups or [""])):
+            images = find_groups(first, images, given[0])
+            split = deal(images, lowered.widths, promise, seed)
 
         shipped = at_precision(lowered, precision, images, split, progress)
         converted = None if shipped is lowered else precision

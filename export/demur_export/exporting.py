@@ -9,13 +9,15 @@ from typing import Any, cast
 import onnx
 
 from demur.arguments import understanding
-from demur.errors import DemurError, require_choice
-from demur.format.card import FORMAT, Card
+from demur.errors import require_choice
+from demur.files import write_atomically
+from demur.format.card import FORMAT, Card, offset_self_test
 from demur.format.digest import sealed
+from demur.format.rewriting import check_target
 from demur.promises.promise import Promise
-from demur_calibrate.files import npz_arrays, write_atomically
 from demur_calibrate.folder.calibration import CHECKS, CLASSIFIER, DETECTOR, SCORES, Calibration
-from demur_calibrate.folder.scores import Scores, offset_self_test
+from demur_calibrate.folder.scores import Scores
+from demur_calibrate.npz import npz_arrays
 from demur_export import checks
 from demur_export.fusing import fuse
 from demur_export.portability import portability_notes
@@ -39,10 +41,13 @@ def export(
     require_choice("--input", input, ("uint8", "float"))
     if not isinstance(calibration, Calibration):
         calibration = Calibration(calibration)
-    _check_target(path)
+    check_target(path)
     card = replace(calibration.card, format=FORMAT, input=cast(Any, input))
-    if promise := Promise.asked(false_reject, max_error):
-        card = _promising(card, promise, Scores.from_bytes(calibration.read(SCORES)))
+    promise = Promise.asked(false_reject, max_error)
+    if promise or not card.baseline:
+        card = _promising(
+            card, promise or card.promise, Scores.from_bytes(calibration.read(SCORES))
+        )
 
     classifier = onnx.load_from_string(calibration.read(CLASSIFIER))
     detector = onnx.load_from_string(calibration.read(DETECTOR))
@@ -62,18 +67,5 @@ def export(
 
 def _promising(card: Card, promise: Promise, scores: Scores) -> Card:
     _, fields = scores.under(replace(promise, per_class=card.promise.per_class), card.classes)
-    self_test = offset_self_test(
-        card.self_test, card.class_offsets, fields.get("class_offsets", ())
-    )
+    self_test = offset_self_test(card.self_test, card.class_offsets, fields["class_offsets"])
     return replace(card, self_test=self_test, **fields)
-
-
-def _check_target(path: Path) -> None:
-    """An earlier guard may be replaced, even a truncated one; a user's own model may not."""
-    if path.is_file():
-        with path.open("rb") as file:
-            start = file.read(16)  # the producer's name is an ONNX file's second field
-        if not start or b"\x05demur" in start:
-            return
-    if path.exists():
-        raise DemurError(f"{path} exists and is not a guard, so it was left alone. Change -o.")

@@ -68,6 +68,10 @@ def _restore_pixels(graph: onnx.GraphProto, card: Card) -> None:
     scale, shift = (np.tile(v, width) for v in card.tensor.scale_and_shift())
     rows = builder.reshape(x, -1, height, width * channels)
     pixels = builder.op("Div", builder.op("Sub", rows, shift), scale)
+    if card.tensor.bgr:
+        pixels = builder.op(
+            "MatMul", builder.reshape(pixels, -1, height * width, 3), np.eye(3)[::-1]
+        )
     for node in readers:
         node.input[0] = pixels
     builder.add_to(graph)

@@ -1,23 +1,12 @@
 cmake_minimum_required(VERSION 3.16)
 project(demur LANGUAGES CXX)
 
-find_package(nlohmann_json 3 REQUIRED)
+# The same file defines the target here and, once installed, for find_package(demur).
+set(demur_INCLUDE_DIR ${CMAKE_CURRENT_SOURCE_DIR}/include)
+include(${CMAKE_CURRENT_SOURCE_DIR}/demur-config.cmake)
 
-# ONNX Runtime's release archives and Jetson builds ship no usable CMake package, so look for the
-# files. Point CMAKE_PREFIX_PATH at the folder that holds its include/ and lib/.
-find_path(ONNXRUNTIME_INCLUDE_DIR onnxruntime_cxx_api.h
-          PATH_SUFFIXES onnxruntime onnxruntime/core/session)
-find_library(ONNXRUNTIME_LIBRARY onnxruntime)
-if(NOT ONNXRUNTIME_INCLUDE_DIR OR NOT ONNXRUNTIME_LIBRARY)
-  message(FATAL_ERROR "ONNX Runtime was not found. Add its folder to CMAKE_PREFIX_PATH.")
-endif()
-
-add_library(demur_guard INTERFACE)
-add_library(demur::guard ALIAS demur_guard)
-target_compile_features(demur_guard INTERFACE cxx_std_17)
-target_include_directories(demur_guard INTERFACE ${CMAKE_CURRENT_SOURCE_DIR}/include)
-target_include_directories(demur_guard SYSTEM INTERFACE ${ONNXRUNTIME_INCLUDE_DIR})
-target_link_libraries(demur_guard INTERFACE ${ONNXRUNTIME_LIBRARY} nlohmann_json::nlohmann_json)
+install(DIRECTORY include/demur DESTINATION include)
+install(FILES demur-config.cmake DESTINATION share/cmake/demur)
 
 if(CMAKE_SOURCE_DIR STREQUAL CMAKE_CURRENT_SOURCE_DIR)
   add_executable(demur_example example.cpp)

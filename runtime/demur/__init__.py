@@ -7,10 +7,24 @@
 import os
 
 from demur.errors import DemurError, ImageError
-from demur.guard import Guard, Verdict, load
+from demur.field.monitor import Alarm
+from demur.guard import Guard, load
+from demur.images.video import read_video
+from demur.jobs.retune import retune
+from demur.verdict import Verdict
 from demur.version import __version__
 
 # ONNX Runtime reads this once, when it is imported; none of the modules above imports it yet.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
-__all__ = ["DemurError", "Guard", "ImageError", "Verdict", "__version__", "load"]
+__all__ = [
+    "Alarm",
+    "DemurError",
+    "Guard",
+    "ImageError",
+    "Verdict",
+    "__version__",
+    "load",
+    "read_video",
+    "retune",
+]

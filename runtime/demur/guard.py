@@ -5,13 +5,13 @@ import math
 import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from PIL.Image import Image
 
 from demur.arguments import understanding
@@ -20,30 +20,21 @@ from demur.engine.runners import make_runner
 from demur.engine.sessions import nodes_on_cpu, open_session
 from demur.engine.settings import SessionSettings
 from demur.errors import DemurError, ImageError, first_line
+from demur.field.keeper import DEFAULT_MEGABYTES, Keeper
+from demur.field.monitor import DEFAULT_FRAMES, Monitor
+from demur.field.tracks import Track
 from demur.format.card import Card, OperatingPoint
 from demur.format.guard_file import VERDICT_OUTPUTS, read_guard, with_threshold
 from demur.format.synthetic import synthetic_image
 from demur.images.decoding import ImageLike, is_empty
 from demur.images.preparing import Pixels, prepare
+from demur.images.regions import crops_of
 from demur.promises.promise import Promise
 from demur.self_test import run_self_test
+from demur.verdict import Verdict, with_logits
 
 _log = logging.getLogger("demur")
 _BYTES = np.dtype(np.uint8)
-
-
-@dataclass(frozen=True)
-class Verdict:
-    """One answer. `label` is the classifier's own, whether or not it is rejected."""
-
-    label: str
-    index: int
-    confidence: float
-    score: float
-    rejected: bool
-    reason: str | None
-    # Each answer's own, read-only. As no field, it stays out of comparisons and of `asdict`.
-    logits: ClassVar[NDArray[np.float32]] = np.zeros(0, np.float32)
 
 
 class Guard:
@@ -126,6 +117,35 @@ class Guard:
             verdicts += [self._of_nothing() if one is None else next(answers) for one in batch]
         return verdicts
 
+    def predict_regions(
+        self, frame: ImageLike, boxes: ArrayLike, *, bgr: bool = False
+    ) -> list[Verdict]:
+        """Judge each box of one frame: left, top, right and bottom, in pixels."""
+        return self.predict_batch(crops_of(frame, boxes, bgr), bgr=bgr)
+
+    def track(self) -> Track:
+        """For one object: `track.update(verdict)` gives the answer from all its frames so far."""
+        return Track()
+
+    @understanding
+    def monitor(
+        self, *, false_alarm_frames: float = DEFAULT_FRAMES, state: str | None = None
+    ) -> Monitor:
+        """For one stream: `monitor.update(verdict)` gives an alarm when it drifts or freezes."""
+        if self._card.baseline is None:
+            raise DemurError(
+                f"This guard has format {self._card.format}, too old to carry what the monitor "
+                "needs. Export it again from its calibration, or run `demur retune` on it."
+            )
+        return Monitor(self._card.baseline, false_alarm_frames, state)
+
+    @understanding
+    def keeper(
+        self, folder: str | os.PathLike[str], *, megabytes: float = DEFAULT_MEGABYTES
+    ) -> Keeper:
+        """`keeper.offer(frame, verdict)` saves the frames that are worth labelling."""
+        return Keeper(Path(folder), megabytes, self._card, self.threshold)
+
     def _answers(self, inputs: list[NDArray[Any]]) -> Iterator[Verdict]:
         *answer, logits = self._run(np.stack(inputs))
         yield from map(self._verdict, logits, *(output.tolist() for output in answer))
@@ -181,7 +201,6 @@ class Guard:
         reason: int,
     ) -> Verdict:
         classes, kinds = self._card.classes, self._card.kinds
-        logits.setflags(write=False)
         verdict = Verdict(
             # Logits that are not numbers leave the index undefined on some providers.
             classes[index] if 0 <= index < len(classes) else "",
@@ -191,8 +210,7 @@ class Guard:
             rejected or not math.isfinite(score),
             kinds[reason] if 0 <= reason < len(kinds) else None,
         )
-        object.__setattr__(verdict, "logits", logits)
-        return verdict
+        return with_logits(verdict, logits)
 
 
 @understanding

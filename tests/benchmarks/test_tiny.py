@@ -23,6 +23,7 @@ RUNS = {
     "parity": ("--models resnet20 resnet18", "parity"),
     "precision": ("--models resnet18 --precisions fp32 int8", "precision"),
     "promises": ("--sets signs cifar10 resnet18", "video stills dead-frames"),
+    "field": ("", "tracks monitor monitor-peers"),
     "unseen": ("", "unseen"),
     "white_box": ("", "white-box"),
     "latency": ("--models resnet20 resnet18 --variants int8", "latency start-up memory"),

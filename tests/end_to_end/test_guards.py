@@ -120,12 +120,22 @@ def test_reduced_precision_keeps_accuracy_and_a_float_head(
 
 
 def test_the_public_surface_is_pinned():
-    assert demur.__all__ == ["DemurError", "Guard", "ImageError", "Verdict", "__version__", "load"]
+    assert demur.__all__ == [
+        "Alarm",
+        "DemurError",
+        "Guard",
+        "ImageError",
+        "Verdict",
+        "__version__",
+        "load",
+        "read_video",
+        "retune",
+    ]
     assert demur_calibrate.__all__ == ["Calibration", "calibrate", "evaluate"]
     assert demur_export.__all__ == ["export"]
 
 
-@pytest.mark.parametrize("number", [1, 2])
+@pytest.mark.parametrize("number", [1, 2, 3])
 def test_files_of_every_format_still_open(tmp_path, number):
     """These files were written by the release that brought their format. Never regenerate them."""
     folder = Path(__file__).parents[1] / "fixtures" / f"format-{number}"

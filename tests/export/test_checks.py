@@ -9,7 +9,6 @@ import pytest
 from onnx import numpy_helper
 
 import demur
-from demur_calibrate.files import npz_arrays
 from demur_calibrate.folder.calibration import (
     CHECKS,
     CLASSIFIER,
@@ -19,6 +18,7 @@ from demur_calibrate.folder.calibration import (
     write_calibration,
 )
 from demur_calibrate.folder.scores import Scores
+from demur_calibrate.npz import npz_arrays
 from demur_export import export
 
 

@@ -1,24 +1,31 @@
 """The built wheel and an exported guard, in the environments that .ci/platforms installs."""
 
+import itertools
 import json
 import os
 import shutil
 import subprocess
+from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
+from sklearn.datasets import load_sample_image
 
 import demur
+from demur.images.preparing import Preparation, prepare
 from demur_export import export
 from tests.helpers import (
     ColourStem,
     flipped_copies,
+    muddy,
     save_good_images,
     save_onnx,
     train,
     with_card,
     write_folders,
+    write_video,
 )
 
 CHECKOUT = Path(__file__).parents[2]
@@ -51,18 +58,51 @@ def pictures(frames, tmp_path_factory):
     return write_folders(tmp_path_factory.mktemp("pictures"), frames, ["all"] * len(frames), names)
 
 
-@pytest.fixture(scope="module")
-def cpp_example(tmp_path_factory):
-    build, libraries = tmp_path_factory.mktemp("cpp"), PLATFORMS / "cpp" / "lib"
+def build_with_cmake(source, build, *prefixes):
+    libraries = PLATFORMS / "cpp" / "lib"
     options = [
-        f"-DCMAKE_PREFIX_PATH={PLATFORMS / 'cpp'}",
+        f"-DCMAKE_PREFIX_PATH={';'.join(map(str, [PLATFORMS / 'cpp', *prefixes]))}",
         "-DCMAKE_CXX_FLAGS=-Wall -Wextra -Werror",
         # conda-forge's library needs its own libstdc++, which may be newer than the system's.
         f"-DCMAKE_EXE_LINKER_FLAGS=-L{libraries} -Wl,-rpath,{libraries}",
     ]
-    subprocess.run(["cmake", "-S", CHECKOUT / "runtime/cpp", "-B", build, *options], check=True)
+    subprocess.run(["cmake", "-S", CHECKOUT / source, "-B", build, *options], check=True)
     subprocess.run(["cmake", "--build", build], check=True)
-    return build / "demur_example"
+
+
+@pytest.fixture(scope="module")
+def cpp_example(once):
+    return once("cpp", partial(build_with_cmake, "runtime/cpp")) / "demur_example"
+
+
+@pytest.fixture(scope="module")
+def cpp_driver(once, cpp_example):
+    """Built against the installed headers, as a user's program would be."""
+
+    def build(folder):
+        installed = folder.with_name("cpp-installed")
+        subprocess.run(
+            ["cmake", "--install", cpp_example.parent, "--prefix", installed], check=True
+        )
+        build_with_cmake("tests/platforms/cpp", folder, installed)
+
+    def ask(guard_path, requests):
+        lines = "\n".join(map(json.dumps, requests)).encode()
+        status, out, log = start(once("cpp-driver", build) / "driver", guard_path, stdin=lines)
+        assert status == 0, log
+        return [json.loads(line) for line in out.splitlines()]
+
+    return ask
+
+
+def as_frame(path, rgb, order="RGB", padding=0):
+    """The request that shows C++ this image, in that order of channels."""
+    stored = rgb if order == "Grey" else rgb[..., ["RGB".find(name) for name in order]]
+    rows = np.pad(stored.reshape(len(rgb), -1), [(0, 0), (0, padding)])
+    path.write_bytes(rows.tobytes())
+    number = ["Grey", "RGB", "BGR", "RGBX", "BGRX"].index(order)
+    size = {"height": rgb.shape[0], "width": rgb.shape[1], "stride": rows.shape[1]}
+    return {"file": str(path), "order": number, **size}
 
 
 def start(*command, stdin=b"", folder=PLATFORMS):
@@ -118,14 +158,20 @@ def test_reduced_precision_runs_on_other_runtimes(
 
 
 @pytest.mark.parametrize("platform", ["cpu", "old"])
-def test_the_device_commands_need_no_workstation(guard_path, digits, tmp_path, platform):
+def test_the_device_commands_need_no_workstation(
+    guard_path, digits, files, pictures, tmp_path, platform
+):
     installed = start(PLATFORMS / platform / "bin" / "python", "-m", "pip", "list", "--format=json")
     names = {package["name"] for package in json.loads(installed[1])}
     assert not names & {"torch", "onnx", "scikit-learn", "scipy"}
     good = save_good_images(guard_path, digits["fresh"][0], 3, tmp_path / "good.npz")
+    video = write_video(tmp_path / "clip.mkv", digits["fresh"][0][:20])
     for words in (
         ["verify", guard_path, good],
         ["bench", guard_path, "--seconds", "0"],
+        ["retune", guard_path, files / "fresh.npz", "--per-class", "-o", tmp_path / "new.onnx"],
+        ["run", tmp_path / "new.onnx", pictures, "--keep", tmp_path / "kept"],
+        ["monitor", guard_path, pictures if platform == "old" else video],
         ["inspect", guard_path, "--false-reject", "0.1"],
     ):
         status, _, log = demur_in(platform, *words)
@@ -165,6 +211,50 @@ def test_cpp_gives_pythons_verdicts(cpp_example, guard, guard_path, calibration,
         assert named == [(v.label, v.reason or "") for v in guard.predict_batch(frames)]
 
 
+def test_cpp_prepares_photographs_as_python_does(cpp_driver, guard_path, tmp_path):
+    photo, rng = load_sample_image("china.jpg"), np.random.default_rng(0)
+    methods = ("nearest", "bilinear", "bicubic", "lanczos", "box", "hamming")
+    requests, expected = [], []
+    for at, (method, resize, order) in enumerate(
+        itertools.product(methods, ("crop", "stretch", "pad"), ("Grey", "RGB", "BGR", "BGRX"))
+    ):
+        height, width = rng.integers(5, 300, 2) if at % 9 else (24, 31)
+        image = photo[100 : 100 + height, 50 : 50 + width, 0 if order == "Grey" else slice(3)]
+        cover = [None, (29, 36), (21, 26)][rng.integers(3)]
+        roundings = rng.choice(["round", "floor"], 2).tolist()
+        preparation = Preparation(
+            24, 31, int(rng.choice([1, 3])), resize, method, cover, *roundings
+        )
+        frame = as_frame(tmp_path / f"{at}.raw", image, order, padding=at % 5)
+        requests.append(frame | {"preparation": asdict(preparation)})
+        expected.append(prepare(image, preparation).ravel())
+    for request, found, own in zip(
+        requests, cpp_driver(guard_path, requests), expected, strict=True
+    ):
+        assert np.abs(np.array(found) - own).max() <= 1, request
+
+
+def test_cpp_gives_pythons_regions_tracks_and_alarms(
+    cpp_driver, guard, guard_path, digits, tmp_path
+):
+    images = digits["fresh"][0]
+    shown = [*images[:60], *muddy(images[60:160]), *[images[0]] * 15]
+    boxes = [[-3.2, 0.4, 60.5, 56], [4, 2, 52, 54], [9, 9, 9, 20]]
+    monitor, track, requests, expected = guard.monitor(), guard.track(), [], []
+    for at, image in enumerate(shown):
+        frame = image.repeat(2, 0).repeat(2, 1).repeat(3, 2)
+        requests.append(as_frame(tmp_path / f"{at}.raw", frame, "BGR", 3) | {"boxes": boxes})
+        for verdict in guard.predict_regions(frame, boxes):
+            expected.append((verdict, track.update(verdict), monitor.update(verdict)))
+    found = itertools.chain(*cpp_driver(guard_path, requests))
+    for one, (*verdicts, alarm) in zip(found, expected, strict=True):
+        for theirs, ours in zip((one["verdict"], one["track"]), verdicts, strict=True):
+            assert (theirs["index"], theirs["rejected"]) == (ours.index, ours.rejected)
+            assert (theirs["score"] or np.inf) == pytest.approx(ours.score, abs=0.01)
+        assert one["alarm"] == (alarm and pytest.approx(asdict(alarm)))
+    assert {alarm.cause for *_, alarm in expected if alarm} == {"drift", "frozen"}
+
+
 def test_cpp_refuses_what_python_refuses(cpp_example, guard, guard_path, files, tmp_path):
     (tmp_path / "cut.onnx").write_bytes(guard_path.read_bytes()[:-500])
     vectors = json.loads(guard.card.to_json())["self_test"]
@@ -172,7 +262,7 @@ def test_cpp_refuses_what_python_refuses(cpp_example, guard, guard_path, files, 
     expected = {
         (tmp_path / "cut.onnx",): "truncated",
         (files / "net.onnx",): "plain ONNX model",
-        (with_card(guard_path, tmp_path / "newer.onnx", format=3),): "newer format",
+        (with_card(guard_path, tmp_path / "newer.onnx", format=4),): "newer format",
         (with_card(guard_path, tmp_path / "off.onnx", self_test=vectors),): "self-test failed",
         **{(path,): "checksum" for path in flipped_copies(guard_path, tmp_path)},
         (guard_path, "cuda"): "has no cuda provider",

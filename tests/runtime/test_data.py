@@ -3,10 +3,10 @@ import pytest
 from PIL import Image
 
 from demur import DemurError
+from demur.data.class_lists import read_class_list
 from demur.data.image_set import ImageSet
 from demur.data.labels import class_indices
 from demur.data.opening import open_images
-from demur.data.tables import read_class_list
 from tests.helpers import write_folders
 
 PIXEL = np.zeros((4, 4), np.uint8)
@@ -106,7 +106,7 @@ def test_a_bad_csv_names_the_line(tmp_path, text, message):
 )
 def test_a_class_list_as_people_save_it(tmp_path, text, encoding):
     (tmp_path / "classes.txt").write_bytes(text.encode(encoding))
-    assert read_class_list(tmp_path / "classes.txt", 2) == ["café", "dog, large"]
+    assert read_class_list(tmp_path / "classes.txt", 2).names == ["café", "dog, large"]
     with pytest.raises(DemurError, match="the model has 5 outputs"):
         read_class_list(tmp_path / "classes.txt", 5)
 

@@ -2,23 +2,19 @@ import io
 import os
 import struct
 import warnings
+import zlib
 
 import numpy as np
+import pillow_heif
 import pytest
-import timm
-import transformers
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image, ImageOps
+from PIL import Image, ImageCms, ImageOps
 from sklearn.datasets import load_sample_image
-from torchvision import models
 
 from demur import ImageError
 from demur.images.decoding import decode
 from demur.images.preparing import Preparation, prepare
-from demur_calibrate.classifier.sources.from_hugging_face import processor_preparation
-from demur_calibrate.classifier.sources.from_timm import from_timm
-from demur_calibrate.classifier.sources.from_torchvision import from_torchvision
 
 SMALL = Preparation(40, 48, 3)
 
@@ -74,35 +70,6 @@ def test_transparency_lies_on_white(tmp_path):
     Image.new("P", (9, 9), 0).save(tmp_path / "a.png", transparency=0)
     assert (prepare(tmp_path / "a.png", SMALL) == 255).all()
     assert (prepare(np.full((9, 9, 4), [0, 0, 0, 51], np.uint8), SMALL) == 204).all()
-
-
-@pytest.mark.parametrize("crop", [(0, 0, 640, 427), (0, 0, 301, 426), (5, 5, 156, 130)])
-def test_resizing_matches_each_library(photo, crop):
-    photo = photo.crop(crop)
-    network = timm.create_model("resnet18.a1_in1k")
-    ours = from_timm("resnet18.a1_in1k", network.state_dict())
-    theirs = timm.data.create_transform(**timm.data.resolve_model_data_config(network))
-    cases = [(ours.preparation, ours.mean, ours.std, theirs(photo))]
-    ours = from_torchvision("resnet18", models.resnet18().state_dict())
-    theirs = models.ResNet18_Weights.DEFAULT.transforms()
-    cases.append((ours.preparation, ours.mean, ours.std, theirs(photo)))
-    for processor in (
-        transformers.ViTImageProcessorPil(),
-        transformers.ConvNextImageProcessorPil(size={"shortest_edge": 224}, crop_pct=0.875),
-        transformers.BitImageProcessorPil(size={"shortest_edge": 256}),
-    ):
-        tensor = processor(photo)["pixel_values"][0]
-        cases.append(
-            (
-                processor_preparation(processor, 3),
-                processor.image_mean,
-                processor.image_std,
-                tensor,
-            )
-        )
-    for preparation, mean, std, tensor in cases:
-        expected = 255 * (np.asarray(tensor).transpose(1, 2, 0) * std + mean)
-        assert difference(prepare(photo, preparation), expected) < 1.01
 
 
 sides = st.integers(1, 70)
@@ -230,3 +197,68 @@ def test_a_damaged_file_is_read_or_refused(tmp_path_factory, form, place, change
         assert prepare(path, SMALL).shape == SMALL.shape
     except ImageError as error:
         assert str(error).endswith(("again.", "down.", "bits."))
+
+
+@pytest.mark.parametrize("suffix", ["avif", "heic"])
+def test_phone_photographs_are_read_upright(photo, tmp_path, suffix):
+    small, path = photo.resize((96, 64)), tmp_path / f"a.{suffix}"
+    exif = Image.Exif()
+    exif[274] = 6
+    turned = small.transpose(Image.Transpose.ROTATE_90)
+    saver = pillow_heif.from_pillow(turned) if suffix == "heic" else turned
+    saver.save(path, quality=95, exif=exif.tobytes())
+    assert np.abs(np.asarray(decode(path)) - np.asarray(small, float)).mean() < 5
+
+
+def png_of_16_bit_colour(values):
+    def chunk(kind, content):
+        return (
+            struct.pack(">I", len(content))
+            + kind
+            + content
+            + struct.pack(">I", zlib.crc32(kind + content))
+        )
+
+    header = struct.pack(">IIBBBBB", values.shape[1], len(values), 16, 2, 0, 0, 0)
+    rows = b"".join(b"\0" + row.astype(">u2").tobytes() for row in values)
+    parts = chunk(b"IHDR", header), chunk(b"IDAT", zlib.compress(rows)), chunk(b"IEND", b"")
+    return b"\x89PNG\r\n\x1a\n" + b"".join(parts)
+
+
+@pytest.mark.parametrize("bits", [10, 12, 14])
+def test_fewer_bits_in_sixteen_are_never_read_as_black(photo, tmp_path, bits):
+    colour = np.asarray(photo.resize((40, 30)))
+    values = (colour / 255 * (2**bits - 1)).round().astype(np.uint16)
+    for name in ("a.png", "a.tif"):
+        Image.fromarray(values[..., 0]).save(tmp_path / name)
+    (tmp_path / "b.png").write_bytes(png_of_16_bit_colour(values))
+    for name in ("a.png", "a.tif", "b.png"):
+        with pytest.raises(ImageError, match=f"{bits}-bit data"):
+            decode(tmp_path / name)
+    (tmp_path / "b.png").write_bytes(png_of_16_bit_colour(values << (16 - bits)))
+    assert difference(decode(tmp_path / "b.png"), colour) <= 1
+    header = b"P5 40 30 %d\n" % (2**bits - 1)
+    (tmp_path / "a.pgm").write_bytes(header + values[..., 0].astype(">u2").tobytes())
+    assert difference(decode(tmp_path / "a.pgm"), colour[..., 0]) <= 1
+
+
+def test_a_dark_image_that_was_scaled_up_is_read(photo, tmp_path):
+    dark = np.asarray(photo.convert("L")) // 20
+    Image.fromarray(dark.astype(np.uint16) * 257).save(tmp_path / "a.png")
+    assert np.array_equal(decode(tmp_path / "a.png"), dark)
+
+
+@pytest.mark.parametrize("suffix", ["tif", "gif", "webp", "png"])
+def test_several_pages_are_refused(photo, tmp_path, suffix):
+    small, path = photo.resize((40, 30)), tmp_path / f"a.{suffix}"
+    small.save(path, save_all=True, append_images=[small.rotate(180)])
+    with pytest.raises(ImageError, match="several pages or frames"):
+        decode(path)
+
+
+def test_a_preview_is_no_page_and_a_colour_profile_changes_nothing(photo, tmp_path):
+    profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("LAB")).tobytes()
+    photo.save(
+        tmp_path / "a.tif", save_all=True, append_images=[photo.reduce(4)], icc_profile=profile
+    )
+    assert np.array_equal(decode(tmp_path / "a.tif"), photo)

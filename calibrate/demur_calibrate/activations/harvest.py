@@ -14,6 +14,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from demur.files import write_atomically
 from demur.format.guard_file import INPUT
 from demur.version import __version__
 from demur_calibrate.arrays import Features, Indices, joined
@@ -22,7 +23,7 @@ from demur_calibrate.data.catalogue import Catalogue, in_parallel
 from demur_calibrate.devices import harvesting_session
 from demur_calibrate.families.family import Family
 from demur_calibrate.families.noise import change_sizes
-from demur_calibrate.files import npz_arrays, npz_bytes, write_atomically
+from demur_calibrate.npz import npz_arrays, npz_bytes
 from demur_calibrate.progress import progress_bar
 
 CHANGE = "change"  # stored with attacked images: the size of what the attack did

@@ -6,16 +6,15 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import linear_sum_assignment
 
-from demur.errors import DemurError
-
 LARGE_ACCURACY_LOSS = 0.015
 _MISNAMED_SHARE, _MISNAMED_IMAGES, _MISNAMED_SHOWN = 0.6, 8, 4
 
 
-def refuse_chance_accuracy(
+def chance_accuracy(
     predicted: NDArray[np.int64], labels: NDArray[np.int64], classes: int
-) -> None:
-    """Chance is what these answers would score if they were dealt to the images at random."""
+) -> str | None:
+    """Why calibration must stop, if it must. Chance is what these answers would score if they were
+    dealt to the images at random."""
     accuracy = (predicted == labels).mean()
     shares = [
         np.bincount(values, minlength=classes) / len(labels) for values in (predicted, labels)
@@ -25,15 +24,15 @@ def refuse_chance_accuracy(
     rematched = _best_renumbering(predicted, labels)
     wrong_order = rematched > 0.5 and rematched > accuracy + 0.3
     if one_class or (accuracy > chance + 0.15 * (1 - chance) and not wrong_order):
-        return
+        return None
     hint = (
         f" With its classes in another order it would get {rematched:.0%}." if wrong_order else ""
     )
-    raise DemurError(
+    return (
         f"The model gets {accuracy:.1%} of {len(labels):,} labelled images right, where chance is "
         f"{chance:.1%}, so the detector would learn from false errors.{hint} Likely causes: the "
         "class order (--classes), the mean and deviation (--mean and --std are for pixels in "
-        "0..1; a model of 0..255 pixels needs --std 1/255), the channel order (demur feeds RGB), "
+        "0..1; a model of 0..255 pixels needs --std 1/255), the channel order (--bgr), "
         "or missing --weights."
     )
 

@@ -50,7 +50,9 @@ def add_frame_tap(builder: Builder, preparation: Preparation) -> None:
         return np.asarray(((shares > region[::2]) & (shares < region[1::2])).all(1))
 
     local, near = moved(np.maximum(size // 10, 1)), moved(np.eye(2, dtype=np.int64)[turn % 2])
-    indices = np.column_stack([*map(flat, (sites, local, near, np.roll(sites, 101, 0)))])
+    indices = np.column_stack(
+        [*map(flat, (sites, local, near, np.random.default_rng(0).permutation(sites)))]
+    )
     differencing = -np.eye(len(MEASURES))
     differencing[LEVEL] = 1
     members = np.array([inside(sites, region) & inside(local, region) for region in REGIONS])

@@ -17,6 +17,7 @@ from torch.overrides import TorchFunctionMode
 
 from demur.errors import DemurError, first_line
 from demur_calibrate.classifier.dropout import SITE_DOMAIN
+from demur_calibrate.graph.builder import OPSET
 
 # function -> whether it drops whole channels
 _DROPOUTS: dict[Any, bool] = {
@@ -67,6 +68,8 @@ class LogitsOf(nn.Module):
         self.training = False
 
     def forward(self, image: torch.Tensor) -> torch.Tensor:
+        if isinstance(self.network, torch.jit.ScriptModule):
+            return _class_scores(self.network(image))
         with _Exportable():
             return _class_scores(self.network(image))
 
@@ -105,6 +108,8 @@ def lower_module(
             "It must take one batch of images: check --size, and give --mean one value for a grey "
             "model or three for a colour one."
         ) from error
+    if isinstance(network.network, torch.jit.ScriptModule):
+        return _lower_script(network.network, example), {}
     try:
         with _quiet():
             batch = ({0: torch.export.Dim.AUTO},)
@@ -119,6 +124,29 @@ def lower_module(
     assert exported is not None
     model = exported.model_proto
     return model, _module_outputs(model.graph)
+
+
+def _lower_script(network: torch.jit.ScriptModule, example: torch.Tensor) -> onnx.ModelProto:
+    """Only torch's older exporter reads TorchScript."""
+    content: Any = io.BytesIO()
+    try:
+        with _quiet():
+            torch.onnx.export(
+                network,
+                (example,),
+                content,
+                input_names=["input"],
+                output_names=["logits"],
+                dynamic_axes={"input": {0: "batch"}},
+                opset_version=OPSET,
+                dynamo=False,
+            )
+    except Exception as error:  # the exporter raises whatever its C++ does
+        raise DemurError(
+            f"torch cannot export this TorchScript to ONNX ({first_line(error)}). "
+            "Give the model as file.py:factory with --weights, or as an ONNX file."
+        ) from error
+    return onnx.load_from_string(content.getvalue())
 
 
 def _module_outputs(graph: onnx.GraphProto) -> dict[str, str]:

@@ -41,8 +41,9 @@ class Twin(nn.Module):
 
     def forward(self, pixels: torch.Tensor) -> torch.Tensor:
         assert self.network is not None
-        tensor = (pixels.contiguous(memory_format=self.memory_format) - self.mean) / self.std
         form = self._classifier.tensor
+        pixels = pixels.flip(1) if form.bgr else pixels
+        tensor = (pixels.contiguous(memory_format=self.memory_format) - self.mean) / self.std
         if form.layout == "nhwc":
             tensor = tensor.permute(0, 2, 3, 1)
         tensor = tensor.reshape(-1, *form.shape)
@@ -54,7 +55,7 @@ class Twin(nn.Module):
 def converted_graph(model: onnx.ModelProto) -> nn.Module:
     with warnings.catch_warnings(), contextlib.redirect_stdout(io.StringIO()):
         warnings.simplefilter("ignore")
-        network: nn.Module = ConvertModel(editing.copy_of(model), experimental=True)
+        network: nn.Module = ConvertModel(editing.in_float32(model), experimental=True)
     return network.eval().requires_grad_(False)
 
 

@@ -14,6 +14,11 @@ from demur.errors import DemurError, ImageError
 from demur.format.card import Layout, TensorInput
 from demur.images.decoding import decode
 from demur.images.preparing import Preparation
+from demur_calibrate.classifier.own_preparation import (
+    OwnPreprocessing,
+    own_preparation,
+    own_scaling,
+)
 from demur_calibrate.classifier.sources.source import SourceModel
 from demur_calibrate.options import InputOptions
 
@@ -22,24 +27,29 @@ def settle_input(
     source: SourceModel, data: ImageSet, options: InputOptions
 ) -> tuple[Preparation, TensorInput]:
     layout: Layout = "nchw"
-    if source.preparation:
-        preparation = _resized(source.preparation, options.size)
+    own = TensorInput(layout, (), (0.0,), (1.0,))
+    if source.preprocessing:
+        preparation, own = _as_its_own(source.preprocessing, options)
     else:
         seen_size, seen_channels = _commonest_form(data)
-        size, channels = options.size or seen_size, None
+        size, channels = options.size or source.size or seen_size, None
         if source.input_shape is not None:
             layout, size, channels = _from_declared(source, size, options)
         elif isinstance(source.network, nn.Module):
-            first = next((m for m in source.network.modules() if isinstance(m, nn.Conv2d)), None)
-            channels = first.in_channels if first and first.in_channels in (1, 3) else None
+            first = next((p.shape[1] for p in source.network.parameters() if p.ndim == 4), None)
+            channels = first if first in (1, 3) else None
         given = max(len(options.mean or ()), len(options.std or ()))
-        chosen: Any = channels or (3 if given == 3 else seen_channels)
+        chosen: Any = channels or (3 if given == 3 or options.bgr else seen_channels)
         preparation = Preparation(*size, chosen)
     if options.resize and options.resize != preparation.resize:
         preparation = replace(preparation, resize=options.resize, cover=None)
 
     height, width, count = preparation.shape
-    mean, std = options.mean or source.mean, options.std or source.std
+    bgr = own.bgr if options.bgr is None else options.bgr
+    if bgr and count == 1:
+        raise DemurError("The model takes grey images, which have no order. Leave --bgr out.")
+    order = 1 if bgr == own.bgr else -1  # its own scaling stays with each colour
+    mean, std = options.mean or own.mean[::order], options.std or own.std[::order]
     if {len(mean), len(std)} - {1, count}:
         raise DemurError(f"The model takes {count} channel(s). Give --mean and --std 1 or {count}.")
     shapes = {
@@ -49,7 +59,25 @@ def settle_input(
     }
     shape = shapes[len(source.input_shape) if source.input_shape else 4]
     means, deviations = (tuple(np.broadcast_to(v, count).tolist()) for v in (mean, std))
-    return preparation, TensorInput(layout, shape, means, deviations)
+    return preparation, TensorInput(layout, shape, means, deviations, bgr)
+
+
+def _as_its_own(own: OwnPreprocessing, options: InputOptions) -> tuple[Preparation, TensorInput]:
+    """What ours cannot repeat is refused, unless an option says what to do instead."""
+    if (form := own_scaling(own)) is None:
+        raise DemurError(
+            "The model's own preprocessing does more to colours than scale and shift them, so "
+            "demur's would give it another input. Give the model as file.py:factory, with that "
+            "step inside it, and its --size."
+        )
+    preparation, difference = own_preparation(own, form)
+    if difference and not options.resize:
+        raise DemurError(
+            "demur cannot resize as this model's own preprocessing does. The nearest way is "
+            f"--resize {preparation.resize}, but {difference}. Give --resize, and --size if need "
+            "be, to go on regardless: the guard is then calibrated on that input."
+        )
+    return _resized(preparation, options.size), form
 
 
 def _resized(preparation: Preparation, size: tuple[int, int] | None) -> Preparation:
@@ -63,7 +91,7 @@ def _resized(preparation: Preparation, size: tuple[int, int] | None) -> Preparat
 def _commonest_form(data: ImageSet) -> tuple[tuple[int, int], int]:
     sizes: Counter[tuple[int, int]] = Counter()
     channels, problem = 1, None
-    for row in range(0, len(data), max(1, len(data) // 32)):
+    for row in range(0, len(data), 1 if data.has_video else max(1, len(data) // 32))[:64]:
         try:
             picture = decode(data.read(row))
         except ImageError as error:

@@ -9,8 +9,8 @@ import numpy as np
 import onnx
 import torch
 
+from demur.data.class_lists import ClassList, read_class_list
 from demur.data.image_set import ImageSet
-from demur.data.tables import read_class_list
 from demur.errors import DemurError
 from demur.format.card import TensorInput
 from demur.format.guard_file import TENSOR
@@ -18,7 +18,7 @@ from demur.format.synthetic import synthetic_image
 from demur.images.preparing import Preparation
 from demur_calibrate.classifier.from_torch import LogitsOf, lower_module
 from demur_calibrate.classifier.input_form import settle_input
-from demur_calibrate.classifier.normalising import Normalised, normalise
+from demur_calibrate.classifier.normalising import LEAST_PROBABILITY, Normalised, normalise
 from demur_calibrate.classifier.sources.source import SourceModel
 from demur_calibrate.classifier.sources.table import ModelLike, load_model
 from demur_calibrate.graph.running import Session, close
@@ -36,6 +36,7 @@ class Classifier:
     tensor: TensorInput
     classes: list[str]
     aliases: dict[str, int]
+    input_is_proven: bool  # a hub's own weights, behind its own preprocessing
 
 
 def load_classifier(
@@ -61,7 +62,11 @@ def load_classifier(
         graph = normalise(lowered, examples)
         _check_lowering(module, graph, example)
     names = _class_names(source, data, classes, graph.types["logits"].shape[1])
-    return Classifier(graph, module, module_outputs, preparation, tensor, names, source.aliases)
+    changed = weights or options.mean or options.std or options.bgr is not None
+    proven, aliases = bool(source.preprocessing) and not changed, source.aliases | names.aliases
+    return Classifier(
+        graph, module, module_outputs, preparation, tensor, names.names, aliases, proven
+    )
 
 
 def as_logits(output: torch.Tensor, graph: Normalised) -> torch.Tensor:
@@ -70,7 +75,7 @@ def as_logits(output: torch.Tensor, graph: Normalised) -> torch.Tensor:
     if output.shape[1] == 1:
         margin = torch.logit(output, 1e-7) if graph.ending == "probabilities" else output
         return torch.cat([torch.zeros_like(margin), margin], 1)
-    return output.clamp_min(1e-37).log() if graph.ending == "probabilities" else output
+    return output.clamp_min(LEAST_PROBABILITY).log() if graph.ending == "probabilities" else output
 
 
 def same_answers(logits: torch.Tensor, expected: np.ndarray, tolerance: float) -> bool:
@@ -95,7 +100,7 @@ def _check_lowering(module: LogitsOf, graph: Normalised, example: torch.Tensor) 
         )
 
 
-def _class_names(source: SourceModel, data: ImageSet, given: ClassNames, count: int) -> list[str]:
+def _class_names(source: SourceModel, data: ImageSet, given: ClassNames, count: int) -> ClassList:
     if isinstance(given, str | os.PathLike):
         return read_class_list(Path(given), count)
     if given:
@@ -104,14 +109,14 @@ def _class_names(source: SourceModel, data: ImageSet, given: ClassNames, count: 
                 f"`classes` has {len(given)} names, but the model has {count} outputs. "
                 "Give one for each, in order."
             )
-        return list(given)
+        return ClassList(list(given))
     for names in (source.classes, data.class_names):
         if names and len(names) == count:
-            return list(names)
+            return ClassList(list(names))
     named = [x for x in data.labels or [] if isinstance(x, str) and not x[:1].isdigit()]
     if named:
         raise DemurError(
             f"The model does not name its {count} classes, so the label {named[0]!r} means nothing "
             "to it. Give --classes: a text file with one name a line, in the order of its outputs."
         )
-    return [str(index) for index in range(count)]
+    return ClassList([str(index) for index in range(count)])

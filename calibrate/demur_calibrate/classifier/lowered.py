@@ -105,6 +105,8 @@ def _prepend_normalisation(
     builder = Builder("preparation")
     # TensorRT allows nothing but a Cast on a uint8 input.
     x = builder.op("Cast", INPUT, to=onnx.TensorProto.FLOAT, output=PIXELS)
+    if tensor.bgr:  # a Gather of single values would be many times slower
+        x = builder.op("MatMul", x, np.eye(3)[::-1])
     # A whole row of constants: ONNX Runtime broadcasts three values a pixel many times slower.
     row = np.ones(preparation.shape[1:], np.float32)
     scale, shift = (row * values for values in tensor.scale_and_shift())

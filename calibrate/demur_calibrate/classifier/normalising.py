@@ -14,11 +14,13 @@ from demur.errors import DemurError, first_line
 from demur.format.guard_file import TENSOR
 from demur.limits import MAX_CLASSES
 from demur_calibrate.classifier.dropout import DropoutSite, take_sites
+from demur_calibrate.classifier.scikit_endings import in_plain_operators
 from demur_calibrate.graph import editing, queries
 from demur_calibrate.graph.builder import IR_VERSION, OPSET, PREFIX, Builder, declare
 from demur_calibrate.graph.running import Session, TensorType, close, tensor_types
 
 Ending = Literal["logits", "probabilities"]
+LEAST_PROBABILITY = 1e-37
 _RESERVED = {"image", "label", "confidence", "score", "reject", "reason", "logits"}
 _RELABELLING = {"Identity", "Cast", "Reshape", "Flatten", "Squeeze", "Log"}
 _RELABELLING |= {"QuantizeLinear", "DequantizeLinear"}
@@ -54,6 +56,7 @@ def declared_shape(value: onnx.ValueInfoProto) -> list[int | None]:
 def normalise(model: onnx.ModelProto, examples: NDArray[np.float32]) -> Normalised:
     """Changes `model`. `examples` are a few different inputs, which check each step."""
     _refuse_odd_constants(model.graph)
+    editing.sort_nodes(model)
     sites = take_sites(model)
     source = image_input(model.graph)
     batch = declared_shape(source)[0] or 1
@@ -69,7 +72,9 @@ def normalise(model: onnx.ModelProto, examples: NDArray[np.float32]) -> Normalis
         )
     _types(model, fed)
     model = _at_our_opset(model, fed)
+    in_plain_operators(model)
     model, ending = _wrap(model, _types(model, fed), fed)
+    _drop_unused_domains(model)
 
     fed = fed.astype(np.float32)
     types = tensor_types(model, fed)
@@ -135,7 +140,8 @@ def _at_our_opset(model: onnx.ModelProto, example: NDArray[Any]) -> onnx.ModelPr
                 editing.replace_all(node.attribute, kept)
         converted.ir_version = IR_VERSION
         before, after = Session(model)(inputs), Session(converted)(inputs)
-        if all(close(after[name], before[name], 1e-3) for name in before):
+        floats = [name for name in before if before[name].dtype.kind == "f"]
+        if all(close(after[name], before[name], 1e-3) for name in floats):
             return converted
         problem = "its outputs change"
     except Exception as error:  # the converter raises whatever its C++ does
@@ -175,12 +181,16 @@ def _wrap(
     if width > MAX_CLASSES:
         raise DemurError(f"The model has {width:,} outputs; the limit is {MAX_CLASSES:,} classes.")
     made_by, name = queries.producers(graph), output
-    logged, ending = False, "logits"
+    # However the graph comes by them, probabilities must not be taken for logits.
+    values = Session(model)({source: example})[output].reshape(batch, -1).astype(float)
+    take_log = width > 1 and values.min() >= 0 and np.allclose(values.sum(1), 1, atol=2e-3)
+    logged, ending = False, "probabilities" if take_log else "logits"
     while name in made_by and made_by[name].op_type in _RELABELLING | _SQUASHING:
         operator, name = made_by[name].op_type, made_by[name].input[0]
         logged |= operator in ("Log", "LogSoftmax")
         if operator in _SQUASHING:
-            output, ending = name, "logits" if logged else "probabilities"
+            if not (take_log and operator == "Sigmoid"):
+                output, ending, take_log = name, "logits" if logged else "probabilities", False
             break
 
     before, after = Builder("input"), Builder("logits", queries.opset_of(model))
@@ -195,6 +205,8 @@ def _wrap(
         logits = after.op("Cast", logits, to=onnx.TensorProto.FLOAT)
     if len(types[output].shape) != 2:
         logits = after.reshape(logits, -1, width)
+    if take_log:
+        logits = after.op("Log", after.op("Max", logits, LEAST_PROBABILITY))
     if width == 1:  # sigmoid(z) is softmax([0, z])
         logits = after.op("MatMul", logits, [[0, 1]])
     after.op("Identity", logits, output="logits")

@@ -12,12 +12,14 @@ from numpy.typing import NDArray
 
 from demur.data.group_names import group_names
 from demur.data.image_set import ImageSet
+from demur.data.kept import is_biased
 from demur.data.labels import class_indices
 from demur.errors import DemurError, ImageError
 from demur.format.fingerprints import fingerprint
 from demur.images.preparing import Pixels, Preparation, prepare
 from demur_calibrate.arrays import Indices
 from demur_calibrate.data.groups import components, link_copies
+from demur_calibrate.data.spool import spooled
 from demur_calibrate.progress import progress_bar
 
 _Result = TypeVar("_Result")
@@ -43,6 +45,10 @@ class Catalogue:
     groups: Indices
     notes: list[str]
     surplus: NDArray[np.bool_]  # copies that take no part
+
+    def is_biased(self, set_index: int) -> bool:
+        """Whether it holds frames that a keeper chose for their scores."""
+        return any(map(is_biased, self.sets[set_index][1].names))
 
     def entries(self, set_index: int) -> Indices:
         return np.flatnonzero(self.set_of == set_index)
@@ -76,6 +82,8 @@ def catalogue(
         ]
     )
     named = [group_names(images, group, kind == "clean") for kind, images in sets]
+    sets = [(kind, spooled(images, preparation, progress)) for kind, images in sets]
+    own = [images.groups or [""] * len(images) for _, images in sets]
     set_of = np.repeat(np.arange(len(sets)), [len(images) for _, images in sets])
     row_of = np.concatenate([np.arange(len(images)) for _, images in sets])
 
@@ -104,11 +112,14 @@ def catalogue(
     links: list[list[Hashable]] = [[value] for value in fingerprints]
     for entry, (index, row) in enumerate(zip(set_of, row_of, strict=True)):
         links[entry] += [("group", named[index][row])] if named[index][row] else []
+        links[entry] += [("own", own[index][row])] if own[index][row] else []
     link_copies(sets, set_of, row_of, labels, links)
     groups = components(links)
     notes = [f"{len(problems):,} unreadable images were skipped."] if problems else []
     for index, (kind, _) in enumerate(sets):
-        grouped = np.array([bool(named[index][row]) for row in row_of[set_of == index]])
+        grouped = np.array(
+            [bool(named[index][row] or own[index][row]) for row in row_of[set_of == index]]
+        )
         loose = ~grouped & ~np.isin(groups[set_of == index], groups[set_of == 0])
         if kind not in ("clean", "ood") and loose.any():
             notes.append(

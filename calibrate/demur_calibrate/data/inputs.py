@@ -1,10 +1,12 @@
 """Open the data arguments that `calibrate` and `evaluate` share."""
 
 import os
+import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from demur.data.image_set import ImageSet
+from demur.data.kept import is_biased, like_the_stream
 from demur.data.opening import open_images
 from demur.errors import DemurError, require_choice
 from demur.format.card import KINDS
@@ -16,10 +18,14 @@ Errors = Mapping[str, Data] | Iterable[tuple[str, Data]]
 
 def open_data(data: Data, labelled: bool) -> ImageSet:
     if isinstance(data, str | os.PathLike):
-        return open_images(data, labelled=labelled)
-    from demur_calibrate.data.torch_data import from_dataset
+        images = open_images(data, labelled=labelled)
+    else:
+        from demur_calibrate.data.torch_data import from_dataset
 
-    return from_dataset(data, labelled)
+        images = from_dataset(data, labelled)
+    for note in images.notes:  # they name local paths, so they stay out of the card
+        warnings.warn(note, stacklevel=2)
+    return images
 
 
 def open_sets(data: Data, ood: Data, errors: Errors) -> list[tuple[str, ImageSet]]:
@@ -31,3 +37,14 @@ def open_sets(data: Data, ood: Data, errors: Errors) -> list[tuple[str, ImageSet
         require_choice("The kind of --errors", str(pair[0]), KINDS)
         pairs.append((pair[0], pair[1]))
     return [(kind, open_data(one, kind != "ood")) for kind, one in [(CLEAN, data), *pairs]]
+
+
+def for_a_promise(sets: list[tuple[str, ImageSet]]) -> list[tuple[str, ImageSet]]:
+    """DATA's frames that were kept for their scores become errors to learn from."""
+    (_, data), *others = sets
+    fair = like_the_stream(data)
+    if fair is data:
+        return sets
+    warnings.warn(fair.notes[-1], stacklevel=4)
+    biased = data.only(row for row, name in enumerate(data.names) if is_biased(name))
+    return [(CLEAN, fair), *others, ("misclassified", biased)]

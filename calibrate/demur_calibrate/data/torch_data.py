@@ -1,46 +1,80 @@
-"""A torch Dataset of (image, label) pairs, as an ImageSet."""
+"""A torch or Hugging Face data set, of (image, label) pairs or of dicts, as an ImageSet."""
 
+import io
 import threading
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 
+from demur.data.columns import IMAGE_HEADERS, LABEL_HEADERS, column_among
 from demur.data.image_set import ImageSet
+from demur.data.splits import chosen_split, split_of
+from demur.data.text import header_key
 from demur.errors import DemurError, first_line
-from demur.images.decoding import ImageLike
+from demur.images.decoding import ImageLike, as_image_errors
+from demur.images.files import open_image
 
 
 def from_dataset(dataset: Any, labelled: bool) -> ImageSet:
+    if isinstance(dataset, Mapping) and any(split_of(str(name)) for name in dataset):
+        [name, *_], note = chosen_split([*map(str, dataset)], "The data set")
+        return replace(from_dataset(dataset[name], labelled), notes=[note])
     indexed = hasattr(dataset, "__getitem__") and not isinstance(dataset, Mapping | bytes)
     if not (indexed and hasattr(dataset, "__len__") and len(dataset)):
         raise DemurError(
             f"A {type(dataset).__name__} is not usable as data. Give a path, or a Dataset with a "
-            "length whose items are (image, label)."
+            "length whose items are (image, label), or dicts of `image` and `label`."
         )
-    lock = threading.Lock()  # datasets are written for worker processes, not threads
+    first, lock = dataset[0], threading.Lock()  # datasets are written for processes, not threads
+    image_key = _key(first, IMAGE_HEADERS, 0)
 
     def read(row: int) -> ImageLike:
         with lock:
             item = dataset[row]
-        return _as_image(item[0] if isinstance(item, tuple | list) else item)
+        return _as_image(item[image_key] if isinstance(item, tuple | list | Mapping) else item)
 
     if not np.array_equal(np.asarray(read(0)), np.asarray(read(0))):
         raise DemurError("The Dataset gives another image each time. Remove its random transforms.")
-    class_names = [str(name) for name in getattr(dataset, "classes", [])] or None
-    labels: list[str | int] | None = None
-    if labelled:
-        labels = [_label(dataset[row], class_names) for row in range(len(dataset))]
     names = [f"{type(dataset).__name__}[{row}]" for row in range(len(dataset))]
-    return ImageSet("the Dataset", names, read, labels, class_names)
+    if not labelled:
+        return ImageSet("the Dataset", names, read)
+
+    label_key = _key(first, LABEL_HEADERS, 1)
+    feature = (getattr(dataset, "features", None) or {}).get(label_key)
+    known = getattr(feature, "names", getattr(dataset, "classes", []))
+    class_names = [str(name) for name in known] or None
+    fields = first if isinstance(first, Mapping) else {}
+    columns: dict[Any, list[str]] = {k: [] for k in fields if isinstance(first[k], str | int)}
+    labels = []
+    for item in map(dataset.__getitem__, range(len(dataset))):
+        labels.append(_label(item, label_key, class_names))
+        for key, cells in columns.items():
+            cells.append("" if item.get(key) is None else str(item[key]))
+    keyed = {header_key(str(key)): cells for key, cells in columns.items()}
+    return ImageSet("the Dataset", names, read, labels, class_names, keyed)
 
 
-def _label(item: Any, class_names: list[str] | None) -> str | int:
+def _key(item: Any, usual: tuple[str, ...], place: int) -> Any:
+    if not isinstance(item, Mapping):
+        return place
+    if key := column_among(map(str, item), usual):
+        return key
+    raise DemurError(
+        f"The Dataset's items have no {usual[0]} among {', '.join(map(str, item))}. "
+        f"Call it `{usual[0]}`."
+    )
+
+
+def _label(item: Any, key: str | int, class_names: list[str] | None) -> str | int:
     try:
-        if isinstance(item[1], str):
-            return item[1]
-        return class_names[int(item[1])] if class_names else int(item[1])
+        if isinstance(item[key], str):
+            return str(item[key])
+        if (index := int(item[key])) < 0 or index != item[key]:
+            raise ValueError(f"{item[key]} is no class")
+        return class_names[index] if class_names else index
     except (TypeError, ValueError, LookupError, RuntimeError) as error:
         raise DemurError(
             f"An item of the data has no usable label ({first_line(error)}). "
@@ -49,6 +83,11 @@ def _label(item: Any, class_names: list[str] | None) -> str | int:
 
 
 def _as_image(image: Any) -> ImageLike:
+    if isinstance(image, Mapping):  # as Hugging Face holds one that it has not decoded
+        image = image.get("bytes") or image.get("path")
+    if isinstance(image, bytes):
+        with as_image_errors("The image"):
+            return open_image(io.BytesIO(image))
     if not isinstance(image, torch.Tensor):
         return image  # type: ignore[no-any-return]
     if image.is_floating_point():

@@ -18,7 +18,7 @@ from demur_calibrate.families.stand_ins import STAND_INS, stand_in
 from demur_calibrate.figures.outcomes import CHANGED, STAND_IN
 
 # Not families of errors, but `--skip` turns them off in the same way.
-DEAD_FRAMES, CAMERAS = "dead-frames", "camera-changes"
+DEAD_FRAMES, CAMERAS, INPUT_CHECK = "dead-frames", "camera-changes", "input-check"
 Draw = Callable[[Generator], tuple[Indices, Indices]]
 
 
@@ -57,7 +57,15 @@ def given_families(images: Catalogue) -> list[Family]:
         entries = images.entries(index)
         name = kind if index == 0 else f"given {kind}"
         member = kind if kind in ("ood", "misclassified") else name
-        return Family(name, kind, member, entries, entries, lambda at: images.pixels(entries[at]))
+        return Family(
+            name,
+            kind,
+            member,
+            entries,
+            entries,
+            lambda at: images.pixels(entries[at]),
+            only_fitted=images.is_biased(index),
+        )
 
     return [family(index, kind) for index, (kind, _) in enumerate(images.sets)]
 
@@ -124,7 +132,7 @@ def drawing_from(*shares: tuple[Indices, int]) -> Draw:
 
 def unskipped(skip: Collection[str], attacks: Collection[str]) -> set[str]:
     """The families left. `skip` may name a family, a group of corruptions, or a kind."""
-    left = {*CORRUPTIONS, *STAND_INS, *attacks, DEAD_FRAMES, CAMERAS}
+    left = {*CORRUPTIONS, *STAND_INS, *attacks, DEAD_FRAMES, CAMERAS, INPUT_CHECK}
     covered = {name: {name} for name in sorted(left)}
     for name, corruption in CORRUPTIONS.items():
         covered.setdefault(corruption.group, set()).add(name)

@@ -1,6 +1,6 @@
 """Decide which errors to make for this classifier, and how many."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -21,6 +21,7 @@ from demur_calibrate.families.family import (
     corruption_family,
     drawing_from,
     generator,
+    given_families,
     stand_in_family,
     through_cameras,
     unskipped,
@@ -29,10 +30,11 @@ from demur_calibrate.families.noise import matched_noise
 from demur_calibrate.families.stand_ins import STAND_INS
 from demur_calibrate.figures.outcomes import CHANGED, CLEAN, NOISY
 
-# Of a family's budget. Its held-out images come first, and the rest in rounds, for as long as they help.
+# Of a family's budget. Its held-out images come first, then the rest in rounds, while they help.
 _HELD_OUT_SHARE, _FIT_SHARE, _STOPS = 0.125, 0.75, (0.25, 0.5)
 _FEWEST_FITTED = 24
 ROUNDS = len(_STOPS) + 1
+ATTACK_PASSES, _SLOW_ATTACK_PASSES = 12, 400  # what one image costs, roughly
 _RESNET18 = 1.8e9  # multiply-adds
 _LEAST_GAIN = 0.04  # in AUROC, that pays for another round on ResNet-18 or a costlier model
 
@@ -99,6 +101,21 @@ class Planner:
             np.flatnonzero(usable & (self.split.parts == part)) for part in (FIT, HELD_OUT)
         )
         return drawing_from(*zip((test, fit), self._sizes(budget), strict=True))
+
+    def work(self, every_round: bool) -> tuple[int, int]:
+        """Roughly: the images to harvest, and the classifier's passes that they take."""
+
+        def made(budget: _Budget, names: Iterable[str]) -> int:
+            count = sum(self._sizes(budget)) if every_round else self._stops(budget)[0]
+            return count * len([name for name in names if name in self.wanted.families])
+
+        given = given_families(self.images)
+        plain = sum(len(family.sources) for family in given + self.camera_changes(given))
+        plain += made(_CORRUPTION, CORRUPTIONS) + made(_STAND_IN, STAND_INS)
+        names = [parse_attack(text)[0] for text in self.wanted.attacks]
+        slow = made(_SLOW_ATTACK, [name for name in names if ATTACKS[name].slow])
+        fast = made(_ATTACK, [name for name in names if not ATTACKS[name].slow])
+        return plain + fast + slow, plain + ATTACK_PASSES * fast + _SLOW_ATTACK_PASSES * slow
 
     def camera_changes(self, given: Sequence[Family]) -> list[Family]:
         """Held-out images after each change, and a changed copy of every given image to fit on."""

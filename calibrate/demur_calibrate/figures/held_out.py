@@ -7,21 +7,15 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from demur.format.card import KINDS, OperatingPoint
-from demur.promises.intervals import group_resamples, grouped_interval
+from demur.promises.intervals import group_resamples, share
 from demur.promises.promise import Promise
 from demur_calibrate.figures.metrics import Floats, Ranking, augrc, limit_rejecting
 from demur_calibrate.figures.outcomes import CHANGED, DEGRADED, GOOD, STAND_IN, reason_for
 from demur_calibrate.figures.scored import Scored
+from demur_calibrate.figures.tracks import track_figures
 
 Figures = dict[str, Any]
 _TAILS = (2.5, 97.5)
-
-
-def share(hits: NDArray[np.bool_], groups: NDArray[np.int64]) -> Figures | None:
-    if not len(hits):
-        return None
-    low, high = grouped_interval(hits, groups)
-    return {"value": float(hits.mean()), "low": low, "high": high, "count": len(hits)}
 
 
 def held_out_figures(scored: Scored, classes: Sequence[str]) -> Figures:
@@ -48,6 +42,7 @@ def held_out_figures(scored: Scored, classes: Sequence[str]) -> Figures:
             "augrc": augrc(clean.msp_score, clean.outcome != GOOD),
         },
         "kinds": kinds,
+        "tracks": track_figures(clean),
         "reasons": _reasons(scored),
         "camera_changes": _camera_changes(good, scored.only(CHANGED)),
         "risk_coverage": [

@@ -19,12 +19,13 @@ import onnx
 
 from demur.arguments import understanding
 from demur.errors import DemurError
+from demur.files import write_atomically
 from demur.format.card import Card
 from demur_calibrate.arrays import Features
-from demur_calibrate.files import npz_bytes, write_atomically
 from demur_calibrate.folder.scores import Scores
+from demur_calibrate.npz import npz_bytes
 
-FORMAT = 2
+FORMAT = 3
 MANIFEST, REPORT, WORK = "calibration.json", "report.html", "demur-work"
 CLASSIFIER, DETECTOR, SCORES, CHECKS = (
     "classifier.onnx",

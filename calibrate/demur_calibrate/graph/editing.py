@@ -24,6 +24,41 @@ def replace_all(field: Any, items: Iterable[Any]) -> None:
     field.extend(items)
 
 
+def sort_nodes(model: onnx.ModelProto) -> None:
+    """ONNX Runtime's float16 converter leaves them out of order, which only it forgives."""
+    edited = ir.from_proto(model)
+    before = list(edited.graph)
+    edited.graph.sort()
+    if list(edited.graph) != before:
+        replace_all(model.graph.node, ir.to_proto(edited).graph.node)
+
+
+def in_float32(model: onnx.ModelProto) -> onnx.ModelProto:
+    """A copy with no float16 in it, and no Cast between a weight and its layer."""
+    model = copy_of(model)
+    graph, half, single = model.graph, onnx.TensorProto.FLOAT16, onnx.TensorProto.FLOAT
+    attributes = [attribute for node in graph.node for attribute in node.attribute]
+    for tensor in (*graph.initializer, *(attribute.t for attribute in attributes)):
+        if tensor.data_type == half:
+            values = onnx.numpy_helper.to_array(tensor).astype("float32")
+            tensor.CopyFrom(onnx.numpy_helper.from_array(values, tensor.name))
+    for attribute in attributes:
+        if attribute.name == "to" and attribute.i == half:
+            attribute.i = single
+    weights = {
+        tensor.name: tensor.name for tensor in graph.initializer if tensor.data_type == single
+    }
+    for node in graph.node:
+        node.input[:] = [weights.get(name, name) for name in node.input]
+        if (
+            node.op_type == "Cast"
+            and node.input[0] in weights
+            and any(a.name == "to" and a.i == single for a in node.attribute)
+        ):
+            weights[node.output[0]] = node.input[0]
+    return cut(model, graph.output)
+
+
 def renamed(model: onnx.ModelProto, names: Mapping[str, str]) -> onnx.ModelProto:
     """With these tensors renamed, in If and Loop bodies too. Do not use `model` afterwards."""
     edited = ir.from_proto(model)

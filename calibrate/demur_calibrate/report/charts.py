@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from demur.promises.threshold import ALWAYS_REJECTED
+from demur.promises.threshold import rankable
 from demur_calibrate.figures.held_out import risk_coverage
 from demur_calibrate.figures.metrics import Ranking
 from demur_calibrate.figures.outcomes import DEGRADED, GOOD, STAND_IN
@@ -46,7 +46,7 @@ def _share_axes(x_label: str, y_label: str) -> tuple[Figure, Axes]:
 
 def histograms(scored: Scored, threshold: float) -> bytes:
     names = [name for name in _COLOURS if name in scored.outcome]
-    finite = np.append(scored.score[scored.score < ALWAYS_REJECTED / 2], threshold)
+    finite = np.append(scored.score[np.isfinite(rankable(scored.score))], threshold)
     low = min(float(np.percentile(finite, 0.5)), threshold - 1e-3)
     # A few huge scores would squeeze the region around the threshold into one bar.
     high = float(

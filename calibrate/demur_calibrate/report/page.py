@@ -13,6 +13,7 @@ from PIL import Image
 
 from demur.format.card import Card
 from demur.images.decoding import decode
+from demur.promises.intervals import with_interval
 from demur.version import __version__
 from demur_calibrate.data.catalogue import Catalogue
 from demur_calibrate.families.corruptions import CORRUPTIONS, SEVERITIES
@@ -20,11 +21,11 @@ from demur_calibrate.families.family import Family
 from demur_calibrate.figures.outcomes import GOOD, STAND_IN
 from demur_calibrate.figures.scored import Scored
 from demur_calibrate.report import charts
+from demur_calibrate.report.comparison import conclusion, in_points, in_words
 from demur_calibrate.report.summary import (
     few_errors_caution,
     headline,
     promised_figure,
-    with_interval,
 )
 
 _THUMBNAILS_A_ROW, _THUMBNAIL_SIZE = 7, 112
@@ -38,13 +39,16 @@ def render_report(
     images: Catalogue | None,
     families: Sequence[Family],
     advice: str | None = None,
+    fair: bool = True,
 ) -> str:
-    """Without `images`, the report holds no thumbnail and no file name."""
+    """Without `images`, the report holds no thumbnail and no file name. Only a `fair` sample
+    can show that the promise is broken."""
     loader = jinja2.PackageLoader("demur_calibrate", "report")
     environment = jinja2.Environment(
         loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
     )
     environment.filters |= {"interval": with_interval, "percent": "{:.1%}".format}
+    environment.filters |= {"points": in_points, "words": in_words, "conclusion": conclusion}
     drawn = {
         "histograms": charts.histograms(scored, card.threshold),
         "roc": charts.roc_curves(scored),
@@ -60,6 +64,7 @@ def render_report(
         caution=few_errors_caution(card.figures),
         method=method,
         advice=advice,
+        fair=fair,
         classes=sorted(
             card.figures["classes"], key=lambda row: -row["rejected"] / (row["good"] + 5)
         ),

@@ -1,5 +1,6 @@
 """The figures as text, for the terminal."""
 
+from demur.promises.intervals import with_interval
 from demur.promises.promise import Promise
 from demur_calibrate.figures.held_out import Figures
 from demur_calibrate.figures.outcomes import STAND_IN
@@ -24,12 +25,6 @@ def few_errors_caution(figures: Figures) -> str | None:
         f"Few errors were tested ({', '.join(few)}), so these figures are rough, and those kinds' "
         "AUROC intervals too narrow. Give more images."
     )
-
-
-def with_interval(figure: Figures | None, form: str = ".1%") -> str:
-    if figure is None:
-        return "-"
-    return f"{figure['value']:{form}} ({figure['low']:{form}} to {figure['high']:{form}})"
 
 
 def promised_figure(figures: Figures, promise: Promise) -> Figures | None:
@@ -66,6 +61,13 @@ def summary(figures: Figures, promise: Promise) -> str:
             "Corrupted but still correct images rejected: "
             + with_interval(figures["degraded_rejected"])
         )
+    if tracks := figures["tracks"]:
+        whole, last = (
+            f"{one['accepted']['value']:.1%} accepted, "
+            f"{(one['error'] or {}).get('value', 0):.1%} of them wrong"
+            for one in (tracks["whole"], tracks["last_frame"])
+        )
+        lines.append(f"{tracks['count']:,} whole tracks: {whole} (last frame alone: {last})")
     scope = " (mean of the kinds" + (f", without {STAND_IN})" if STAND_IN in kinds else ")")
     lines.append(headline(figures) + (scope if figures["caught"] is not None else "") + ".")
     if caution := few_errors_caution(figures):

@@ -9,7 +9,7 @@ import onnx
 from demur.engine.providers import short_name
 from demur.errors import DemurError
 from demur.format import fingerprints
-from demur.format.card import FORMAT, KINDS, Card, Precision, SelfTestVector
+from demur.format.card import FORMAT, KINDS, Card, Precision, SelfTestVector, offset_self_test
 from demur.format.synthetic import synthetic_image
 from demur.images.preparing import Preparation
 from demur.limits import MAX_CARD_BYTES
@@ -19,7 +19,6 @@ from demur.version import __version__
 from demur_calibrate.activations.harvest import Harvest
 from demur_calibrate.classifier.loading import Classifier
 from demur_calibrate.classifier.lowered import Lowered
-from demur_calibrate.folder.scores import offset_self_test
 from demur_calibrate.graph.queries import opset_of
 from demur_calibrate.graph.running import Session
 
@@ -55,7 +54,7 @@ def write_card(
         provider=short_name(provider),
         confidence=CONFIDENCE,
         notes=tuple(notes),
-        self_test=offset_self_test(self_test, (), promised.get("class_offsets", ())),
+        self_test=offset_self_test(self_test, (), promised["class_offsets"]),
         fingerprints=fingerprints.pack(seen),
         view=shipped.view,
         **promised,

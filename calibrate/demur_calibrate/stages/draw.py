@@ -35,7 +35,7 @@ def calibration_report(
         "Labelled images": "{:,} to fit, {:,} held out".format(*parts),
         "Threshold": f"from {len(np.unique(judged.clean.group)):,} held-out groups. For the "
         "figures, each is judged by the threshold that other groups set",
-        "Groups": group or "found from the images",
+        "Groups": group or "each video, or found from the images",
     }
     if "tap" in DETECTOR_OPTIONS[card.detector]:
         method["Taps"] = ", ".join([*taps, "the penultimate layer"])
@@ -89,4 +89,6 @@ def evaluation_report(
         "Seed": str(seed),
     }
     shown = images if thumbnails else None
-    return render_report("Evaluation", measured, scored, method, shown, families)
+    return render_report(
+        "Evaluation", measured, scored, method, shown, families, fair=not images.is_biased(0)
+    )

@@ -1,6 +1,7 @@
 """Judge new images with an exported guard, through the runtime."""
 
 import warnings
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -17,6 +18,7 @@ from demur_calibrate.families.family import (
     corruption_family,
     drawing_from,
     generator,
+    given_families,
 )
 from demur_calibrate.figures.outcomes import GOOD, IGNORED
 from demur_calibrate.figures.scored import Scored
@@ -28,16 +30,30 @@ _FEWEST_CORRUPTED, _MOST_CORRUPTED = 50, 500  # of each corruption
 _MOST_CHANGED = 1000  # of each change of camera
 
 
-def warn_of(images: Catalogue, calibrated_on: bytes) -> list[str]:
-    """What would spoil the figures. It is told at once, since judging takes long."""
-    overlap = overlap_warning(calibrated_on, images.fingerprints)
-    notes = [*([overlap] if overlap else []), *images.notes]
+def warn_of(seen: Sequence[tuple[Catalogue, bytes]]) -> list[str]:
+    """What would spoil the figures. It is told at once, since judging takes long.
+
+    `seen` has, for each guard, the images as it prepares them and the fingerprints in its card.
+    """
+    overlaps = [overlap_warning(known, prepared.fingerprints) for prepared, known in seen]
+    images = seen[0][0]
+    notes = [*dict.fromkeys(filter(None, overlaps)), *images.notes]
+    if any(map(images.is_biased, range(len(images.sets)))):
+        notes.append(
+            "Some of these frames were kept for their scores. They are a biased sample, so these "
+            "figures are not the stream's, and say nothing of the promise."
+        )
     for note in notes:
         warnings.warn(note, stacklevel=4)
     return notes
 
 
-def corruptions_of(images: Catalogue, wanted: set[str], seed: int) -> list[Family]:
+def families_of(images: Catalogue, wanted: set[str], seed: int) -> list[Family]:
+    made = _corruptions(images, wanted, seed) + _camera_changes(images, wanted, seed)
+    return given_families(images) + made
+
+
+def _corruptions(images: Catalogue, wanted: set[str], seed: int) -> list[Family]:
     count = int(np.clip(len(images.entries(0)) // 7, _FEWEST_CORRUPTED, _MOST_CORRUPTED))
     draw = drawing_from((images.entries(0), count))
     return [
@@ -45,7 +61,7 @@ def corruptions_of(images: Catalogue, wanted: set[str], seed: int) -> list[Famil
     ]
 
 
-def camera_changes_of(images: Catalogue, wanted: set[str], seed: int) -> list[Family]:
+def _camera_changes(images: Catalogue, wanted: set[str], seed: int) -> list[Family]:
     sources = generator(abs(seed), CAMERAS).permutation(images.entries(0))[:_MOST_CHANGED]
     return camera_families(images, sources, abs(seed)) if CAMERAS in wanted else []
 
@@ -67,10 +83,13 @@ def judge(guard: Guard, images: Catalogue, families: list[Family], progress: boo
                 }
                 parts.append(scored_rows(images, families, index, positions, columns))
                 bar.update(len(positions))
-    scored = Scored.joined(parts)
+    return at_threshold(Scored.joined(parts), guard.threshold)
+
+
+def counted(scored: Scored) -> Scored:
     if GOOD not in scored.outcome:
         raise DemurError("The guard classifies none of these images correctly. Check the labels.")
-    return at_threshold(scored[scored.outcome != IGNORED], guard.threshold)
+    return scored[scored.outcome != IGNORED]
 
 
 def at_threshold(scored: Scored, threshold: float) -> Scored:

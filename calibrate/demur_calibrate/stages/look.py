@@ -12,12 +12,12 @@ from demur_calibrate.classifier.views import VIEWS
 from demur_calibrate.data.split import FIT, HELD_OUT, Split
 from demur_calibrate.detectors.examples import FEWEST_ERRORS
 from demur_calibrate.families.family import Family
+from demur_calibrate.families.plan import ATTACK_PASSES
 from demur_calibrate.figures.metrics import Floats, Ranking, limit_rejecting, softmax_doubt
 from demur_calibrate.figures.outcomes import CHANGED
 
 # Of mistakes and of good images, the most that are looked at again.
 _TO_CHOOSE, _TO_FORECAST = (200, 250), (500, 1500)
-_ATTACK_COST = 10  # in passes of the classifier, roughly
 _FORECAST_SHARE = 0.1  # of the run's passes
 _FORECAST_RATE = 0.05
 
@@ -37,7 +37,7 @@ def forecast(collection: Collection, correct: NDArray[np.bool_]) -> str | None:
     harvest, split, data = collection.harvest, collection.split, collection.families[0]
     entries = _sample(split, HELD_OUT, correct, _TO_FORECAST)
     cost = len(VIEWS) * len(_sample(split, FIT, correct, _TO_CHOOSE)) + len(entries)
-    spent = sum(len(f.sources) * (_ATTACK_COST if f.attack else 1) for f in collection.families)
+    spent = sum(len(f.sources) * (ATTACK_PASSES if f.attack else 1) for f in collection.families)
     wrong = ~correct[entries]
     if cost > _FORECAST_SHARE * spent or wrong.sum() < FEWEST_ERRORS:
         return None

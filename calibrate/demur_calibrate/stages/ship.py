@@ -7,7 +7,6 @@ import numpy as np
 
 from demur.errors import DemurError
 from demur.format.card import Precision
-from demur.format.guard_file import INPUT
 from demur.images.preparing import Pixels
 from demur_calibrate.activations import sanity
 from demur_calibrate.arrays import Indices
@@ -15,23 +14,14 @@ from demur_calibrate.classifier.lowered import Lowered
 from demur_calibrate.classifier.precision import converting
 from demur_calibrate.data.catalogue import Catalogue
 from demur_calibrate.data.split import Split
-from demur_calibrate.graph.running import Session
 from demur_calibrate.progress import progress_bar
 
 _RANGE_IMAGES = 256
-_EARLY_CHECK, _EARLY_MULTIPLY_ADDS = (16, 200), 10**11
 
 
 def check_convertible(lowered: Lowered, precision: Precision) -> None:
     if precision not in ("fp32", lowered.precision) and lowered.precision != "fp32":
         raise DemurError(f"The model is already {lowered.precision}. Leave --precision out.")
-
-
-def check_accuracy(lowered: Lowered, images: Catalogue, seed: int, progress: bool) -> None:
-    count = np.clip(_EARLY_MULTIPLY_ADDS // (lowered.multiply_adds + 1), *_EARLY_CHECK)
-    sample = np.random.default_rng(seed).permutation(images.entries(0))[:count]
-    answers = _answers(lowered, images, sample, "Checking accuracy", progress)
-    sanity.refuse_chance_accuracy(answers, images.labels[sample], lowered.widths["logits"])
 
 
 def at_precision(
@@ -54,6 +44,8 @@ def accuracy_notes(
 ) -> list[str]:
     """Of classes that seem misnamed, and of what converting has cost against the `originals`."""
     data, labels = images.entries(0), images.labels
+    if problem := sanity.chance_accuracy(originals[data], labels[data], len(classes)):
+        raise DemurError(problem)
     notes = sanity.misnamed_classes_note(answers[data], labels[data], classes)
     if converted_to:
         unseen = np.setdiff1d(data, _ranging(split))
@@ -74,11 +66,3 @@ def _batches(
         for start in range(0, len(entries), size):
             yield (batch := images.batch(entries[start : start + size]))
             bar.update(len(batch))
-
-
-def _answers(
-    lowered: Lowered, images: Catalogue, entries: Indices, description: str, progress: bool
-) -> Indices:
-    session = Session(lowered.model)
-    batches = _batches(lowered, images, entries, description, progress)
-    return np.concatenate([session({INPUT: batch})["logits"].argmax(1) for batch in batches])

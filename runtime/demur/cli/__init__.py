@@ -12,6 +12,8 @@ from PIL import Image
 from demur.cli.bench import bench_command
 from demur.cli.common import printable, warn
 from demur.cli.inspect import inspect_command
+from demur.cli.monitor import monitor_command
+from demur.cli.retune import retune_command
 from demur.cli.run import run_command
 from demur.cli.verify import verify_command
 from demur.errors import DemurError
@@ -49,7 +51,14 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[run_command, verify_command, bench_command, inspect_command],
+    commands=[
+        run_command,
+        monitor_command,
+        verify_command,
+        retune_command,
+        bench_command,
+        inspect_command,
+    ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="demur")

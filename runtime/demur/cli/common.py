@@ -14,6 +14,7 @@ from demur.guard import Guard, load
 PATH = click.Path(path_type=Path)
 RATE = click.FloatRange(0, 1, min_open=True, max_open=True)
 guard_argument = click.argument("guard_path", metavar="GUARD", type=PATH)
+paths_argument = click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=PATH)
 provider_option = click.option(
     "--provider", default="auto", help="auto, tensorrt, cuda, cpu, or any other installed one."
 )

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from demur.data.image_set import ImageSet
-from demur.data.tables import header_key
+from demur.data.text import header_key
 from demur.errors import DemurError, first_line
 
 

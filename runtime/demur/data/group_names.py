@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from demur.data.image_set import ImageSet
-from demur.data.tables import header_key
+from demur.data.text import header_key
 from demur.errors import DemurError
 
 

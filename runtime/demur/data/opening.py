@@ -1,14 +1,19 @@
-"""Open class folders, a CSV or an .npz as a set of images."""
+"""Open class folders, a CSV, Parquet or an .npz as a set of images."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 
+from demur.data import kept
 from demur.data.arrays import from_npz
-from demur.data.folders import from_folder
+from demur.data.folders import Listing, entries_of, from_files, list_folder
 from demur.data.image_set import ImageSet
+from demur.data.parquet import from_parquet
+from demur.data.splits import chosen_split, split_of
 from demur.data.tables import from_table
 from demur.errors import DemurError
-from demur.images.decoding import SUFFIXES
+from demur.images.files import SUFFIXES
+from demur.images.video import is_video
 
 
 def open_images(path: str | os.PathLike[str], *, labelled: bool) -> ImageSet:
@@ -17,18 +22,51 @@ def open_images(path: str | os.PathLike[str], *, labelled: bool) -> ImageSet:
     if not path.exists():
         raise DemurError(f"{path} does not exist. Check the path.")
     if path.is_dir():
-        images = from_folder(path, labelled)
+        images = _from_folder(path, labelled)
+    elif path.match(kept.TABLES):
+        images = kept.from_kept(path, [path], labelled)
     elif suffix == ".npz":
         images = from_npz(path, labelled)
+    elif suffix == ".parquet":
+        images = from_parquet(path, [path], labelled)
     elif suffix in (".csv", ".tsv", ".txt"):
         images = from_table(path, labelled)
-    elif suffix in SUFFIXES and not labelled:
-        images = ImageSet(str(path), [path.name], lambda _: path)
+    elif (suffix in SUFFIXES or is_video(path)) and not labelled:
+        images = replace(from_files(path.parent, Listing([path], []), False), origin=str(path))
     else:
         raise DemurError(
             f"{path} is not a data set. Give a folder of class folders, a CSV of path and label, "
-            "or an .npz of images and labels."
+            "Parquet, or an .npz of images and labels."
         )
     if not images:
-        raise DemurError(f"{path} holds no images. Expected {', '.join(sorted(SUFFIXES))} files.")
+        advice = " ".join(images.notes) or f"Expected {', '.join(sorted(SUFFIXES))} files."
+        raise DemurError(f"{path} holds no images. {advice}")
     return images
+
+
+def _from_folder(folder: Path, labelled: bool) -> ImageSet:
+    if tables := sorted(folder.glob(kept.TABLES)):
+        return kept.from_kept(folder, tables, labelled)
+    if labelled and (splits := _split_folders(folder)):
+        [name, *_], note = chosen_split(splits, folder)
+        images = _from_folder(folder / name, labelled)
+        return replace(images, notes=[note, *images.notes])
+    listing = list_folder(folder)
+    if listing.files or not (shards := sorted(folder.rglob("*.parquet"))):
+        return from_files(folder, listing, labelled)
+    names, notes = [str(shard.relative_to(folder)) for shard in shards], []
+    if labelled and any(map(split_of, names)):
+        names, note = chosen_split(names, folder)
+        notes = [note]
+    return replace(from_parquet(folder, [folder / name for name in names], labelled), notes=notes)
+
+
+def _split_folders(folder: Path) -> list[str]:
+    """A class may be called `train`, but then it stands among others, with images right in it."""
+    folders = [entry for entry in entries_of(folder) if entry.is_dir()]
+    named = [entry for entry in folders if split_of(entry.name)]
+    nested = [entry for entry in named if any(inner.is_dir() for inner in entries_of(entry))]
+    if len(named) == len(folders) or len({split_of(entry.name) for entry in nested}) > 1:
+        exact = all(entry.name.casefold() == split_of(entry.name) for entry in named)
+        return [entry.name for entry in (named if exact else nested)]
+    return []

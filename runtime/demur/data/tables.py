@@ -1,115 +1,155 @@
-"""Label CSVs and class lists, as editors and spreadsheets save them."""
+"""A CSV of images and their labels."""
 
-import csv
-import io
-import re
-from pathlib import Path
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
 
+from demur.data.columns import LABEL_HEADERS, PATH_HEADERS, column_among
+from demur.data.folders import entries_of
 from demur.data.image_set import ImageSet
+from demur.data.splits import chosen_split, split_of
+from demur.data.text import DELIMITERS, Rows, header_key, read_text, rows_of
 from demur.errors import DemurError
-from demur.images.decoding import SUFFIXES
+from demur.images.files import SUFFIXES
 
-_PATH_HEADERS = ("path", "file", "filename", "filepath", "image", "imagepath")
-_LABEL_HEADERS = ("label", "class", "classname", "category")
-_LIST_HEADERS = (*_LABEL_HEADERS, "labels", "classes", "name", "names")
-_DELIMITERS = ",;\t|"
-
-
-def header_key(cell: str) -> str:
-    return re.sub(r"[\s_-]", "", cell).casefold()
+_HOT = {"1": True, "1.0": True, "1,0": True, "true": True}
+_HOT |= {"0": False, "0.0": False, "0,0": False, "false": False, "": False}
+_SPLIT_HEADERS = ("split", "set", "subset", "dataset", "partition", "usage")
+_DEPTH = 2  # of the folders below a table where its images are looked for
 
 
-def _read_text(path: Path) -> str:
-    from charset_normalizer import from_path
+@dataclass(frozen=True)
+class Table:
+    path: Path
+    lines: list[int]
+    columns: dict[str, list[str]]  # by header, as written
 
-    text = from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0).best()
-    if text is None:
-        raise DemurError(f"{path} is not a text file. Save it as CSV or text, in UTF-8.")
-    return str(text).removeprefix("\ufeff").rstrip("\x1a")
-
-
-def _rows(text: str, delimiter: str, path: Path) -> list[tuple[int, list[str]]]:
-    """The rows that hold anything, with their line numbers."""
-    reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
-    try:
-        rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
-    except csv.Error as error:
-        raise DemurError(f"{path}, line {reader.line_num}: {error}. Save it as CSV.") from error
-    return [(line, row) for line, row in rows if any(row)]
+    def filled(self, header: str, what: str) -> list[str]:
+        cells = self.columns[header]
+        if "" in cells:
+            line = self.lines[cells.index("")]
+            raise DemurError(f"{self.path}, line {line}: no {what}. Fill it in or remove the row.")
+        return cells
 
 
-def read_image_table(path: Path, labelled: bool) -> dict[str, list[str]]:
-    """Columns by header; the two that matter are called `path` and `label`."""
-    text = _read_text(path)
-    readings = [_find_header(_rows(text, delimiter, path)) for delimiter in _DELIMITERS]
+def _is_image(cell: str) -> bool:
+    return PurePosixPath(cell).suffix.lower() in SUFFIXES
+
+
+def read_table(path: Path) -> Table:
+    text = read_text(path)
+    readings = [_find_header(rows_of(text, delimiter, path)) for delimiter in DELIMITERS]
     header, rows = max(readings, key=lambda reading: len(reading[0]))
-    required = ["path", "label"] if labelled else ["path"]
-    if not set(required) <= set(header):
-        raise DemurError(
-            f"{path} has no {' and '.join(required)} column. Start it with the line `path,label`."
-        )
-    columns: dict[str, list[str]] = {name: [] for name in header if name}
+    rows = [(line, row) for line, row in rows if row != header]  # files joined end to end
     for line, row in rows:
-        if _header_names(row) == header:
-            continue  # files that were joined end to end
         if any(row[len(header) :]):
             raise DemurError(
                 f"{path}, line {line}: more cells than columns. Put quotes around a name that "
                 "holds the separator."
             )
-        cells = dict(zip(header, row, strict=False))
-        for name in required:
-            if not cells.get(name):
-                raise DemurError(f"{path}, line {line}: no {name}. Fill it in or remove the row.")
-        for name, column in columns.items():
-            column.append(cells.get(name, ""))
-    return columns
+    columns: dict[str, list[str]] = {}
+    for at, name in enumerate(header):
+        cells = [row[at] if at < len(row) else "" for _, row in rows]
+        if name and columns.setdefault(name, cells) != cells:
+            raise DemurError(f"{path} has two columns called {name!r}. Rename or remove one.")
+    return Table(path, [line for line, _ in rows], columns)
 
 
-def _header_names(row: list[str]) -> list[str]:
-    names = [header_key(cell) for cell in row]
-    for spellings in (_PATH_HEADERS, _LABEL_HEADERS):
-        if found := next((name for name in spellings if name in names), None):
-            names[names.index(found)] = spellings[0]
-    return names
-
-
-def _find_header(
-    rows: list[tuple[int, list[str]]],
-) -> tuple[list[str], list[tuple[int, list[str]]]]:
+def _find_header(rows: Rows) -> tuple[list[str], Rows]:
     """Titles and notes may stand above the header; a file of path and label may have none."""
-    for position, (_, row) in enumerate(rows):
-        if "path" in _header_names(row):
-            return _header_names(row), rows[position + 1 :]
-        if Path(row[0]).suffix.lower() in SUFFIXES:
-            return ["path", "label"][: len(row)], rows[position:]
-    return [], []
+    named = [at for at, (_, row) in enumerate(rows) if column_among(row, PATH_HEADERS)]
+    first = next((at for at, (_, row) in enumerate(rows) if any(map(_is_image, row))), None)
+    if above := [at for at in named if first is None or at < first]:
+        at = max(above[:20], key=lambda at: sum(map(bool, rows[at][1])))
+        return rows[at][1], rows[at + 1 :]
+    if first is None:
+        return [], []
+    row = rows[first][1]
+    if first and sum(map(bool, rows[first - 1][1])) >= sum(map(bool, row)) > 1:
+        return rows[first - 1][1], rows[first:]
+    return (["path", "label"] if _is_image(row[0]) else ["label", "path"])[: len(row)], rows[first:]
 
 
-def read_class_list(path: Path, count: int) -> list[str]:
-    """One name a line, in the order of the classifier's `count` outputs."""
-    if not path.is_file():
-        raise DemurError(f"The class list {path} does not exist. Check the path.")
-    text = _read_text(path).replace("\xa0", " ")
-    lines = [line.strip().rstrip(_DELIMITERS + " ") for line in text.splitlines()]
-    names = [_unquoted(line) for line in lines if line and not line.startswith("sep=")]
-    if len(names) == count + 1 and header_key(names[0]) in _LIST_HEADERS:
-        del names[0]
-    if len(names) != count:
-        raise DemurError(
-            f"{path} names {len(names)} classes, but the model has {count} outputs. "
-            "Give one name a line, in the order of the outputs, and nothing else."
-        )
-    return names
-
-
-def _unquoted(line: str) -> str:
-    quoted = len(line) > 1 and line[0] == line[-1] == '"'
-    return line[1:-1].replace('""', '"').strip() if quoted else line
+def _labels(table: Table, others: Sequence[str]) -> list[str]:
+    """A column with a usual name; else one for each class; else the only other one."""
+    if header := column_among(others, LABEL_HEADERS):
+        return table.filled(header, "label")
+    others = [name for name in others if any(table.columns[name])]
+    flags = [name for name in others if all(c.casefold() in _HOT for c in table.columns[name])]
+    if len(flags) > 1:
+        labels = []
+        for row, line in enumerate(table.lines):
+            marked = [name for name in flags if _HOT[table.columns[name][row].casefold()]]
+            if len(marked) != 1:
+                raise DemurError(
+                    f"{table.path}, line {line}: {len(marked)} of the columns {', '.join(flags)} "
+                    "are marked. Mark one class for each image, or add a column called `label`."
+                )
+            labels += marked
+        return labels
+    if len(others) == 1:
+        return table.filled(others[0], "label")
+    raise DemurError(
+        f"{table.path} has no label column among {', '.join(table.columns)}. Call it `label`."
+    )
 
 
 def from_table(path: Path, labelled: bool) -> ImageSet:
-    columns = read_image_table(path, labelled)
-    names = [name.replace("\\", "/") for name in columns["path"]]
-    labels = columns["label"] if labelled else None
-    return ImageSet(str(path), names, lambda row: path.parent / names[row], labels, None, columns)
+    table = read_table(path)
+    columns = table.columns
+    files = [name for name, cells in columns.items() if any(map(_is_image, cells[:100]))]
+    header = column_among(files or columns, PATH_HEADERS) or (files[0] if len(files) == 1 else None)
+    if header is None:
+        raise DemurError(
+            f"{path} has no {'path and label' if labelled else 'path'} column. "
+            "Start it with the line `path,label`."
+        )
+    names = [name.replace("\\", "/") for name in table.filled(header, "path")]
+    split = column_among(columns, _SPLIT_HEADERS)
+    notes = []
+    splits = set(columns[split]) if split and labelled else set()
+    if split and len(splits) > 1 and all(map(split_of, splits)):
+        wanted, note = chosen_split(splits, path)
+        notes, kept = [note], [row for row in range(len(names)) if columns[split][row] in wanted]
+        columns = {name: [cells[row] for row in kept] for name, cells in columns.items()}
+        table, names = (
+            Table(path, [table.lines[r] for r in kept], columns),
+            [names[r] for r in kept],
+        )
+    others = [name for name in columns if name not in (header, split)]
+    labels = _labels(table, others) if labelled else None
+    located, keyed = _locate(names, path), {header_key(n): cells for n, cells in columns.items()}
+    return ImageSet(str(path), names, located.__getitem__, labels, None, keyed, notes=notes)
+
+
+def _locate(names: Sequence[str], table: Path) -> list[Path]:
+    """Beside the table; else in the one folder below it that has them. A suffix may be missing."""
+    stems: dict[Path, dict[str, list[Path]]] = {}
+
+    def file_of(folder: Path, name: str) -> Path:
+        file = folder / name
+        if _is_image(name) or not file.parent.is_dir():
+            return file
+        if file.parent not in stems:
+            stems[file.parent] = {}
+            for entry in entries_of(file.parent):
+                if _is_image(entry.name):
+                    stems[file.parent].setdefault(entry.stem, []).append(entry)
+        first, *more = stems[file.parent].get(file.name, [file])
+        if more:
+            raise DemurError(f"{name} in {table} may be {first} or {more[0]}. Add the suffix.")
+        return first
+
+    sample, level = names[:: 1 + len(names) // 50], [table.parent]
+    for _ in range(_DEPTH + 1):
+        if having := [f for f in level if any(file_of(f, name).is_file() for name in sample)]:
+            alike = [f for f in having if table.stem in f.relative_to(table.parent).as_posix()]
+            folder, *more = alike or having
+            if more:
+                raise DemurError(
+                    f"The images of {table} may be in {folder} or {more[0]}. "
+                    "Put their folder before each name."
+                )
+            return [file_of(folder, name) for name in names]
+        level = [entry for folder in level for entry in entries_of(folder) if entry.is_dir()]
+    return [table.parent / name for name in names]

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -15,7 +16,7 @@ from demur.limits import MAX_CARD_BYTES, MAX_CLASSES
 from demur.promises.promise import Promise
 from demur.promises.threshold import ALWAYS_REJECTED
 
-FORMAT = 2
+FORMAT = 3
 KINDS = ("misclassified", "ood", "corrupted", "adversarial")
 Precision = Literal["fp32", "fp16", "int8", "int8-tensorrt"]
 Layout = Literal["nchw", "nhwc"]
@@ -29,10 +30,11 @@ class TensorInput:
     shape: tuple[int, ...]
     mean: tuple[float, ...]
     std: tuple[float, ...]
+    bgr: bool = False  # then `mean` and `std` are in that order too
 
     def from_pixels(self, batch: Pixels) -> NDArray[np.float32]:
         scale, shift = self.scale_and_shift()
-        tensor = batch.astype(np.float32) * scale + shift
+        tensor = (batch[..., ::-1] if self.bgr else batch).astype(np.float32) * scale + shift
         if self.layout == "nchw":
             tensor = tensor.transpose(0, 3, 1, 2)
         return np.ascontiguousarray(tensor.reshape(-1, *self.shape))
@@ -76,6 +78,21 @@ class SelfTestVector:
 
 
 @dataclass(frozen=True)
+class Baseline:
+    """The calibration's clean images, as the monitor needs them. field/baseline.py explains it."""
+
+    edges: tuple[float, ...]
+    class_levels: tuple[float, ...]
+    steepness: float
+    roughness: float  # the mean squared step in level between frames, each capped at 1
+    rejected: float
+
+    def __post_init__(self) -> None:
+        if not (self.edges and 0 < self.steepness < 2 and self.roughness >= 0):
+            raise ValueError("its baseline is out of range")
+
+
+@dataclass(frozen=True)
 class Card:
     format: int
     demur_version: str
@@ -103,6 +120,9 @@ class Card:
     class_offsets: tuple[float, ...] = ()  # what the graph takes off the score, by answer
     pooled_classes: tuple[str, ...] = ()
     view: str | None = None  # that the graph takes a second look at
+    # From format 3 on:
+    baseline: Baseline | None = None
+    retuned_on: bytes = b""  # fingerprints of the images that set the threshold again
 
     def __post_init__(self) -> None:
         if not 2 <= len(self.classes) <= MAX_CLASSES:
@@ -113,6 +133,8 @@ class Card:
             raise ValueError("its threshold or format is out of range")
         if len(self.class_offsets) not in (0, len(self.classes)):
             raise ValueError("its offsets do not match its classes")
+        if self.baseline and len(self.baseline.class_levels) != len(self.classes):
+            raise ValueError("its baseline does not match its classes")
         if len({vector.seed for vector in self.self_test}) < 2:
             raise ValueError("its self-test needs two different inputs")
         if not self.operating_points or not self.kinds:
@@ -122,6 +144,11 @@ class Card:
     def promise(self) -> Promise:
         stored = _stored_promise(self.false_reject, self.max_error)
         return replace(stored, per_class=bool(self.class_offsets))
+
+    @property
+    def seen(self) -> bytes:
+        """Fingerprints of the images that are not held out."""
+        return self.fingerprints + self.retuned_on
 
     @property
     def class_notes(self) -> list[str]:
@@ -175,3 +202,16 @@ def parse_card(text: bytes | str) -> Card:
         return msgspec.json.decode(text, type=Card)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise DemurError(f"The guard's card is damaged: {error}. Export it again.") from error
+
+
+def offset_self_test(
+    vectors: Sequence[SelfTestVector], old: Sequence[float], new: Sequence[float]
+) -> tuple[SelfTestVector, ...]:
+    """The same vectors, for a graph that takes the `new` class offsets off its scores."""
+
+    def moved(vector: SelfTestVector) -> SelfTestVector:
+        score = vector.score + (old[vector.index] if old else 0) - new[vector.index]
+        tolerance = max(vector.score_tolerance, 1e-6 * abs(score))  # float32's rounding
+        return replace(vector, score=score, score_tolerance=tolerance)
+
+    return tuple(map(moved, vectors) if new else vectors)

@@ -18,12 +18,16 @@ def pack(fingerprints: Iterable[bytes]) -> bytes:
     return b"".join(sorted(set(fingerprints))[:MAX_IN_CARD])
 
 
+def unpack(packed: bytes) -> set[bytes]:
+    return {packed[start : start + SIZE] for start in range(0, len(packed), SIZE)}
+
+
 def overlap_warning(packed: bytes, fingerprints: Iterable[bytes]) -> str | None:
-    known = {packed[start : start + SIZE] for start in range(0, len(packed), SIZE)}
+    known = unpack(packed)
     count = sum(candidate in known for candidate in fingerprints)
     if not count:
         return None
     return (
-        f"{'At least ' if len(known) == MAX_IN_CARD else ''}{count:,} of these images were also "
+        f"{'At least ' if len(known) >= MAX_IN_CARD else ''}{count:,} of these images were also "
         "in the calibration, so the figures are not held out. Use images that it never saw."
     )

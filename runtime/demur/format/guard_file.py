@@ -1,20 +1,15 @@
-"""Read and adapt a guard file on a device, where the `onnx` package is not installed.
-
-Protobuf keeps fields that it has no schema for, so a schema of the few that we touch is enough.
-"""
+"""Read a guard file, and adapt it for one session."""
 
 import struct
-from collections.abc import Iterator
-from functools import cache
 from pathlib import Path
 from typing import Any
 
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 
 from demur.errors import DemurError
 from demur.format.card import Card, parse_card
 from demur.format.digest import is_intact, is_sealed
+from demur.format.messages import message_types, reads
 from demur.limits import MAX_MODEL_BYTES
 
 CARD_KEY = "demur"
@@ -23,46 +18,6 @@ THRESHOLD = "demur/threshold"
 TENSOR = "demur/tensor"  # the classifier's own, normalised input
 BOTH_LOOKS = "demur/both/"  # before the name of a tensor that holds images and then their views
 VERDICT_OUTPUTS = ["label", "confidence", "score", "reject", "reason", "logits"]
-
-# message: field -> (its number in onnx.proto, its message type or None for bytes, repeated)
-_SCHEMA: dict[str, dict[str, tuple[int, str | None, bool]]] = {
-    "Entry": {"key": (1, None, False), "value": (2, None, False)},
-    "Header": {"metadata": (14, "Entry", True), "opsets": (8, None, True)},
-    "Attribute": {"body": (6, "Graph", False)},
-    "Node": {
-        "inputs": (1, None, True),
-        "outputs": (2, None, True),
-        "operator": (4, None, False),
-        "attributes": (5, "Attribute", True),
-    },
-    "Tensor": {"name": (8, None, False), "raw_data": (9, None, False)},
-    "Value": {"name": (1, None, False)},
-    "Graph": {
-        "nodes": (1, "Node", True),
-        "initializers": (5, "Tensor", True),
-        "outputs": (12, "Value", True),
-    },
-    "Model": {"graph": (7, "Graph", False)},
-}
-
-
-@cache
-def _message_types() -> dict[str, Any]:
-    field = descriptor_pb2.FieldDescriptorProto
-    file = descriptor_pb2.FileDescriptorProto(name="guard.proto")
-    for name, fields in _SCHEMA.items():
-        message = file.message_type.add(name=name)
-        for field_name, (number, message_type, repeated) in fields.items():
-            message.field.add(
-                name=field_name,
-                number=number,
-                type=field.TYPE_MESSAGE if message_type else field.TYPE_BYTES,
-                type_name=message_type,
-                label=field.LABEL_REPEATED if repeated else field.LABEL_OPTIONAL,
-            )
-    pool = descriptor_pool.DescriptorPool()
-    pool.Add(file)
-    return {n: message_factory.GetMessageClass(pool.FindMessageTypeByName(n)) for n in _SCHEMA}
 
 
 def read_guard(path: Path) -> tuple[bytes, Card]:
@@ -81,7 +36,7 @@ def read_guard(path: Path) -> tuple[bytes, Card]:
     if is_sealed(content) and not is_intact(content):
         raise damaged
     try:
-        header = _message_types()["Header"].FromString(content)
+        header = message_types()["Header"].FromString(content)
     except DecodeError:
         header = None
     if header is None or not header.opsets:
@@ -100,7 +55,7 @@ def read_guard(path: Path) -> tuple[bytes, Card]:
 
 def with_threshold(content: bytes, threshold: float) -> bytes:
     """The same guard at another threshold, so that `reject` and `reason` follow it."""
-    model = _message_types()["Model"].FromString(content)
+    model = message_types()["Model"].FromString(content)
     for tensor in model.graph.initializers:
         if tensor.name == THRESHOLD.encode() and len(tensor.raw_data) == 4:
             tensor.raw_data = struct.pack("<f", threshold)
@@ -113,12 +68,12 @@ def with_threshold(content: bytes, threshold: float) -> bytes:
 
 def bare_classifier(content: bytes) -> bytes:
     """The guard without its taps and detector: image in, logits out, in one look."""
-    model = _message_types()["Model"].FromString(content)
+    model = message_types()["Model"].FromString(content)
     graph, needed = model.graph, {b"logits"}
     _skip_second_look(graph)
     for position in reversed(range(len(graph.nodes))):
         if needed.intersection(graph.nodes[position].outputs):
-            needed.update(_reads(graph.nodes[position]))
+            needed.update(reads(graph.nodes[position]))
         else:
             del graph.nodes[position]
     for named in (graph.initializers, graph.outputs):
@@ -137,11 +92,3 @@ def _skip_second_look(graph: Any) -> None:
             node = makers[output]
             node.operator, node.inputs[:] = b"Identity", [source]
             del node.attributes[:]
-
-
-def _reads(node: Any) -> Iterator[bytes]:
-    """The body of an If or a Loop reads tensors that the node itself does not list."""
-    yield from node.inputs
-    for attribute in node.attributes:
-        for inner in attribute.body.nodes:
-            yield from _reads(inner)

@@ -1,19 +1,19 @@
 """Decode a file, a Pillow image or an array into the picture that a viewer shows."""
 
+import contextlib
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image
 
 from demur.errors import ImageError, first_line
+from demur.images.files import open_image, refuse_unscaled, stored_bits
 from demur.limits import MAX_PIXELS
 
 ImageLike = str | os.PathLike[str] | Image.Image | NDArray[np.generic]
-SUFFIXES = frozenset(
-    [".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"]
-)
 
 _STRIP_PIXELS = 2**20
 _TURNS = {  # by EXIF orientation
@@ -36,9 +36,15 @@ def decode(image: ImageLike, *, bgr: bool = False) -> Image.Image:
             f"A {type(image).__name__} is not an image. "
             "Pass a path, a Pillow image, or a uint8 NumPy array of height x width x channels."
         )
-    try:
+    with as_image_errors(image):
         picture, turn = _flattened(image) if isinstance(image, Image.Image) else _from_file(image)
         return picture if turn is None else picture.transpose(turn)
+
+
+@contextlib.contextmanager
+def as_image_errors(image: object) -> Iterator[None]:
+    try:
+        yield
     except (ImageError, MemoryError):
         raise
     except FileNotFoundError as error:
@@ -57,11 +63,11 @@ def is_empty(image: object) -> bool:
 
 
 def _from_file(path: str | os.PathLike[str]) -> tuple[Image.Image, Image.Transpose | None]:
-    with Image.open(path) as opened:
+    with open_image(path) as opened:
         return _flattened(opened)
 
 
-def _from_array(array: NDArray[np.generic], bgr: bool) -> Image.Image:
+def check_array(array: NDArray[np.generic]) -> None:
     if array.dtype != np.uint8:
         raise ImageError(
             f"The array is {array.dtype}, not uint8. Pass the raw 0..255 pixels, for example "
@@ -76,6 +82,10 @@ def _from_array(array: NDArray[np.generic], bgr: bool) -> Image.Image:
             f"The array's shape {array.shape} is not one image. Pass height x width, with 1, 3 "
             "or 4 channels last; use predict_batch for several."
         )
+
+
+def _from_array(array: NDArray[np.generic], bgr: bool) -> Image.Image:
+    check_array(array)
     if array.shape[2:] == (1,):
         array = array[..., 0]
     if bgr and array.ndim == 3:
@@ -86,6 +96,7 @@ def _from_array(array: NDArray[np.generic], bgr: bool) -> Image.Image:
 def _flattened(picture: Image.Image) -> tuple[Image.Image, Image.Transpose | None]:
     """Opaque and in 8 bits, with the turn that sets it upright. At most one copy is made."""
     check_size(*picture.size)
+    bits = stored_bits(picture)
     picture.load()  # which turns a TIFF, and drops its tag
     turn = _TURNS.get(picture.getexif().get(ExifTags.Base.Orientation, 1))
     # Pillow opens 16-bit PGM files, and in some versions PNG files, as 32-bit ones.
@@ -94,8 +105,10 @@ def _flattened(picture: Image.Image) -> tuple[Image.Image, Image.Transpose | Non
             "The image has float or 32-bit pixels, whose range is unknown. "
             "Save it with 8 or 16 bits."
         )
+    if bits == 16:
+        refuse_unscaled(picture)
     if picture.mode.startswith("I"):
-        return _strip_by_strip(picture, "L", _in_8_bits), turn
+        return _strip_by_strip(picture, "L", partial(_in_8_bits, bits)), turn
     if picture.has_transparency_data:
         return _strip_by_strip(picture, "RGB", _on_white), turn
     return picture if picture.mode in ("L", "RGB") else picture.convert("RGB"), turn
@@ -111,8 +124,8 @@ def _strip_by_strip(
     return result
 
 
-def _in_8_bits(picture: Image.Image) -> Image.Image:
-    return Image.fromarray(np.rint(np.asarray(picture) / 257).astype(np.uint8))
+def _in_8_bits(bits: int, picture: Image.Image) -> Image.Image:
+    return Image.fromarray(np.rint(np.asarray(picture) * (255 / (2**bits - 1))).astype(np.uint8))
 
 
 def _on_white(picture: Image.Image) -> Image.Image:

@@ -14,6 +14,7 @@ from demur.limits import MAX_PIXELS
 Pixels = NDArray[np.uint8]
 Resize = Literal["crop", "stretch", "pad"]
 Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos", "box", "hamming"]
+Rounding = Literal["round", "floor"]
 
 
 @dataclass(frozen=True)
@@ -28,13 +29,14 @@ class Preparation:
     # The height and width that the image is brought to before the centre is cut out of it.
     cover: tuple[int, int] | None = None
     # torchvision rounds an odd margin to even; transformers rounds it down.
-    centring: Literal["round", "floor"] = "round"
+    centring: Rounding = "round"
+    long_side: Rounding = "floor"  # of the side that follows from the image's proportions
 
     def __post_init__(self) -> None:
         if min(self.height, self.width) < 1 or self.height * self.width > MAX_PIXELS:
             raise ValueError(f"{self.height} x {self.width} is not a usable image size")
-        if self.cover and (self.cover[0] < self.height or self.cover[1] < self.width):
-            raise ValueError("the image must be scaled to at least the size of the crop")
+        if self.cover and min(self.cover) < 1:
+            raise ValueError("the image cannot be scaled to nothing")
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -61,14 +63,20 @@ def _resized(picture: Image.Image, preparation: Preparation) -> Image.Image:
     height, width = preparation.height, preparation.width
     cover_height, cover_width = scaled_height, scaled_width = preparation.cover or (height, width)
     wider = picture.width * cover_height >= picture.height * cover_width
+    whole = round if preparation.long_side == "round" else int
     if preparation.resize != "stretch":
         if wider == (preparation.resize == "crop"):
-            scaled_width = max(1, cover_height * picture.width // picture.height)
+            scaled_width = max(1, whole(cover_height * picture.width / picture.height))
         else:
-            scaled_height = max(1, cover_width * picture.height // picture.width)
+            scaled_height = max(1, whole(cover_width * picture.height / picture.width))
     check_size(scaled_width, scaled_height)
     margins = (scaled_width - width) / 2, (scaled_height - height) / 2
-    left, top = (round(m) if preparation.centring == "round" else int(m) for m in margins)
+    # What a crop lacks is padded, and every library rounds that margin towards zero.
+    rounds = [m > 0 or preparation.resize == "pad" for m in margins]
+    left, top = (
+        round(margin) if own and preparation.centring == "round" else int(margin)
+        for margin, own in zip(margins, rounds, strict=True)
+    )
     method = Image.Resampling[preparation.interpolation.upper()]
     # Pillow fills what lies outside the image with black: that is the padding.
     scaled = picture.resize((scaled_width, scaled_height), method)

@@ -5,13 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from demur.data.group_names import group_names
 from demur.data.image_set import ImageSet
-from demur.data.labels import class_indices
-from demur.errors import DemurError, ImageError
+from demur.data.kept import like_the_stream
 from demur.format.card import Card
-from demur.format.fingerprints import fingerprint, overlap_warning
+from demur.format.fingerprints import overlap_warning
 from demur.guard import Guard
+from demur.jobs.labelled import judge_labelled
 from demur.promises.binomial import CONFIDENCE
 from demur.promises.intervals import grouped_interval
 from demur.promises.promise import Mask
@@ -40,26 +39,10 @@ class Verification:
 def verify(guard: Guard, data: ImageSet, group: str | None) -> Verification:
     """The promise counts as broken when the whole interval lies above it."""
     card, promise = guard.card, guard.promise
-    labels = class_indices(data, card.classes, card.class_aliases)
-    names = group_names(data, group, required=True) if group else range(len(data))
-    unreadable, fingerprints, judged = [], [], []
-    for row in range(len(data)):
-        try:
-            pixels = guard.prepare(data.read(row))
-        except ImageError as error:
-            unreadable.append(f"{data.names[row]}: {error}")
-            continue
-        fingerprints.append(fingerprint(pixels))
-        verdict = guard.predict(pixels)
-        judged.append((row, verdict.index, verdict.rejected))
-    rows, answers, decisions = np.array(judged, np.int64).reshape(-1, 3).T
-    wrong, rejected = answers != labels[rows], decisions.astype(bool)
-    groups = np.unique(names, return_inverse=True)[1][rows]
-    if wrong.all():
-        raise DemurError(
-            f"No image in {data.origin} was read and classified correctly, so there is nothing "
-            "to measure. Check the images and their labels."
-        )
+    data = like_the_stream(data)
+    judged = judge_labelled(guard, data, group)
+    sample, rejected = judged.sample, judged.rejected
+    wrong, answers, groups = sample.wrong, sample.answer, sample.group
 
     def span(hits: Mask, among: Mask, confidence: float = CONFIDENCE) -> Interval:
         return grouped_interval(hits[among], groups[among], confidence)
@@ -74,7 +57,7 @@ def verify(guard: Guard, data: ImageSet, group: str | None) -> Verification:
         if span(failures, trials & own, shared)[0] > promise.rate
     ]
     accuracy_interval = span(~wrong, np.ones_like(wrong))
-    warnings = [overlap_warning(card.fingerprints, fingerprints)]
+    warnings = [*data.notes, overlap_warning(card.seen, judged.fingerprints)]
     if low <= promise.rate and high > 2 * promise.rate:
         warnings.append("The interval is wide: a broken promise could pass. Use more images.")
     if accuracy_interval[1] < card.figures.get("accuracy", {}).get("low", 0):
@@ -84,8 +67,8 @@ def verify(guard: Guard, data: ImageSet, group: str | None) -> Verification:
         )
     return Verification(
         provider=guard.provider,
-        images=len(rows),
-        unreadable=unreadable,
+        images=len(wrong),
+        unreadable=judged.unreadable,
         accuracy=float((~wrong).mean()),
         accuracy_interval=accuracy_interval,
         promise=promise.kind,

@@ -1,6 +1,7 @@
 """Intervals of a measured share, for independent images and for groups of them."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,6 +9,7 @@ from numpy.typing import NDArray
 from demur.promises.binomial import CONFIDENCE, at_most
 
 RESAMPLES = 300
+Figure = dict[str, Any]  # a `value`, with `low` and `high`
 
 
 def interval(hits: int, trials: int, confidence: float = CONFIDENCE) -> tuple[float, float]:
@@ -49,3 +51,16 @@ def grouped_interval(
         lowest, highest = np.quantile(resampled, [(1 - confidence) / 2, (1 + confidence) / 2])
         low, high = min(low, float(lowest)), max(high, float(highest))
     return low, high
+
+
+def share(hits: NDArray[np.bool_], groups: NDArray[np.int64]) -> Figure | None:
+    if not len(hits):
+        return None
+    low, high = grouped_interval(hits, groups)
+    return {"value": float(hits.mean()), "low": low, "high": high, "count": len(hits)}
+
+
+def with_interval(figure: Figure | None, form: str = ".1%") -> str:
+    if figure is None:
+        return "-"
+    return f"{figure['value']:{form}} ({figure['low']:{form}} to {figure['high']:{form}})"

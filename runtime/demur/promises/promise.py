@@ -52,6 +52,11 @@ class Promise:
         return dict.fromkeys(get_args(Kind)) | {self.kind: self.rate}
 
     @property
+    def as_json(self) -> dict[str, Any]:
+        """As the commands print it."""
+        return {"promise": self.kind, "promised": self.rate, "per_class": self.per_class}
+
+    @property
     def reads_mistakes(self) -> bool:
         return self.kind == "max_error"
 

@@ -4,7 +4,9 @@ A class is the classifier's answer, since that is all that a device knows. For g
 also the true class. The risk is shared out, so the promise holds for all classes at once.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +14,7 @@ from numpy.typing import NDArray
 from demur.errors import DemurError
 from demur.promises.bound import RISK, groups_needed, is_enough
 from demur.promises.promise import Promise
-from demur.promises.threshold import ALWAYS_REJECTED, Sample, threshold_for
+from demur.promises.threshold import ALWAYS_REJECTED, LISTED_RATES, Sample, threshold_for
 
 _FOLDS = 20
 
@@ -25,6 +27,27 @@ class Setting:
 
     def limits(self, answers: NDArray[np.int64]) -> NDArray[np.float64]:
         return self.thresholds[self.pools[answers]]
+
+    @property
+    def threshold(self) -> float:
+        """The guard's. With one for each class, the graph takes those off the scores."""
+        return 0.0 if self.promise.per_class else float(self.thresholds[0])
+
+    def offset(self, sample: Sample) -> Sample:
+        """With the scores that the guard gives."""
+        return replace(sample, score=sample.score - (self.limits(sample.answer) - self.threshold))
+
+    def as_fields(self, classes: Sequence[str]) -> dict[str, Any]:
+        """As a card stores it."""
+        offsets, pooled = [], []
+        if self.promise.per_class:
+            offsets = self.thresholds[self.pools].tolist()
+            pooled = [name for name, pool in zip(classes, self.pools, strict=True) if not pool]
+        return self.promise.as_fields | {
+            "threshold": self.threshold,
+            "class_offsets": tuple(offsets),
+            "pooled_classes": tuple(pooled) if len(pooled) > 1 else (),
+        }
 
     def cross_fitted(
         self, sample: Sample, answers: NDArray[np.int64], groups: NDArray[np.int64]
@@ -87,6 +110,14 @@ def setting_for(sample: Sample, promise: Promise, classes: int) -> Setting:
             "--std, or use --precision fp32 or --skip dead-frames"
         )
     raise DemurError(f"These images cannot promise {promise.as_option}: {cause}. {offer}")
+
+
+def listed_settings(sample: Sample, own: Setting) -> list[Setting]:
+    """With those of the listed rates that `load` may choose. It cannot change class offsets."""
+    promise, classes = own.promise, len(own.pools)
+    rates = () if promise.per_class else set(LISTED_RATES) - {promise.rate}
+    others = [setting_or_none(sample, replace(promise, rate=rate), classes) for rate in rates]
+    return sorted(filter(None, [own, *others]), key=lambda setting: setting.promise.rate)
 
 
 def _pools(sample: Sample, promise: Promise, classes: int) -> NDArray[np.int64]:

@@ -10,7 +10,9 @@ from demur.errors import DemurError, first_line
 from demur.format.guard_file import CARD_KEY
 from demur.limits import MAX_MODEL_BYTES
 from demur_calibrate.classifier.normalising import declared_shape, image_input
+from demur_calibrate.classifier.scikit_endings import take_class_names
 from demur_calibrate.classifier.sources.source import SourceModel
+from demur_calibrate.classifier.sources.ultralytics import with_metadata
 
 
 def from_onnx(path: Path) -> SourceModel:
@@ -36,4 +38,6 @@ def from_onnx(path: Path) -> SourceModel:
         raise DemurError(
             f"Cannot read the weights of {path} ({first_line(error)}). Copy them beside it again."
         ) from error
-    return SourceModel(model, input_shape=declared_shape(image_input(model.graph)))
+    shape, classes = declared_shape(image_input(model.graph)), take_class_names(model)
+    metadata = {entry.key: entry.value for entry in model.metadata_props}
+    return with_metadata(SourceModel(model, classes=classes, input_shape=shape), metadata, path)

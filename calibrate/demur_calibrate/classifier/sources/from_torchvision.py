@@ -1,10 +1,23 @@
-"""torchvision:NAME, with the model's own preparation and class names."""
+"""torchvision:NAME, with the model's own preprocessing and class names."""
+
+from typing import Any
+
+from torch import nn
 
 from demur.errors import DemurError
-from demur.images.preparing import Preparation
+from demur_calibrate.classifier.own_preparation import OwnPreprocessing
+from demur_calibrate.classifier.sources.heads import with_stored_head
 from demur_calibrate.classifier.sources.imagenet import with_imagenet_names
 from demur_calibrate.classifier.sources.source import SourceModel
-from demur_calibrate.classifier.sources.weights import State, load_weights, output_count
+from demur_calibrate.classifier.sources.weights import State
+
+# torchvision builds these otherwise for its own weights, which fine-tuning starts from.
+_AS_PRETRAINED = {"transform_input": True, "init_weights": False, "aux_logits": False}
+_BUILT_WITH: dict[str, dict[str, Any]] = {
+    "googlenet": _AS_PRETRAINED,
+    "inception_v3": _AS_PRETRAINED,
+}
+_AUXILIARY = {"aux1", "aux2", "AuxLogits"}  # heads that only training runs
 
 
 def from_torchvision(name: str, state: State | None) -> SourceModel:
@@ -14,14 +27,20 @@ def from_torchvision(name: str, state: State | None) -> SourceModel:
     weights = models.get_model_weights(name)[version or "DEFAULT"]
     if name not in models.list_models(models):
         raise DemurError(f"torchvision's {name} is no image classifier. demur guards only those.")
-    network = models.get_model(name, weights=weights if state is None else None)
-    count = 1000
-    if state is not None:
-        count = output_count(network, state) or count
-        network = models.get_model(name, num_classes=count)
-        load_weights(network, state)
     preset = weights.transforms()
-    size, cover = preset.crop_size[0], preset.resize_size[0]
-    preparation = Preparation(size, size, 3, "crop", preset.interpolation.value, (cover, cover))
-    model = SourceModel(network, preparation, tuple(preset.mean), tuple(preset.std))
+    options = _BUILT_WITH.get(name, {})
+    if name.startswith("vit_"):
+        options = {"image_size": preset.crop_size[0]}
+
+    def build(classes: int) -> nn.Module:
+        built: nn.Module = models.get_model(name, num_classes=classes, **options)
+        return built
+
+    if state is None:
+        network, count = models.get_model(name, weights=weights), 1000
+    else:
+        needed = {key: state[key] for key in state if not _AUXILIARY & {*key.split(".")}}
+        network, count = with_stored_head(build(1000), needed, build)
+    cover = preset.resize_size[0], preset.resize_size[-1]
+    model = SourceModel(network, OwnPreprocessing(preset, 3, [cover], preset.interpolation.value))
     return with_imagenet_names(model, "imagenet-1k") if count == 1000 else model

@@ -12,6 +12,7 @@ from demur_calibrate.classifier.sources.from_hugging_face import from_hugging_fa
 from demur_calibrate.classifier.sources.from_module import call_factory, from_module
 from demur_calibrate.classifier.sources.from_onnx import from_onnx
 from demur_calibrate.classifier.sources.from_program import from_program
+from demur_calibrate.classifier.sources.from_script import from_script
 from demur_calibrate.classifier.sources.from_timm import from_timm
 from demur_calibrate.classifier.sources.from_torchvision import from_torchvision
 from demur_calibrate.classifier.sources.source import SourceModel
@@ -49,8 +50,8 @@ def load_model(model: ModelLike, weights: Path | None) -> SourceModel:
     if name.rpartition(":")[0] and name.rpartition(":")[2].isidentifier():
         return from_module(call_factory(name), state)
     raise DemurError(
-        f"{name!r} does not name a model. Give timm:NAME, torchvision:NAME, hf:NAME, a .onnx or "
-        ".pt2 file, or file.py:factory; a file of weights goes after --weights."
+        f"{name!r} does not name a model. Give timm:NAME, torchvision:NAME, hf:NAME, a .onnx, "
+        ".pt2 or TorchScript file, or file.py:factory; a file of weights goes after --weights."
     )
 
 
@@ -59,4 +60,8 @@ _HUBS: dict[str, Callable[[str, State | None], SourceModel]] = {
     "torchvision": from_torchvision,
     "hf": from_hugging_face,
 }
-_FILES: dict[str, Callable[[Path], SourceModel]] = {".onnx": from_onnx, ".pt2": from_program}
+_FILES: dict[str, Callable[[Path], SourceModel]] = {
+    ".onnx": from_onnx,
+    ".pt2": from_program,
+    **dict.fromkeys((".pt", ".pth", ".jit", ".torchscript", ".ts"), from_script),
+}

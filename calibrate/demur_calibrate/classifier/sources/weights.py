@@ -1,6 +1,8 @@
-"""Read a weights file without running any code in it, and load it strictly."""
+"""Read a weights file or a training checkpoint without running any code in it; load it strictly."""
 
 import re
+import zipfile
+from collections import OrderedDict
 from pathlib import Path
 from typing import Any
 
@@ -11,49 +13,104 @@ from torch import nn
 from demur.errors import DemurError
 
 State = dict[str, torch.Tensor]
+_WRAPPERS = ("state_dict", "model_state_dict", "model", "model_state", "net", "network", "weights")
+
+
+class _Ignored:
+    """Stands in for an object of a checkpoint, whose own class is never imported or called."""
+
+    def __init__(self, *_: object) -> None: ...
+
+    def __setstate__(self, _: object) -> None: ...
+
+
+class _IgnoredMapping:
+    """torch fills only plain dictionaries."""
+
+    def __new__(cls, *_: object) -> Any:
+        return OrderedDict()
 
 
 def read_weights(path: Path) -> State:
     if not path.is_file():
         raise DemurError(f"The weights file {path} does not exist. Check the path.")
-    stored: Any
+    refusal = DemurError(
+        f"{path} is damaged, or holds its weights inside an object, and demur unpickles nothing "
+        "else. Save it with torch.save(model.state_dict(), path), or as .safetensors."
+    )
     try:
-        if path.suffix.lower() == ".safetensors":
-            stored = load_file(path)
-        else:
-            stored = torch.load(path, map_location="cpu", weights_only=True)
+        stored = load_file(path) if path.suffix.lower() == ".safetensors" else _load_tensors(path)
     except Exception as error:  # a damaged archive can raise nearly anything
+        raise refusal from error
+    if not isinstance(stored, dict):
+        raise refusal
+    inner = {key: value for key, value in stored.items() if _is_state(value)}
+    if found := [key for key in _WRAPPERS if key in inner] or list(inner)[: len(inner) == 1]:
+        return dict(inner[found[0]])
+    if inner:
         raise DemurError(
-            f"{path} is damaged, or holds more than weights, and demur unpickles nothing else. "
-            "Save it with torch.save(model.state_dict(), path), or as .safetensors."
-        ) from error
-    if isinstance(stored, dict):
-        wrappers = [stored.get(key) for key in ("state_dict", "model_state_dict", "model")]
-        stored = next((inner for inner in wrappers if isinstance(inner, dict)), stored)
-    if not isinstance(stored, dict) or not any(map(torch.is_tensor, stored.values())):
-        raise DemurError(f"{path} holds no weights, bare or under `state_dict`. Check the file.")
+            f"{path} holds several sets of weights: {', '.join(map(str, inner))}. "
+            "Save the one to use."
+        )
+    if not _is_state(stored):
+        raise (
+            refusal
+            if any(isinstance(v, _Ignored) for v in stored.values())
+            else DemurError(f"{path} holds no weights, bare or under `state_dict`. Check the file.")
+        )
     return stored
 
 
-def unwrapped(key: str) -> str:
-    """Without the prefixes that DataParallel and torch.compile add."""
-    return re.sub(r"^(module\.|_orig_mod\.)+", "", key)
+def _load_tensors(path: Path) -> Any:
+    serialization = torch.serialization
+    is_archive = zipfile.is_zipfile(path)  # older files cannot be listed
+    names = (
+        serialization.get_unsafe_globals_in_checkpoint(path)
+        if is_archive
+        else ["argparse.Namespace"]
+    )
+    stand_ins = [(_IgnoredMapping if re.search("(?i)dict$", n) else _Ignored, n) for n in names]
+    with serialization.safe_globals(list(stand_ins)):
+        return torch.load(path, map_location="cpu", weights_only=True)
+
+
+def _is_state(value: object) -> bool:
+    return isinstance(value, dict) and any(
+        isinstance(key, str) and torch.is_tensor(tensor) and tensor.ndim > 1
+        for key, tensor in value.items()
+    )
+
+
+def _unwrapped(key: str) -> str:
+    """Without what DataParallel and torch.compile add."""
+    return re.sub(r"^(module\.)+", "", key.replace("_orig_mod.", ""))
+
+
+def own_part(network: nn.Module, state: State) -> State:
+    """A training wrapper, such as Lightning's, holds the network under a name of its own."""
+    state = {_unwrapped(key): value for key, value in state.items()}
+    own = [*map(_unwrapped, network.state_dict())]
+    if not own or own[0] in state:
+        return state
+    prefixes = [key.removesuffix(own[0]) for key in state if key.endswith(f".{own[0]}")]
+    counts = {prefix: sum(prefix + key in state for key in own) for prefix in prefixes}
+    best = [prefix for prefix in counts if counts[prefix] == max(counts.values())]
+    if len(best) > 1:
+        raise DemurError(
+            f"The weights hold the network several times, under {' and '.join(best)} "
+            "Save the state_dict of the one to use."
+        )
+    prefix = best[0] if best else ""
+    return {key.removeprefix(prefix): state[key] for key in state if key.startswith(prefix)}
 
 
 def load_weights(network: nn.Module, state: State) -> None:
-    own = {unwrapped(key): key for key in network.state_dict()}
+    own, state = {_unwrapped(key): key for key in network.state_dict()}, own_part(network, state)
     try:
-        network.load_state_dict({own.get(unwrapped(key), key): state[key] for key in state})
+        network.load_state_dict({own.get(key, key): value for key, value in state.items()})
     except RuntimeError as error:
         problem = " ".join(str(error).split(":", 1)[-1].split())
         raise DemurError(
             f"The weights do not fit the model: {problem[:400]} "
-            "Give the architecture that they were trained with."
+            "Give the architecture that they were trained with, as file.py:factory if need be."
         ) from error
-
-
-def output_count(network: nn.Module, state: State) -> int | None:
-    """How many classes these weights have, if `network` has their architecture."""
-    layers = [n for n, layer in network.named_modules() if isinstance(layer, nn.Linear | nn.Conv2d)]
-    sizes = {unwrapped(key): len(state[key]) for key in state if key.endswith(".weight")}
-    return sizes.get(f"{layers[-1]}.weight")

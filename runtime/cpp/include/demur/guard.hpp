@@ -7,24 +7,23 @@
 #include <array>
 #include <cmath>
 #include <cstdint>
-#include <cstdio>
 #include <cstdlib>
 #include <filesystem>
-#include <fstream>
 #include <map>
 #include <memory>
 #include <nlohmann/json.hpp>
 #include <sstream>
-#include <stdexcept>
 #include <string>
 #include <string_view>
 #include <vector>
 
-namespace demur {
+#include "frames.hpp"
+#include "guard_file.hpp"
+#include "monitor.hpp"
+#include "track.hpp"
+#include "verdict.hpp"
 
-struct Error : std::runtime_error {
-  using std::runtime_error::runtime_error;
-};
+namespace demur {
 
 enum class Provider { Auto, TensorRT, CUDA, CPU };
 
@@ -34,16 +33,6 @@ struct Options {
   bool spin = true;
   bool self_test = true;
   std::filesystem::path cache_dir;  // for TensorRT engines; empty: build at every start
-};
-
-// The two views point into the Guard and live as long as it does.
-struct Verdict {
-  std::string_view label;
-  int index;
-  float confidence;
-  float score;
-  bool rejected;
-  std::string_view reason;  // empty when accepted, or when the detector cannot tell
 };
 
 // With `confidence`, at most `rate` of good images are rejected, or of accepted answers are wrong.
@@ -66,10 +55,10 @@ struct Promise {
 class Guard {
  public:
   explicit Guard(const std::filesystem::path& path, const Options& options = {}) {
-    const std::string content = read_file(path);
-    const bool sealed = check_digest(content, path);
+    const std::string content = detail::read_file(path);
+    const bool sealed = detail::check_digest(content, path);
     read_card(content, path);
-    if (!sealed && card_.at("format").get<int>() > 1) throw damaged(path);
+    if (!sealed && card_.at("format").get<int>() > 1) throw detail::damaged(path);
     const std::vector<Provider> order = candidates(options.provider);
     for (const Provider provider : order) {
       try {
@@ -96,9 +85,40 @@ class Guard {
     return run(tensor, size);
   }
 
-  int height() const { return height_; }
-  int width() const { return width_; }
-  int channels() const { return channels_; }
+  // A frame of any size, prepared as calibration prepared its images. An empty one is rejected.
+  Verdict predict(const Frame& frame) const {
+    if (frame.width <= 0 || frame.height <= 0) return {{}, -1, 0, INFINITY, true, {}, NAN};
+    return run_pixels(prepare(frame));
+  }
+
+  std::vector<Verdict> predict_batch(const std::vector<Frame>& frames) const {
+    std::vector<Verdict> verdicts;
+    for (const Frame& frame : frames) verdicts.push_back(predict(frame));
+    return verdicts;
+  }
+
+  std::vector<Verdict> predict_regions(const Frame& frame, const std::vector<Box>& boxes) const {
+    std::vector<Frame> crops;
+    for (const Box& box : boxes) crops.push_back(frame.crop(box));
+    return predict_batch(crops);
+  }
+
+  std::vector<std::uint8_t> prepare(const Frame& frame) const { return preparation_(frame); }
+
+  Track track() const { return {}; }
+
+  // `state` is what Monitor::state() gave before a restart.
+  Monitor monitor(double false_alarm_frames = Monitor::kDefaultFrames,
+                  const std::string& state = {}) const {
+    if (!card_.contains("baseline") || card_.at("baseline").is_null()) {
+      throw Error("This guard is too old to carry what the monitor needs. Export it again.");
+    }
+    return {card_.at("baseline"), false_alarm_frames, state};
+  }
+
+  int height() const { return preparation_.height; }
+  int width() const { return preparation_.width; }
+  int channels() const { return preparation_.channels; }
   bool takes_float() const { return takes_float_; }
   const std::vector<std::string>& classes() const { return classes_; }
   const Promise& promise() const { return promise_; }
@@ -108,7 +128,7 @@ class Guard {
   const nlohmann::json& card() const { return card_; }
 
  private:
-  static constexpr int kFormat = 2;
+  static constexpr int kFormat = 3;
 
   static Ort::Env& environment() {
     static Ort::Env env = [] {
@@ -124,7 +144,9 @@ class Guard {
   }
 
   static std::string name(Provider provider) {
-    return provider == Provider::TensorRT ? "tensorrt" : provider == Provider::CUDA ? "cuda" : "cpu";
+    return provider == Provider::TensorRT ? "tensorrt"
+           : provider == Provider::CUDA   ? "cuda"
+                                          : "cpu";
   }
 
   static std::vector<Provider> candidates(Provider asked) {
@@ -142,60 +164,6 @@ class Guard {
       throw Error("This ONNX Runtime has no " + name(asked) + " provider. Link a GPU build.");
     }
     return order;
-  }
-
-  static std::string read_file(const std::filesystem::path& path) {
-    std::error_code problem;
-    const auto size = std::filesystem::file_size(path, problem);
-    std::string content(problem ? 0 : size, '\0');
-    std::ifstream file(path, std::ios::binary);
-    if (problem || !file.read(content.data(), static_cast<std::streamsize>(content.size()))) {
-      throw Error("Cannot read " + path.string() + ". Give the file that `demur export` wrote.");
-    }
-    return content;
-  }
-
-  static Error damaged(const std::filesystem::path& path) {
-    return Error(path.string() + " is damaged, or another tool has changed it: it does not match " +
-                 "its checksum. Copy the guard again.");
-  }
-
-  // Whether the file ends in a checksum, as docs/file-format.md defines it. A wrong one throws.
-  static bool check_digest(std::string_view content, const std::filesystem::path& path) {
-    constexpr std::string_view kEntry = "\x72\x17\x0a\x0b" "demur/crc32" "\x12\x08";
-    if (content.size() < kEntry.size() + 8) return false;
-    const std::size_t covered = content.size() - kEntry.size() - 8;
-    if (content.substr(covered, kEntry.size()) != kEntry) return false;
-    char digits[9];
-    std::snprintf(digits, sizeof digits, "%08lx",
-                  static_cast<unsigned long>(crc_of(content.substr(0, covered))));
-    if (content.substr(content.size() - 8) != digits) throw damaged(path);
-    return true;
-  }
-
-  // zlib's CRC-32, eight bytes a step.
-  static std::uint32_t crc_of(std::string_view bytes) {
-    static const auto tables = [] {
-      std::array<std::array<std::uint32_t, 256>, 8> made{};
-      for (std::uint32_t byte = 0; byte < 256; ++byte) {
-        std::uint32_t value = byte;
-        for (auto& table : made) {
-          for (int bit = 0; bit < 8; ++bit) value = (value >> 1) ^ (value & 1 ? 0xEDB88320u : 0u);
-          table[byte] = value;
-        }
-      }
-      return made;
-    }();
-    const auto* at = reinterpret_cast<const unsigned char*>(bytes.data());
-    const auto* end = at + bytes.size();
-    std::uint32_t crc = ~0u;
-    for (; end - at >= 8; at += 8) {
-      crc = tables[7][(at[0] ^ crc) & 255] ^ tables[6][(at[1] ^ (crc >> 8)) & 255] ^
-            tables[5][(at[2] ^ (crc >> 16)) & 255] ^ tables[4][at[3] ^ (crc >> 24)] ^
-            tables[3][at[4]] ^ tables[2][at[5]] ^ tables[1][at[6]] ^ tables[0][at[7]];
-    }
-    for (; at < end; ++at) crc = (crc >> 8) ^ tables[0][(*at ^ crc) & 255];
-    return ~crc;
   }
 
   // TensorRT needs the card's shape before its session exists, so a plain session reads it.
@@ -220,12 +188,9 @@ class Guard {
                   !card_.value("class_offsets", nlohmann::json::array()).empty()};
       card_.at("classes").get_to(classes_);
       card_.at("kinds").get_to(kinds_);
-      const auto& preparation = card_.at("preparation");
-      height_ = preparation.at("height");
-      width_ = preparation.at("width");
-      channels_ = preparation.at("channels");
+      preparation_ = detail::Preparation(card_.at("preparation"));
       takes_float_ = card_.at("input") == "float";
-      shape_ = {height_, width_, channels_};
+      shape_ = {height(), width(), channels()};
       if (takes_float_) card_.at("tensor").at("shape").get_to(shape_);
       shape_.insert(shape_.begin(), 1);
       for (const std::int64_t size : shape_) input_size_ *= static_cast<std::size_t>(size);
@@ -303,9 +268,8 @@ class Guard {
         {"trt_int8_enable", card_.at("precision") == "int8-tensorrt" ? "1" : "0"}};
     if (!options.cache_dir.empty()) {
       // TensorRT's own cache key ignores weights, so a new threshold would reuse an old engine.
-      const auto folder =
-          options.cache_dir / (std::to_string(std::hash<std::string>{}(content)) + "-" +
-                               OrtGetApiBase()->GetVersionString());
+      const auto folder = options.cache_dir / (std::to_string(std::hash<std::string>{}(content)) +
+                                               "-" + OrtGetApiBase()->GetVersionString());
       std::filesystem::create_directories(folder);
       entries["trt_engine_cache_enable"] = entries["trt_timing_cache_enable"] = "1";
       entries["trt_engine_cache_path"] = folder.string();
@@ -319,24 +283,35 @@ class Guard {
 
   // The self-test's image, as docs/file-format.md defines it.
   Verdict predict_synthetic(std::uint32_t seed) const {
-    const auto& form = card_.at("tensor");
-    const bool channels_first = form.at("layout") == "nchw";
-    const std::vector<double> mean = form.at("mean"), deviation = form.at("std");
-    std::vector<std::uint8_t> pixels(input_size_);
-    std::vector<float> tensor(input_size_);
-    for (int y = 0, at = 0; y < height_; ++y) {
-      for (int x = 0; x < width_; ++x) {
-        for (int channel = 0; channel < channels_; ++channel, ++at) {
-          const int cell = (y * 8 / height_ * 8 + x * 8 / width_) * channels_ + channel;
+    std::vector<std::uint8_t> pixels;
+    for (int y = 0; y < height(); ++y) {
+      for (int x = 0; x < width(); ++x) {
+        for (int channel = 0; channel < channels(); ++channel) {
+          const int cell = (y * 8 / height() * 8 + x * 8 / width()) * channels() + channel;
           std::uint32_t mixed = (static_cast<std::uint32_t>(cell) + seed * 1009u) * 2654435761u;
           mixed = (mixed ^ (mixed >> 15)) * 2246822519u;
-          pixels.at(at) = static_cast<std::uint8_t>(mixed >> 24);
-          tensor.at(channels_first ? (channel * height_ + y) * width_ + x : at) =
-              static_cast<float>((pixels[at] / 255.0 - mean.at(channel)) / deviation.at(channel));
+          pixels.push_back(static_cast<std::uint8_t>(mixed >> 24));
         }
       }
     }
-    return takes_float_ ? run(tensor.data(), input_size_) : run(pixels.data(), input_size_);
+    return run_pixels(pixels);
+  }
+
+  Verdict run_pixels(const std::vector<std::uint8_t>& pixels) const {
+    if (!takes_float_) return run(pixels.data(), pixels.size());
+    const auto& form = card_.at("tensor");
+    const bool channels_first = form.at("layout") == "nchw", bgr = form.value("bgr", false);
+    const std::vector<double> mean = form.at("mean"), deviation = form.at("std");
+    const std::size_t count = static_cast<std::size_t>(channels()), places = pixels.size() / count;
+    std::vector<float> tensor(pixels.size());
+    for (std::size_t place = 0; place < places; ++place) {
+      for (std::size_t channel = 0; channel < count; ++channel) {
+        const double value = pixels[place * count + (bgr ? 2 - channel : channel)] / 255.0;
+        tensor[channels_first ? channel * places + place : place * count + channel] =
+            static_cast<float>((value - mean.at(channel)) / deviation.at(channel));
+      }
+    }
+    return run(tensor.data(), tensor.size());
   }
 
   template <class T>
@@ -345,26 +320,32 @@ class Guard {
     return Ort::Value::CreateTensor(memory_, value, 1, &kOne, 1);
   }
 
-  // Input and outputs are wrapped where they lie, so nothing of ours is allocated or shared.
+  // Input and outputs are wrapped where they lie, so that threads share nothing of ours.
   template <class T>
   Verdict run(const T* data, std::size_t size) const {
     if (size != input_size_) {
       throw Error("The image has " + std::to_string(size) + " values, but the guard takes " +
-                  std::to_string(input_size_) + ". Resize it as the card's `preparation` says.");
+                  std::to_string(input_size_) + ". Pass a Frame, which may have any size.");
     }
     static constexpr const char* kInput = "image";
-    static constexpr const char* kOutputs[] = {"label", "confidence", "score", "reject", "reason"};
+    static constexpr const char* kOutputs[] = {"label",  "confidence", "score",
+                                               "reject", "reason",     "logits"};
     std::int32_t index = -1, reason = -1;
     float confidence = 0, score = NAN;
     bool rejected = true;
-    const Ort::Value input = Ort::Value::CreateTensor(memory_, const_cast<T*>(data), size,
-                                                      shape_.data(), shape_.size());
-    std::array<Ort::Value, 5> outputs{wrap(&index), wrap(&confidence), wrap(&score),
-                                      wrap(&rejected), wrap(&reason)};
+    const Ort::Value input =
+        Ort::Value::CreateTensor(memory_, const_cast<T*>(data), size, shape_.data(), shape_.size());
+    std::array<Ort::Value, 6> outputs{wrap(&index),    wrap(&confidence), wrap(&score),
+                                      wrap(&rejected), wrap(&reason),     Ort::Value{nullptr}};
     session_.Run(Ort::RunOptions{nullptr}, &kInput, &input, 1, kOutputs, outputs.data(),
                  outputs.size());
-    return {entry(classes_, index), index, confidence, score, rejected || !std::isfinite(score),
-            entry(kinds_, reason)};
+    return {entry(classes_, index),
+            index,
+            confidence,
+            score,
+            rejected || !std::isfinite(score),
+            entry(kinds_, reason),
+            *outputs.back().GetTensorData<float>()};
   }
 
   static std::string_view entry(const std::vector<std::string>& names, std::int32_t index) {
@@ -376,7 +357,7 @@ class Guard {
   Promise promise_{};
   std::vector<std::string> classes_, kinds_, warnings_;
   std::string provider_;
-  int height_ = 0, width_ = 0, channels_ = 0;
+  detail::Preparation preparation_;
   bool takes_float_ = false;
   std::vector<std::int64_t> shape_;
   std::size_t input_size_ = 1;

@@ -1,0 +1,47 @@
+"""`demur retune`."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import click
+
+from demur.cli.common import (
+    PATH,
+    group_option,
+    guard_argument,
+    json_option,
+    printable,
+    provider_option,
+    rate_options,
+)
+from demur.jobs.retune import retune
+from demur.promises.intervals import with_interval
+
+
+@click.command("retune")
+@guard_argument
+@click.argument("data", type=PATH)
+@click.option("-o", "--output", required=True, type=PATH, help="The new guard file.")
+@rate_options
+@click.option("--per-class/--no-per-class", default=None, help="Default: as the guard has it.")
+@group_option
+@provider_option
+@click.option("--allow-looser", is_flag=True, help="Go on though the images look degraded.")
+@json_option
+def retune_command(guard_path: Path, as_json: bool, **options: Any) -> None:
+    """Set the threshold again from labelled images, on the provider that will run the guard."""
+    card = retune(guard_path, **options)
+    figures = card.figures
+    if as_json:
+        session = {"provider": card.provider, **card.promise.as_json, "threshold": card.threshold}
+        click.echo(json.dumps(session | figures))
+        return
+    for note in (card.notes[-1], *card.class_notes):
+        click.echo(printable(note))
+    click.echo(
+        f"Promised: {card.promise}, on {card.provider} (threshold {card.threshold:.4f})\n"
+        f"Good images rejected: {with_interval(figures['false_reject'])}\n"
+        f"Wrong among the {figures['coverage']:.1%} accepted: {with_interval(figures['error'])}\n"
+        f"Wrote {printable(options['output'])}."
+    )

@@ -1,0 +1,75 @@
+"""Frames that a keeper saved, once labelled. Only those drawn at random stand for the stream.
+
+Why each was kept is in its name, so that sorting them into class folders cannot hide it.
+"""
+
+import re
+from pathlib import Path
+
+from demur.data.image_set import ImageSet
+from demur.data.tables import read_table
+from demur.data.text import header_key
+from demur.errors import DemurError
+
+REJECTED, NEAR, RANDOM = "rejected", "near", "random"
+OOD_LABEL = "ood"
+TABLES = "kept-verdicts*.csv"
+FRAME_NAME = re.compile(rf"kept-(\d+)-({REJECTED}|{NEAR}|{RANDOM})\.png$")
+
+
+def why_kept(name: str) -> str | None:
+    return found[2] if (found := FRAME_NAME.search(name)) else None
+
+
+def is_biased(name: str) -> bool:
+    return why_kept(name) in (REJECTED, NEAR)
+
+
+def from_kept(origin: Path, tables: list[Path], labelled: bool) -> ImageSet:
+    """The rows labelled with a class; or, where no label is wanted, those labelled `ood`."""
+    rows: list[dict[str, str]] = []
+    for path in tables:
+        columns = {header_key(name): cells for name, cells in read_table(path).columns.items()}
+        if not {"path", "label"} <= columns.keys():
+            raise DemurError(f"{path} has lost its `path` or `label` column. Put it back.")
+        rows += [
+            dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)
+        ]
+    blank = [row["path"] for row in rows if not row["label"]]
+    rows = [row for row in rows if row["label"]]
+    rows = [row for row in rows if (row["label"].casefold() == OOD_LABEL) != labelled]
+    if not rows:
+        raise DemurError(
+            f"No frame in {origin} is labelled {'with a class' if labelled else OOD_LABEL}. Fill "
+            f"in the `label` column of {tables[0].name}: a class, or {OOD_LABEL} for none of them."
+        )
+    folder = tables[0].parent
+    return ImageSet(
+        str(origin),
+        [row["path"] for row in rows],
+        lambda at: folder / rows[at]["path"],
+        [row["label"] for row in rows] if labelled else None,
+        columns={name: [row.get(name, "") for row in rows] for name in rows[0]},
+        groups=[row.get("group", "") for row in rows],
+        notes=[f"{len(blank):,} frames in {origin} have no label yet."] if blank else [],
+        lacking=sum(why_kept(name) == RANDOM for name in blank),
+    )
+
+
+def like_the_stream(images: ImageSet) -> ImageSet:
+    """Without the frames that were kept for their score. A promise may rest on the rest."""
+    fair = [row for row, name in enumerate(images.names) if not is_biased(name)]
+    if images.lacking or not fair:
+        raise DemurError(
+            f"The frames in {images.origin} were kept for their scores, so they are a biased "
+            f"sample, and a promise can rest only on those named `{RANDOM}`. "
+            + (f"Label the other {images.lacking:,} of those" if images.lacking else "Keep more")
+            + ", or give other images, and these to `calibrate` as --errors misclassified=DIR."
+        )
+    if len(fair) == len(images):
+        return images
+    return images.only(
+        fair,
+        f"{len(images) - len(fair):,} frames in {images.origin} were kept for their scores, so "
+        f"they are a biased sample: only the other {len(fair):,} have a say in the promise.",
+    )

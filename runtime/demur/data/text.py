@@ -1,0 +1,34 @@
+"""Text and its rows, as editors and spreadsheets save them."""
+
+import csv
+import io
+import re
+from pathlib import Path
+
+from demur.errors import DemurError
+
+DELIMITERS = ",;\t|"
+Rows = list[tuple[int, list[str]]]  # each with its line number
+
+
+def header_key(cell: str) -> str:
+    return re.sub(r"[\s_-]", "", cell).casefold()
+
+
+def read_text(path: Path) -> str:
+    from bs4.dammit import UnicodeDammit
+
+    text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup
+    if text is None or "\0" in text:
+        raise DemurError(f"{path} is not a text file. Save it as CSV or text, in UTF-8.")
+    return text.replace("\ufeff", "").rstrip("\x1a")
+
+
+def rows_of(text: str, delimiter: str, path: Path) -> Rows:
+    """The rows that hold anything."""
+    reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
+    try:
+        rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
+    except csv.Error as error:
+        raise DemurError(f"{path}, line {reader.line_num}: {error}. Save it as CSV.") from error
+    return [(line, row) for line, row in rows if any(row)]

@@ -1,0 +1,56 @@
+"""Merge the verdicts of one object into one answer."""
+
+import math
+from dataclasses import replace
+
+from demur.errors import DemurError
+from demur.verdict import Verdict, with_logits
+
+FADING = 0.9  # of a vote, with each later frame: an object that comes nearer is seen better
+_FORGOTTEN = 1e-3
+
+
+class Track:
+    """Accepted frames vote for their answer. It stands when it has over half of all frames' weight,
+    and twice that of the other answers. `Guard.track` makes one."""
+
+    def __init__(self) -> None:
+        self._weight = 0.0
+        # For each recent answer: its frames' weight, its accepted ones', and its latest verdicts.
+        self._seen: dict[int, float] = {}
+        self._votes: dict[int, float] = {}
+        self._latest: dict[tuple[int, bool], Verdict] = {}
+
+    def update(self, verdict: Verdict) -> Verdict:
+        """The answer from all frames so far."""
+        if not isinstance(verdict, Verdict):
+            raise DemurError(
+                f"A {type(verdict).__name__} is no verdict. Pass what predict returns."
+            )
+        self._fade()
+        self._weight += 1
+        self._seen[verdict.index] = self._seen.get(verdict.index, 0) + 1
+        self._votes[verdict.index] = self._votes.get(verdict.index, 0) + (not verdict.rejected)
+        self._latest[verdict.index, verdict.rejected] = verdict
+
+        leader = max(self._votes, key=self._votes.__getitem__)
+        votes = self._votes[leader]
+        if 2 * votes > self._weight and 3 * votes > 2 * sum(self._votes.values()):
+            return self._latest[leader, False]
+        # An empty crop has no answer, so it leads only where nothing else was seen.
+        likeliest = max(self._seen, key=lambda at: (at >= 0, self._seen[at] + self._votes[at]))
+        if doubted := self._latest.get((likeliest, True)):
+            return doubted
+        outvoted = self._latest[likeliest, False]
+        rejected = replace(outvoted, score=math.inf, rejected=True, reason="misclassified")
+        return with_logits(rejected, outvoted.logits)
+
+    def _fade(self) -> None:
+        self._weight *= FADING
+        for index in list(self._seen):
+            self._seen[index] *= FADING
+            self._votes[index] *= FADING
+            if self._seen[index] < _FORGOTTEN:
+                del self._seen[index], self._votes[index]
+                for rejected in (False, True):
+                    self._latest.pop((index, rejected), None)

@@ -1,0 +1,89 @@
+"""Open an image file, and refuse one that does not say which picture it holds."""
+
+import contextlib
+import functools
+import os
+from typing import IO
+
+import numpy as np
+from PIL import Image, UnidentifiedImageError
+
+from demur.errors import ImageError
+
+_HEIF = (".heic", ".heif", ".hif")
+SUFFIXES = frozenset(
+    [
+        *(".avif", ".bmp", ".gif", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg", ".pgm", ".png"),
+        *(".ppm", ".tif", ".tiff", ".webp", *_HEIF),
+    ]
+)
+_WITH_PAGES = ("AVIF", "GIF", "PNG", "TIFF", "WEBP")  # others' further pictures are previews
+_BITS_A_SAMPLE = 258  # TIFF's tag
+
+
+def open_image(file: str | os.PathLike[str] | IO[bytes]) -> Image.Image:
+    reads_heif = _heif_is_registered()
+    try:
+        picture = Image.open(file)
+    except UnidentifiedImageError as error:
+        if str(file).lower().endswith(_HEIF) and not reads_heif:
+            raise ImageError(
+                "Reading HEIC needs pillow-heif. Install demur's `heic` extra."
+            ) from error
+        raise
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(picture)
+        _refuse_pages(picture)
+        stack.pop_all()
+    return picture
+
+
+@functools.cache
+def _heif_is_registered() -> bool:
+    try:
+        from pillow_heif import register_heif_opener
+    except ModuleNotFoundError:
+        return False
+    register_heif_opener()
+    return True
+
+
+def _refuse_pages(picture: Image.Image) -> None:
+    if picture.format not in _WITH_PAGES or not getattr(picture, "is_animated", False):
+        return
+    if picture.format == "TIFF":
+        width, height = picture.size
+        picture.seek(1)
+        is_preview = picture.width < 0.6 * width and picture.height < 0.6 * height
+        picture.seek(0)
+        if is_preview:
+            return
+    raise ImageError(
+        "The file holds several pages or frames, and one verdict cannot cover them. "
+        "Save each as a file of its own."
+    )
+
+
+def stored_bits(picture: Image.Image) -> int:
+    """Of one sample. Ask before loading: Pillow then forgets that colour had 16."""
+    if picture.mode.startswith("I"):
+        return 12 if getattr(picture, "tag_v2", {}).get(_BITS_A_SAMPLE) == (12,) else 16
+    tiles = getattr(picture, "tile", ())
+    deep = any(f";16{order}" in str(tile.args) for tile in tiles for order in "BLN")
+    return 16 if deep else 8
+
+
+def refuse_unscaled(picture: Image.Image) -> None:
+    """Cameras put 10, 12 or 14 bits at the bottom of 16, and the file does not say so."""
+    grey = picture.mode.startswith("I")
+    values = np.asarray(picture) if grey else np.asarray(picture.convert("RGB"))
+    top = int(values.max()) * (1 if grey else 257)
+    if not 0 < top < 2**14:
+        return
+    if grey and not ((values % 257).any() and (values % 4).any()):
+        return  # fewer bits that were scaled up: the picture really is dark
+    raise ImageError(
+        f"The image has 16 bits but no value above {top:,} of 65,535, so it is either very dark "
+        f"or {top.bit_length()}-bit data that was never scaled. Scale it to the full range, or "
+        "save it with 8 bits."
+    )

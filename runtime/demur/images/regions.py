@@ -1,0 +1,33 @@
+"""Cut a detector's boxes out of a frame."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from demur.errors import DemurError, ImageError, first_line
+from demur.images.decoding import ImageLike, check_array, decode, is_empty
+
+
+def crops_of(frame: ImageLike, boxes: ArrayLike, bgr: bool) -> list[NDArray[Any]]:
+    """Views of the frame. Edges are rounded to whole pixels and clipped to it."""
+    advice = "Pass left, top, right and bottom, in pixels, for each box."
+    try:
+        edges = np.array(list(boxes), np.float64)  # type: ignore[arg-type]
+    except (TypeError, ValueError) as error:
+        raise DemurError(f"The boxes are not numbers ({first_line(error)}). {advice}") from error
+    if not len(edges):
+        return []
+    if edges.shape[1:] != (4,):
+        raise DemurError(f"The boxes have shape {edges.shape}, not N x 4. {advice}")
+    if is_empty(frame):
+        frame = np.zeros((0, 0), np.uint8)
+    elif isinstance(frame, np.ndarray):
+        check_array(frame)
+    elif bgr:
+        raise ImageError("bgr=True is for arrays only. Leave it out for files and Pillow images.")
+    else:
+        frame = np.asarray(decode(frame))
+    edges[np.isnan(edges).any(1)] = 0
+    whole = edges.round().clip(0, frame.shape[1::-1] * 2).astype(np.int64).tolist()
+    return [frame[top:bottom, left:right] for left, top, right, bottom in whole]

@@ -1,0 +1,196 @@
+"""Set a guard's threshold again, from labelled images, where it runs."""
+
+import math
+import os
+import tempfile
+import warnings
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from demur.arguments import understanding
+from demur.data.kept import like_the_stream
+from demur.data.opening import open_images
+from demur.errors import DemurError
+from demur.field.baseline import baseline_of
+from demur.files import write_atomically
+from demur.format import fingerprints
+from demur.format.card import FORMAT, Card, OperatingPoint, SelfTestVector, offset_self_test
+from demur.format.guard_file import read_guard
+from demur.format.rewriting import check_target, under_card
+from demur.format.synthetic import synthetic_image
+from demur.guard import Guard, load
+from demur.jobs.labelled import Judged, judge_labelled
+from demur.promises.intervals import share
+from demur.promises.promise import Mask, Promise
+from demur.promises.setting import Setting, listed_settings, setting_for
+from demur.promises.threshold import Sample
+
+_RETUNED = "The threshold was set again"
+_LIKE_NEIGHBOURS = 0.3  # correlation of their scores, above which images are taken for video
+
+
+@understanding
+def retune(
+    guard: str | os.PathLike[str],
+    data: str | os.PathLike[str],
+    output: str | os.PathLike[str],
+    *,
+    false_reject: float | None = None,
+    max_error: float | None = None,
+    per_class: bool | None = None,
+    group: str | None = None,
+    provider: str = "auto",
+    allow_looser: bool = False,
+) -> Card:
+    """Write a new guard to `output`, and give its card. What is not asked stays as it was."""
+    source, target = Path(guard), Path(output)
+    content, old = read_guard(source)
+    if target.exists() and target.samefile(source):
+        raise DemurError(f"{target} is the guard itself, which stays as it is. Change -o.")
+    check_target(target)
+    promise = Promise.asked(false_reject, max_error) or old.promise
+    promise = replace(promise, per_class=old.promise.per_class if per_class is None else per_class)
+    images = like_the_stream(open_images(data, labelled=True))
+    target.parent.mkdir(parents=True, exist_ok=True)
+
+    # Its numbers here are what is measured, so they need not be the calibration's.
+    plain = replace(old, class_offsets=())
+    loaded = _loaded(under_card(content, plain), target.parent, provider, self_test=False)
+    judged = judge_labelled(loaded, images, group)
+    for note in (*images.notes, *(f"Skipped {line}" for line in judged.unreadable)):
+        warnings.warn(note, stacklevel=3)
+    _refuse_seen(old, judged)
+    if group is None:
+        _refuse_ungrouped_video(judged.sample)
+    setting = setting_for(judged.sample, promise, len(old.classes))
+    if not (promise.reads_mistakes or allow_looser):
+        _refuse_degraded(old, judged.sample, setting)
+
+    card = _card(old, loaded, judged, setting)
+    retuned = under_card(content, card)
+    _loaded(retuned, target.parent, loaded.provider, self_test=True)
+    write_atomically(target, retuned)
+    return card
+
+
+def _loaded(content: bytes, folder: Path, provider: str, self_test: bool) -> Guard:
+    with tempfile.TemporaryDirectory(prefix=".demur-", dir=folder) as scratch:
+        (path := Path(scratch, "guard.onnx")).write_bytes(content)
+        return load(path, provider, self_test=self_test, max_batch=1)
+
+
+def _refuse_seen(old: Card, judged: Judged) -> None:
+    known = fingerprints.unpack(old.fingerprints)
+    pairs = zip(judged.names, judged.fingerprints, strict=True)
+    if seen := [name for name, value in pairs if value in known]:
+        raise DemurError(
+            f"The guard was calibrated on {len(seen):,} of these images, such as {seen[0]}, and "
+            "its detector may have learnt them. Give only images that it never saw."
+        )
+
+
+def _refuse_ungrouped_video(sample: Sample) -> None:
+    """Within a class, so that classes stored one after another do not look like video."""
+    order = np.argsort(sample.answer, kind="stable")
+    answers, ranks = sample.answer[order], np.argsort(np.argsort(sample.score))[order]
+    centred = ranks - (np.bincount(answers, ranks) / np.maximum(np.bincount(answers), 1))[answers]
+    apart = (np.diff(answers) == 0) & (np.diff(sample.group[order]) != 0)
+    first, second = centred[:-1][apart], centred[1:][apart]
+    likeness = first @ second / (math.sqrt((first @ first) * (second @ second)) + 1e-9)
+    if likeness > max(_LIKE_NEIGHBOURS, 4 / math.sqrt(len(first) + 1)):
+        raise DemurError(
+            f"Neighbouring images have like scores (correlation {likeness:.2f}), as frames of a "
+            "video do, so they are not independent. Name what they share with --group, or give "
+            "--group '.*' if each stands alone."
+        )
+
+
+def _refuse_degraded(old: Card, sample: Sample, setting: Setting) -> None:
+    """Worse images raise a false-reject threshold, just when the guard is needed most."""
+    offsets = np.array(old.class_offsets or [0.0] * len(old.classes))[sample.answer]
+    rejected, good = sample.score - offsets > old.threshold, ~sample.wrong
+    try:
+        limit = old.operating_point(setting.promise).threshold
+    except DemurError:  # it lists no such rate
+        limit = old.threshold
+    passed = sample.score <= setting.limits(sample.answer)
+    if passed.sum() <= (sample.score - offsets <= limit).sum():
+        return
+    measures = {
+        "false_reject": (share(rejected[good], sample.group[good]), 1, "good images rejected"),
+        "accuracy": (share(good, sample.group), -1, "accuracy"),
+    }
+    for name, (now, worse, words) in measures.items():
+        if (then := old.figures.get(name)) and now and _clearly_above(*(now, then)[::worse]):
+            raise DemurError(
+                f"These images look degraded ({words}: {now['value']:.1%}, against "
+                f"{then['value']:.1%} when the threshold was set), so {setting.promise.as_option} "
+                "would loosen the guard and let more mistakes pass. Mend the camera, or promise "
+                "--max-error instead. If the images are sound, give --allow-looser."
+            )
+
+
+def _clearly_above(one: dict[str, Any], other: dict[str, Any]) -> bool:
+    """Newcombe's interval of a difference."""
+    margin = math.hypot(one["value"] - one["low"], other["high"] - other["value"])
+    return bool(one["value"] - other["value"] > margin)
+
+
+def _card(old: Card, loaded: Guard, judged: Judged, setting: Setting) -> Card:
+    """Its figures are those of these images, each judged by a threshold that it had no say in."""
+    sample, fields = judged.sample, setting.as_fields(old.classes)
+    wrong, groups = sample.wrong, sample.group
+
+    def rejected_by(one: Setting) -> Mask:
+        return np.asarray(sample.score > one.cross_fitted(sample, sample.answer, groups))
+
+    def point(one: Setting, rejected: Mask) -> OperatingPoint:
+        sorts = {"good": ~wrong, "misclassified": wrong}
+        shares = {name: float(rejected[rows].mean()) for name, rows in sorts.items() if rows.any()}
+        return OperatingPoint(threshold=one.threshold, rejected=shares, **one.promise.as_fields)
+
+    rejected = rejected_by(setting)
+    points = [
+        point(one, rejected if one is setting else rejected_by(one))
+        for one in listed_settings(sample, setting)
+    ]
+    figures = {
+        "false_reject": share(rejected[~wrong], groups[~wrong]),
+        "accuracy": share(~wrong, groups),
+        "coverage": float((~rejected).mean()),
+        "accepted_accuracy": share(~wrong[~rejected], groups[~rejected]),
+        "error": share(wrong[~rejected], groups[~rejected]),
+    }
+    note = (
+        f"{_RETUNED} on {len(wrong):,} images in {groups.max() + 1:,} groups. The figures are "
+        "theirs: `demur evaluate` measures the other kinds of error."
+    )
+    return replace(
+        old,
+        format=FORMAT,
+        provider=loaded.provider,
+        operating_points=tuple(points),
+        figures=figures,
+        notes=(*(kept for kept in old.notes if not kept.startswith(_RETUNED)), note),
+        self_test=offset_self_test(_self_test_here(loaded), (), fields["class_offsets"]),
+        baseline=baseline_of(setting.offset(sample), float(rejected.mean()), len(old.classes)),
+        retuned_on=fingerprints.pack(judged.fingerprints),
+        **fields,
+    )
+
+
+def _self_test_here(guard: Guard) -> list[SelfTestVector]:
+    """Its scores as this provider gives them. Another answer would mean a broken provider."""
+    vectors = []
+    for vector in guard.card.self_test:
+        found = guard.predict(synthetic_image(vector.seed, guard.card.preparation))
+        vectors.append(replace(vector, confidence=found.confidence, score=found.score))
+        if found.index != vector.index or not math.isfinite(found.score):
+            raise DemurError(
+                f"The {guard.provider} provider gets the self-test's classes wrong, which no "
+                "threshold can mend. Use another provider."
+            )
+    return vectors

@@ -1,0 +1,184 @@
+"""Checkpoints, TorchScript, and ONNX as other tools leave it."""
+
+import argparse
+import collections
+import copy
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+import torch
+import torchvision
+from onnxruntime.transformers.float16 import convert_float_to_float16
+from skl2onnx import to_onnx
+from sklearn.linear_model import LogisticRegression
+from sklearn.neural_network import MLPClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from torch import nn
+
+from demur import DemurError
+from demur_calibrate.classifier.gradients import differentiable_twin
+from demur_calibrate.classifier.lowered import lower
+from demur_calibrate.classifier.sources.from_torchvision import from_torchvision
+from demur_calibrate.classifier.sources.table import load_model
+from demur_calibrate.classifier.tensors import to_unit
+from tests.helpers import Wrapped, loaded, run_plainly, save_onnx
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit", "ignore:.*converge")
+
+
+@pytest.fixture
+def images(digits):
+    return digits["fresh"][0][:20]
+
+
+def assert_gives(model, images, probabilities, tolerance=1e-3):
+    """Through the graph that ships, and through the twin that attacks use."""
+    classifier = loaded(model, images[0])
+    graph = lower(classifier, (), False, 0).model
+    assert not {node.domain for node in graph.graph.node} - {""}
+    found = torch.tensor(run_plainly(graph, images)["logits"]).softmax(1)
+    assert found.numpy() == pytest.approx(np.asarray(probabilities), abs=tolerance)
+    differentiable_twin(classifier, images[:3], torch.device("cpu"))
+    return classifier
+
+
+@pytest.mark.parametrize("how", ["trace", "script"])
+def test_torchscript(network, images, tmp_path, how):
+    plain = nn.Sequential(
+        network.first, network.second, nn.Flatten(), network.hidden, nn.ReLU(), network.last
+    )
+    example = [to_unit(images[:1])] if how == "trace" else []
+    getattr(torch.jit, how)(plain, *example).save(tmp_path / "m.pt")
+    assert_gives(tmp_path / "m.pt", images, network(to_unit(images)).softmax(1))
+    torch.save(network.state_dict(), tmp_path / "w.pt")
+    with pytest.raises(DemurError, match="goes after --weights"):
+        load_model(tmp_path / "w.pt", None)
+
+
+@pytest.mark.parametrize("opset", [13, 17])
+def test_the_float16_converters_files_are_read_and_attacked(network, images, tmp_path, opset):
+    model = onnx.load(save_onnx(network, tmp_path / "m.onnx", opset_version=opset))
+    for blocked in ([], ["Conv", "Gemm"]):
+        half = convert_float_to_float16(
+            copy.deepcopy(model),
+            keep_io_types=True,
+            op_block_list=blocked,
+            force_fp16_initializers=True,
+        )
+        onnx.save(half, tmp_path / "half.onnx")
+        assert_gives(tmp_path / "half.onnx", images, network(to_unit(images)).softmax(1), 0.02)
+
+
+@pytest.mark.parametrize("zipmap", [True, False])
+@pytest.mark.parametrize("names", [[0, 1, 2], [7, 3], ["one", "two", "nought"]], ids=str)
+@pytest.mark.parametrize("kind", ["logistic", "network"])
+def test_scikit_learns_endings(digits, images, tmp_path, zipmap, names, kind):
+    def rows(some):
+        return some.reshape(len(some), -1).astype(np.float32) / 255
+
+    x, y = (values[:200] for values in digits["train"])
+    estimator = {
+        "logistic": make_pipeline(StandardScaler(), LogisticRegression(C=0.002)),
+        "network": MLPClassifier((8,), max_iter=20, random_state=0),
+    }[kind].fit(rows(x), np.array(names)[y % len(names)])
+    onnx.save(to_onnx(estimator, rows(x[:1]), options={"zipmap": zipmap}), tmp_path / "m.onnx")
+    classifier = assert_gives(tmp_path / "m.onnx", images, estimator.predict_proba(rows(images)))
+    assert classifier.classes == [str(name) for name in sorted(names)]
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [lambda y: y.exp() / y.exp().sum(1, True), lambda y: (y.softmax(1) + (y / 2).softmax(1)) / 2],
+)
+def test_probabilities_are_never_taken_for_logits(network, images, tmp_path, ending):
+    model = Wrapped(network, after=ending)
+    assert_gives(save_onnx(model, tmp_path / "m.onnx"), images, model(to_unit(images)))
+
+
+def test_ultralytics_metadata(tmp_path):
+    network = nn.Sequential(
+        nn.Conv2d(3, 2, 3), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(2, 2)
+    )
+    free = {"input": {0: "batch", 2: "height", 3: "width"}}
+    path = save_onnx(network, tmp_path / "m.onnx", (1, 3, 9, 9), False, dynamic_axes=free)
+    image = np.zeros((50, 70, 3), np.uint8)
+
+    def with_metadata(**changes):
+        model, metadata = (
+            onnx.load(path),
+            {"task": "classify", "imgsz": "[32, 24]", "names": "{1: 'b', 0: 'a'}"},
+        )
+        onnx.helper.set_model_props(model, metadata | changes)
+        onnx.save(model, path)
+        return loaded(path, image)
+
+    classifier = with_metadata()
+    assert (classifier.preparation.shape, classifier.classes) == ((32, 24, 3), ["a", "b"])
+    for changes, message in (({"task": "detect"}, "task 'detect'"), ({"names": "f()"}, "damaged")):
+        with pytest.raises(DemurError, match=message):
+            with_metadata(**changes)
+
+
+class AttributeDict(dict):
+    pass
+
+
+class Toucher:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return Path.touch, (self.path,)
+
+
+def test_training_checkpoints_load_and_run_no_code(network, tmp_path):
+    state = network.state_dict()
+    extras = {
+        "args": argparse.Namespace(lr=0.1, out=Path("runs")),
+        "best": np.float64(0.9),
+        "history": [np.arange(3), collections.defaultdict(list, a=[1])],
+        "hyper_parameters": AttributeDict(lr=0.1),
+        "optimizer": torch.optim.Adam(network.parameters()).state_dict(),
+        "callback": Toucher(tmp_path / "touched"),
+    }
+    wrapped = {f"model.{key}": state[key] for key in state} | {"loss.weight": torch.ones(10)}
+    for checkpoint in ({"state_dict": wrapped}, {"model_state_dict": state}, {"mine": state}):
+        torch.save(checkpoint | extras, tmp_path / "last.ckpt")
+        found = load_model("tests.helpers:DigitNet", tmp_path / "last.ckpt").network
+        assert torch.equal(found.last.weight, network.last.weight)
+    assert not (tmp_path / "touched").exists()
+    twice = {f"{name}.{key}": state[key] for name in ("student", "teacher") for key in state}
+    for checkpoint in ({"state_dict": twice}, {"student": state, "teacher": state}):
+        torch.save(checkpoint, tmp_path / "last.ckpt")
+        with pytest.raises(DemurError, match=r"several.*student.*teacher"):
+            load_model("tests.helpers:DigitNet", tmp_path / "last.ckpt")
+
+
+@pytest.mark.parametrize(
+    ("name", "head", "width"),
+    [("shufflenet_v2_x0_5", "fc", 1024), ("mobilenet_v3_small", "classifier", 576)],
+)
+def test_a_head_replaced_by_dropout_and_linear(name, head, width):
+    tuned, x = torchvision.models.get_model(name), torch.rand(2, 3, 32, 32)
+    tuned.set_submodule(head, nn.Sequential(nn.Dropout(), nn.Linear(width, 3)))
+    assert torch.equal(
+        from_torchvision(name, tuned.state_dict()).network.eval()(x), tuned.eval()(x)
+    )
+    tuned.set_submodule(head, nn.Sequential(nn.Linear(width, 9), nn.Tanh(), nn.Linear(9, 3)))
+    with pytest.raises(DemurError, match=r"do not fit.*file\.py:factory"):
+        from_torchvision(name, tuned.state_dict())
+
+
+@pytest.mark.parametrize("auxiliary", [True, False])
+def test_a_tuned_googlenet_still_transforms_its_input(auxiliary):
+    options = {"transform_input": True, "init_weights": False, "aux_logits": auxiliary}
+    tuned, x = (
+        torchvision.models.googlenet(num_classes=3, **options).eval(),
+        torch.rand(1, 3, 32, 32),
+    )
+    assert torch.equal(
+        from_torchvision("googlenet", tuned.state_dict()).network.eval()(x), tuned(x)
+    )

@@ -1,0 +1,157 @@
+import csv
+import errno
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import demur
+from demur.data.opening import open_images
+from demur.field import keeper as keeper_module
+from demur_calibrate import evaluate
+from demur_calibrate.folder.scores import Scores
+from tests.helpers import muddy, write_video
+
+NOTHING_MADE = ["corrupted", "camera-changes"]
+
+
+def rows_of(folder):
+    with (folder / "kept-verdicts.csv").open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def label(folder, labels, **form):
+    rows = [row | {"label": labels(row)} for row in rows_of(folder)]
+    with (folder / "kept-verdicts.csv").open("w", encoding="cp1252", newline="") as file:
+        writer = csv.DictWriter(file, rows[0], **form)
+        writer.writeheader()
+        writer.writerows(rows)
+
+
+def keep(guard, folder, images, **options):
+    keeper, verdicts = guard.keeper(folder, **options), guard.predict_batch(images)
+    for row, (image, verdict) in enumerate(zip(images, verdicts, strict=True)):
+        keeper.offer(image, verdict, source=f"row {row}", group=f"part {row}")
+    return verdicts
+
+
+@pytest.fixture
+def labelled(guard, digits, tmp_path, monkeypatch):
+    """A long stream's worth of random frames, from a short one."""
+    monkeypatch.setattr(keeper_module, "RANDOM_SHARE", 0.4)
+    images, labels = digits["fresh"]
+    keep(guard, tmp_path / "kept", images)
+    label(tmp_path / "kept", lambda row: labels[int(row["source"][4:])], delimiter=";")
+    return tmp_path / "kept"
+
+
+def test_what_is_kept(guard, digits, tmp_path):
+    images = digits["fresh"][0]
+    verdicts = keep(guard, tmp_path / "kept", images)
+    rows = {int(row["source"][4:]): row for row in rows_of(tmp_path / "kept")}
+    assert {at for at, verdict in enumerate(verdicts) if verdict.rejected} <= rows.keys()
+    near = [verdicts[at] for at, row in rows.items() if "near" in row["path"]]
+    usual = np.quantile([verdict.score for verdict in verdicts], 0.7)
+    assert near and all(usual < verdict.score <= guard.threshold for verdict in near)
+    assert 3 <= sum("random" in row["path"] for row in rows.values()) <= 20
+    for at, row in rows.items():
+        assert (row["label"], row["answer"]) == ("", verdicts[at].label)
+        assert np.array_equal(Image.open(tmp_path / "kept" / row["path"]), images[at, ..., 0])
+
+
+def test_it_is_off_by_default_and_keeps_videos_places(
+    cli, guard_path, digits, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    write_video(tmp_path / "=clip.mkv", 255 - digits["fresh"][0][:4])
+    plain = cli("run", guard_path, "=clip.mkv")
+    assert len(list(tmp_path.iterdir())) == 1
+    for _ in range(2):
+        assert cli("run", guard_path, "=clip.mkv", "--keep", "kept").stdout == plain.stdout
+    rows = rows_of(tmp_path / "kept")
+    assert len({row["path"] for row in rows}) == 8 == len(list(tmp_path.glob("kept/*.png")))
+    assert (rows[3]["source"], rows[3]["time"]) == ("'=clip.mkv", "0.120")
+    assert "holds other things" in cli("run", guard_path, "=clip.mkv", "--keep", ".").stderr
+
+
+def test_the_cap_holds_across_restarts(guard, digits, tmp_path):
+    for _ in range(2):
+        with pytest.warns(RuntimeWarning, match="reached its cap") as caught:
+            keep(guard, tmp_path, 255 - digits["fresh"][0][:80], megabytes=0.01)
+        assert len(caught) == 1
+        assert 9000 < sum(file.stat().st_size for file in tmp_path.iterdir()) <= 10_000
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("suffix", [".png", ".csv"])
+def test_a_full_disk_stops_no_verdict_and_leaves_no_half(
+    guard, digits, tmp_path, monkeypatch, suffix
+):
+    images, real = 255 - digits["fresh"][0][:5], Path.open
+    keep(guard, tmp_path, images)
+    before = {file: file.read_bytes() for file in tmp_path.iterdir()}
+
+    def nearly_full(path, mode="r", *rest, **options):
+        file = real(path, mode, *rest, **options)
+        if mode in ("xb", "ab") and path.suffix == suffix:
+
+            def write(content, whole=file.write):
+                whole(content[:9])
+                raise OSError(errno.ENOSPC, "No space left on device")
+
+            file.write = write
+        return file
+
+    monkeypatch.setattr(Path, "open", nearly_full)
+    assert len(keep(guard, tmp_path, images)) == 5
+    assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before
+
+
+def test_labels_survive_more_keeping_and_ood_is_read_apart(guard, digits, tmp_path):
+    images = 255 - digits["fresh"][0][:8]
+    keep(guard, tmp_path, images[:4])
+    with pytest.raises(demur.DemurError, match="Fill in the `label` column"):
+        open_images(tmp_path, labelled=True)
+    label(
+        tmp_path, lambda row: {"row 0": "OOD", "row 1": ""}.get(row["source"], "7"), delimiter=";"
+    )
+    keep(guard, tmp_path, images[4:])
+    data, ood = (open_images(tmp_path, labelled=wanted) for wanted in (True, False))
+    assert (data.labels, data.groups, ood.groups) == (["7", "7"], ["part 2", "part 3"], ["part 0"])
+    assert "5 frames" in data.notes[0]
+
+
+def test_only_the_random_frames_set_a_promise(labelled, guard_path, quick, tmp_path):
+    count = len(list(labelled.glob("*-random.png")))
+    with pytest.warns(UserWarning, match="biased sample"):
+        card = demur.retune(guard_path, labelled, tmp_path / "new.onnx", false_reject=0.1)
+    assert card.figures["accuracy"]["count"] == count
+    with pytest.warns(UserWarning, match="biased sample"):
+        calibration = quick(data=labelled, false_reject=0.1)
+    held_out = Scores.from_bytes(calibration.read("scores.npz")).test
+    assert len(held_out.clean) < 0.76 * count and "given misclassified" not in held_out.family
+    with pytest.warns(UserWarning, match="say nothing of the promise"):
+        figures = evaluate(
+            guard_path, labelled, skip=NOTHING_MADE, report=tmp_path / "r.html", progress=False
+        )
+    assert figures["accuracy"]["count"] == len(list(labelled.glob("*.png"))) > count
+    assert "does not hold" not in (tmp_path / "r.html").read_text()
+
+
+def test_a_biased_sample_is_refused_in_any_form(guard, guard_path, digits, tmp_path):
+    images, labels = digits["fresh"]
+    keep(guard, kept := tmp_path / "kept", muddy(images))
+    for row in rows_of(kept):
+        if "random" not in row["path"]:
+            (folder := tmp_path / "sorted" / str(labels[int(row["source"][4:])])).mkdir(
+                parents=True, exist_ok=True
+            )
+            shutil.copy(kept / row["path"], folder)
+    label(
+        kept, lambda row: "" if row["path"].endswith("random.png") and row["rejected"] == "0" else 1
+    )
+    for data, advice in ((tmp_path / "sorted", "Keep more"), (kept, "Label the other")):
+        with pytest.raises(demur.DemurError, match=f"biased sample.*{advice}"):
+            demur.retune(guard_path, data, tmp_path / "new.onnx")

@@ -1,0 +1,5 @@
+cmake_minimum_required(VERSION 3.16)
+project(driver LANGUAGES CXX)
+find_package(demur REQUIRED)
+add_executable(driver driver.cpp)
+target_link_libraries(driver PRIVATE demur::guard)
