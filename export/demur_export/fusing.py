@@ -72,6 +72,6 @@ def _restore_pixels(graph: onnx.GraphProto, card: Card) -> None:
         pixels = builder.op(
             "MatMul", builder.reshape(pixels, -1, height * width, 3), np.eye(3)[::-1]
         )
-    for node in readers:
+    for node in readers[:1]:  # the rest follow from it
         node.input[0] = pixels
     builder.add_to(graph)

@@ -126,12 +126,16 @@ class AttributeDict(dict):
     pass
 
 
+def touch(path):
+    path.touch()
+
+
 class Toucher:
     def __init__(self, path):
         self.path = path
 
     def __reduce__(self):
-        return Path.touch, (self.path,)
+        return touch, (self.path,)
 
 
 def test_training_checkpoints_load_and_run_no_code(network, tmp_path):

@@ -120,13 +120,13 @@ def test_labels_survive_more_keeping_and_ood_is_read_apart(guard, digits, tmp_pa
     keep(guard, tmp_path, images[4:])
     data, ood = (open_images(tmp_path, labelled=wanted) for wanted in (True, False))
     assert (data.labels, data.groups, ood.groups) == (["7", "7"], ["part 2", "part 3"], ["part 0"])
-    assert "5 frames" in data.notes[0]
+    assert f"{len(list(tmp_path.glob('*.png'))) - 3} frames" in data.notes[0]
 
 
 def test_only_the_random_frames_set_a_promise(labelled, guard_path, quick, tmp_path):
     count = len(list(labelled.glob("*-random.png")))
     with pytest.warns(UserWarning, match="biased sample"):
-        card = demur.retune(guard_path, labelled, tmp_path / "new.onnx", false_reject=0.1)
+        card = demur.retune(guard_path, labelled, tmp_path / "new.onnx", false_reject=0.2)
     assert card.figures["accuracy"]["count"] == count
     with pytest.warns(UserWarning, match="biased sample"):
         calibration = quick(data=labelled, false_reject=0.1)

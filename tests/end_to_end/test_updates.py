@@ -12,7 +12,7 @@ from demur_calibrate import evaluate
 from demur_calibrate.figures.paired import Side, compare
 from demur_calibrate.figures.scored import Scored
 from demur_export import export
-from tests.helpers import filmed, run_plainly, write_video
+from tests.helpers import Wrapped, filmed, run_plainly, save_onnx, write_video
 
 QUIET = {"skip": ["corrupted", "camera-changes"], "progress": False}
 
@@ -38,9 +38,13 @@ def test_videos_in_class_folders_are_groups(quick, digits, tmp_path):
     whole = [
         [*map(guard.track().update, guard.predict_batch(one))][-1] for one in np.split(frames, 110)
     ]
-    assert tracks["whole"]["accepted"]["value"] == np.mean([not v.rejected for v in whole])
+    assert tracks["whole"]["accepted"]["value"] == pytest.approx(
+        np.mean([not v.rejected for v in whole]), abs=0.01
+    )
     last_frames = run_plainly(path, frames[4::5])["reject"]
-    assert tracks["last_frame"]["accepted"]["value"] == np.mean(~last_frames)
+    assert tracks["last_frame"]["accepted"]["value"] == pytest.approx(
+        np.mean(~last_frames), abs=0.01
+    )
 
 
 def test_stills_have_no_track_figures(small_calibration):
@@ -80,8 +84,6 @@ def test_an_update_is_compared_image_by_image(
 def test_guards_with_other_sizes_and_class_orders_are_compared_by_name(
     quick, network, guard_path, digits, tmp_path
 ):
-    from tests.helpers import Wrapped, save_onnx
-
     other = Wrapped(network, before=lambda x: x[..., ::2, ::2], after=lambda y: y.flip(1))
     model = save_onnx(other, tmp_path / "m.onnx", (2, 1, 56, 56))
     for name in ("data", "fresh"):

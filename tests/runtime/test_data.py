@@ -20,7 +20,7 @@ def indices(labels, classes, aliases=None):
 def test_numbered_folders_are_not_taken_in_text_order(tmp_path):
     data = open_images(write_folders(tmp_path, [PIXEL] * 4, [0, 10, 11, 2]), labelled=True)
     for classes in ([str(n) for n in range(12)], list("abcdefghijkl")):
-        assert class_indices(data, classes, {}).tolist() == [0, 10, 11, 2]
+        assert class_indices(data, classes, {}).tolist() == [0, 2, 10, 11]
 
 
 def test_names_match_whatever_their_order_case_or_composition():

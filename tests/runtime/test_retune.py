@@ -81,7 +81,7 @@ def test_what_it_refuses(retune, guard_path, files, digits, tmp_path):
 
 def test_degraded_images_may_tighten_it_and_sound_ones_loosen_it(retune, guard, digits):
     images, labels = digits["fresh"]
-    dirty = np.r_[muddy(images[:400]), images[400:]]
+    dirty = np.where(np.random.default_rng(0).random((1000, 1, 1, 1)) < 0.4, muddy(images), images)
     assert retune(dirty, labels, max_error=0.04).threshold < guard.threshold
     assert retune(dirty, labels, allow_looser=True).threshold > guard.threshold
     assert retune(false_reject=0.01).threshold > guard.threshold

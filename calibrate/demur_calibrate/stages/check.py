@@ -71,7 +71,7 @@ def check_input(
     if not batches:
         return 0.0  # reading them all will say why
     if any(mended.values()):
-        best = max(mended, key=mended.__getitem__)
+        best = next(form for form in mended if mended[form] >= 0.85 * max(mended.values()))
         theirs = np.concatenate([answer(best, pixels) for pixels in batches])
         _refuse_if_better(
             best,
@@ -102,6 +102,7 @@ def _sample(classifier: Classifier, data: ImageSet, seed: int) -> Iterator[tuple
 
 
 def _other_inputs(own: TensorInput) -> list[TensorInput]:
+    """The likeliest first: of several that do about as well, that one is named."""
     channels = len(own.mean)
     forms = [replace(own, bgr=not own.bgr)] if channels == 3 else []
     for scaling in _SCALINGS:

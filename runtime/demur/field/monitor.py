@@ -15,9 +15,9 @@ from demur.verdict import Verdict
 
 DEFAULT_FRAMES = 300_000  # between false alarms: nearly three hours at 30 a second
 FROZEN_FRAMES, _REMEMBERED = 20, 32
-_SMOOTH = 0.6  # of the calibration's roughness. Frames in a smoother stream count for less
+_SMOOTHER = 0.1  # by so much less than the calibration's roughness, frames count for less
 _SLOW_CHANGE, _BURST = 1 / 64, 3  # the fast mean is noisy, so it counts only when far lower
-_REJECTED_PACE = 1 / 40  # over the steepness: a covered lens is smooth too, and must be noticed
+_LEAST_PACE = 1 / 40  # over the steepness: a covered lens is smooth too, and must be noticed
 
 
 @dataclass(frozen=True)
@@ -75,8 +75,9 @@ class Monitor:
             )
         self._baseline, steepness = baseline, baseline.steepness
         self._limit = math.log(max(frames * steepness * ALLOWANCE, math.e)) / steepness
+        self._smooth = max(baseline.roughness - _SMOOTHER, 0.6 * baseline.roughness) + 1e-9
         guard = zlib.crc32(msgspec.json.encode(baseline))
-        self._state = _State(guard, slow_roughness=_SMOOTH / 2 * baseline.roughness)
+        self._state = _State(guard, slow_roughness=self._smooth / 2)
         if state is not None:
             try:
                 self._state = msgspec.json.decode(state, type=_State)
@@ -118,7 +119,8 @@ class Monitor:
             return self._raise("frozen", state.repeats, state.repeats.frames >= FROZEN_FRAMES)
         state.repeats.frames, state.repeats.alarm = 0, None
 
-        total = state.total + self._pace(level, verdict.rejected) * (excess - ALLOWANCE)
+        step = excess - ALLOWANCE
+        total = state.total + step * self._pace(level, always_counts=verdict.rejected or step < 0)
         if total <= 0:
             state.total, state.drift.frames, state.drift.alarm = 0.0, 0, None
             return None
@@ -139,15 +141,16 @@ class Monitor:
         del recent[:-_REMEMBERED]
         return False
 
-    def _pace(self, level: float, rejected: bool) -> float:
-        """A scene that lingers is one piece of evidence, however many frames show it."""
+    def _pace(self, level: float, always_counts: bool) -> float:
+        """A scene that lingers is one piece of evidence, however many frames show it. Rejected
+        frames always count a little, and so must the usual ones, which offset them."""
         state, baseline = self._state, self._baseline
         step, state.level = min((level - state.level) ** 2, 1), level
         state.fast_roughness += baseline.steepness / 2 * (step - state.fast_roughness)
         state.slow_roughness += _SLOW_CHANGE * (step - state.slow_roughness)
         roughness = min(_BURST * state.fast_roughness, state.slow_roughness)
-        pace = (roughness / (_SMOOTH * baseline.roughness + 1e-9)) ** 8
-        return min(max(pace, rejected * _REJECTED_PACE / baseline.steepness), 1.0)
+        pace = (roughness / self._smooth) ** 12
+        return min(max(pace, always_counts * _LEAST_PACE / baseline.steepness), 1.0)
 
     def _extend(self, stretch: _Stretch, verdict: Verdict, excess: float) -> None:
         if not stretch.frames:

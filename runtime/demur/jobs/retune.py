@@ -134,8 +134,8 @@ def _refuse_degraded(old: Card, sample: Sample, setting: Setting) -> None:
 
 
 def _clearly_above(one: dict[str, Any], other: dict[str, Any]) -> bool:
-    """Newcombe's interval of a difference."""
-    margin = math.hypot(one["value"] - one["low"], other["high"] - other["value"])
+    """By Newcombe's interval of a difference, widened since two figures are tested."""
+    margin = 1.3 * math.hypot(one["value"] - one["low"], other["high"] - other["value"])
     return bool(one["value"] - other["value"] > margin)
 
 

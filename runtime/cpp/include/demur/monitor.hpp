@@ -46,10 +46,11 @@ class Monitor {
       baseline.at("edges").get_to(edges_);
       baseline.at("class_levels").get_to(class_levels_);
       steepness_ = baseline.at("steepness");
-      roughness_ = baseline.at("roughness");
+      const double roughness = baseline.at("roughness");
+      smooth_ = std::max(roughness - kSmoother, 0.6 * roughness) + 1e-9;
       expected_ = baseline.at("rejected");
       state_.edges = edges_;
-      state_.slow_roughness = kSmooth / 2 * roughness_;
+      state_.slow_roughness = smooth_ / 2;
       if (!state.empty()) nlohmann::json::parse(state).get_to(state_);
     } catch (const nlohmann::json::exception& error) {
       throw Error(std::string("The monitor's state or baseline is damaged: ") + error.what());
@@ -80,7 +81,8 @@ class Monitor {
     }
     state_.repeats = {};
 
-    const double total = state_.total + pace(level, verdict.rejected) * (excess - kAllowance);
+    const double step = excess - kAllowance;
+    const double total = state_.total + step * pace(level, verdict.rejected || step < 0);
     state_.total = std::clamp(total, 0.0, limit_);
     if (total <= 0) {
       state_.drift = {};
@@ -102,8 +104,8 @@ class Monitor {
   std::string state() const { return nlohmann::json(state_).dump(); }
 
  private:
-  static constexpr double kLevelStep = 0.25, kAllowance = 0.3, kSmooth = 0.6;
-  static constexpr double kSlowChange = 1.0 / 64, kBurst = 3, kRejectedPace = 1.0 / 40;
+  static constexpr double kLevelStep = 0.25, kAllowance = 0.3, kSmoother = 0.1;
+  static constexpr double kSlowChange = 1.0 / 64, kBurst = 3, kLeastPace = 1.0 / 40;
   static constexpr std::int64_t kFrozenFrames = 20;
   static constexpr std::size_t kRemembered = 32;
 
@@ -136,14 +138,14 @@ class Monitor {
     return false;
   }
 
-  double pace(double level, bool rejected) {
+  double pace(double level, bool always_counts) {
     const double step = std::min((level - state_.level) * (level - state_.level), 1.0);
     state_.level = level;
     state_.fast_roughness += steepness_ / 2 * (step - state_.fast_roughness);
     state_.slow_roughness += kSlowChange * (step - state_.slow_roughness);
     const double roughness = std::min(kBurst * state_.fast_roughness, state_.slow_roughness);
-    const double own = std::pow(roughness / (kSmooth * roughness_ + 1e-9), 8);
-    return std::min(std::max(own, rejected ? kRejectedPace / steepness_ : 0), 1.0);
+    const double own = std::pow(roughness / smooth_, 12);
+    return std::min(std::max(own, always_counts ? kLeastPace / steepness_ : 0), 1.0);
   }
 
   void extend(Stretch& stretch, const Verdict& verdict, double excess) const {
@@ -162,7 +164,7 @@ class Monitor {
   }
 
   std::vector<double> edges_, class_levels_;
-  double steepness_ = 0, roughness_ = 0, expected_ = 0, limit_ = 0;
+  double steepness_ = 0, smooth_ = 0, expected_ = 0, limit_ = 0;
   State state_;
 };
 
