@@ -40,19 +40,21 @@ class Member:
 def confidence_member(
     hinges: Hinges, signals: Matrix, stage: Signals, examples: Examples
 ) -> Member:
-    """A blend of the measures of confidence, where there are mistakes enough to fit one and it
-    tells them better. Else the first measure."""
+    """The first measure, unless a blend of them all clearly tells mistakes better."""
     columns, good = stage.having(Role.CONFIDENCE), examples.outcome == GOOD
     measures, mistakes = signals[:, columns], examples.outcome == "misclassified"
     slopes: Matrix = -np.eye(len(columns))[0]
+    groups = np.unique(examples.group[mistakes], return_inverse=True)[1]
 
-    def passed(doubts: Matrix) -> float:
-        """How far below the most doubted good images the mistakes rank."""
+    def passed(doubts: Matrix) -> Matrix:
+        """For each group: how many of the most doubted good images rank above its mistakes."""
         ranks = np.searchsorted(np.sort(doubts[good]), doubts[mistakes]) / good.sum()
-        return float(np.minimum(1 - ranks, _DOUBTED).mean())
+        return np.asarray(np.bincount(groups, np.minimum(1 - ranks, _DOUBTED)))
 
-    if len(np.unique(examples.group[mistakes])) >= _FEWEST_TO_BLEND:
-        slopes = min(slopes, _blend(measures, examples), key=lambda s: passed(measures @ s))
+    if groups.max(initial=0) >= _FEWEST_TO_BLEND:
+        blend = _blend(measures, examples)
+        gains = passed(measures @ slopes) - passed(measures @ blend)
+        slopes = blend if gains.mean() > 2 * gains.std() / len(gains) ** 0.5 else slopes
     lines = side_by_side([*map(hinges.line, columns, slopes)])
     return Member(Linear(lines.weights.sum(1, keepdims=True), np.zeros(1)), 1.0, 1.0 * good)
 

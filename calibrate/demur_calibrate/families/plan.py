@@ -35,7 +35,7 @@ _HELD_OUT_SHARE, _FIT_SHARE, _STOPS = 0.125, 0.75, (0.25, 0.5)
 _FEWEST_FITTED = 24
 ROUNDS = len(_STOPS) + 1
 ATTACK_PASSES, _SLOW_ATTACK_PASSES = 12, 400  # what one image costs, roughly
-_RESNET18 = 1.8e9  # multiply-adds
+_CHEAP, _RESNET18 = 1e8, 1.8e9  # multiply-adds. A cheap model gets every round
 _LEAST_GAIN = 0.04  # in AUROC, that pays for another round on ResNet-18 or a costlier model
 
 
@@ -84,7 +84,8 @@ class Planner:
 
     @property
     def least_gain(self) -> float:
-        return _LEAST_GAIN * min(self.multiply_adds / _RESNET18, 1)
+        cost = min(self.multiply_adds / _RESNET18, 1)
+        return _LEAST_GAIN * cost if self.multiply_adds > _CHEAP else -np.inf
 
     def _sizes(self, budget: _Budget) -> tuple[int, int]:
         """Held out, and the most to fit on."""

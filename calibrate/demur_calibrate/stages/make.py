@@ -79,6 +79,8 @@ def _in_rounds(
     rounds = dict.fromkeys((family.member for family in families), 0)
 
     def wants_more(own: Sequence[Family]) -> bool:
+        if planner.least_gain == -np.inf:
+            return True
         errors = _activations(collection, own, ERRORS)
         return (
             not curve or len(errors) < _FEWEST_TO_JUDGE or curve.gain(errors) > planner.least_gain
