@@ -8,6 +8,7 @@ import numpy as np
 from benchmarks.support.cache import Cache
 from benchmarks.support.guards import SOFTMAX, guard_for
 from benchmarks.support.held_out import held_out_sets
+from benchmarks.support.mistakes import copies_of, gap
 from benchmarks.support.peers import peer_scores
 from benchmarks.support.pipelines import PIPELINES, changed_copies
 from benchmarks.support.run import Run, parser, processor
@@ -44,7 +45,7 @@ def ours(
         for name, options in ways.items():
             guard = guard_for(subject, cache, seed, **options)
             outputs = cache(run_whole, guard, sets) if name == TWO_LOOKS else run_head(guard, taps)
-            found[name].append(measure(sets, outputs))
+            found[name].append(measure(sets, outputs) | {"copies": copies_of(sets, outputs)})
     return found
 
 
@@ -104,6 +105,12 @@ def report_caught(run: Run, title: str, own: Measured, others: Measured) -> None
         for d, runs in own.items()
     ]
     run.report("caught", [*header, "Degraded"], rows, keys=2)
+    rows = [
+        [title, d, str(len(runs)), gap([one["copies"] for one in runs], own[MSP][0]["copies"])]
+        for d, runs in own.items()
+        if d != MSP
+    ]
+    run.report("mistakes", ["Model", "", "Seeds", "Points more than softmax"], rows, keys=2)
 
 
 def report_harmless(run: Run, title: str, own: Measured) -> None:

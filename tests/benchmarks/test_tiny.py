@@ -18,7 +18,7 @@ CHECKOUT = Path(__file__).parents[2]
 RUNS = {
     "detection": (
         "--models resnet20 --variants looks",
-        "detection-runs detection-resnet20 headline caught cameras reasons further-sets",
+        "detection-runs detection-resnet20 headline caught mistakes cameras reasons further-sets",
     ),
     "parity": ("--models resnet20 resnet18", "parity"),
     "precision": ("--models resnet18 --precisions fp32 int8", "precision"),

@@ -70,10 +70,10 @@ def _find_header(rows: Rows) -> tuple[list[str], Rows]:
     return (["path", "label"] if _is_image(row[0]) else ["label", "path"])[: len(row)], rows[first:]
 
 
-def _labels(table: Table, others: Sequence[str]) -> list[str]:
-    """A column with a usual name; else one for each class; else the only other one."""
+def _labels(table: Table, others: Sequence[str]) -> tuple[list[str], list[str]]:
+    """From a column with a usual name; else one for each class; else the only other, and a note."""
     if header := column_among(others, LABEL_HEADERS):
-        return table.filled(header, "label")
+        return table.filled(header, "label"), []
     others = [name for name in others if any(table.columns[name])]
     flags = [name for name in others if all(c.casefold() in _HOT for c in table.columns[name])]
     if len(flags) > 1:
@@ -86,9 +86,12 @@ def _labels(table: Table, others: Sequence[str]) -> list[str]:
                     "are marked. Mark one class for each image, or add a column called `label`."
                 )
             labels += marked
-        return labels
+        return labels, []
     if len(others) == 1:
-        return table.filled(others[0], "label")
+        note = (
+            f"{table.path} has no `label` column, so its column {others[0]!r} was taken for that."
+        )
+        return table.filled(others[0], "label"), [note]
     raise DemurError(
         f"{table.path} has no label column among {', '.join(table.columns)}. Call it `label`."
     )
@@ -117,9 +120,11 @@ def from_table(path: Path, labelled: bool) -> ImageSet:
             [names[r] for r in kept],
         )
     others = [name for name in columns if name not in (header, split)]
-    labels = _labels(table, others) if labelled else None
+    labels, guessed = _labels(table, others) if labelled else (None, [])
     located, keyed = _locate(names, path), {header_key(n): cells for n, cells in columns.items()}
-    return ImageSet(str(path), names, located.__getitem__, labels, None, keyed, notes=notes)
+    return ImageSet(
+        str(path), names, located.__getitem__, labels, None, keyed, notes=notes + guessed
+    )
 
 
 def _locate(names: Sequence[str], table: Path) -> list[Path]:
