@@ -5,13 +5,17 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --no-compile
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test lint benchmarks-tiny install clean
+.PHONY: demo test lint platforms benchmarks-tiny install clean
 
 demo: $(VENV)/.demo
 	$(BIN)/python examples/demo.py build/demo
 
 test: $(VENV)/.dev
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+
+platforms: $(VENV)/.dev
+	bash .ci/platforms build/platforms engines
+	DEMUR_TEST_PLATFORMS=$(CURDIR)/build/platforms $(BIN)/python -m pytest --numprocesses auto tests/platforms
 
 benchmarks-tiny: $(VENV)/.benchmarks
 	$(BIN)/python -m pytest -m benchmarks tests/benchmarks

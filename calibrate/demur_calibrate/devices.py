@@ -16,8 +16,12 @@ def torch_device(name: str) -> torch.device:
     kind, _, index = name.partition(":")
     if name != "cpu" and not (kind == "cuda" and (index or "0").isdecimal()):
         raise DemurError(f"--device cannot be {name!r}. Choose from: auto, cpu, cuda, cuda:N.")
-    if kind == "cuda" and int(index or 0) >= torch.cuda.device_count():
-        raise DemurError(f"torch sees no device {name}. Check the driver, or use --device cpu.")
+    # The count can come from the driver alone, where torch itself cannot use a GPU.
+    usable = torch.cuda.device_count() if kind == "cuda" and torch.cuda.is_available() else 0
+    if kind == "cuda" and int(index or 0) >= usable:
+        raise DemurError(
+            f"torch cannot use {name}. Check its build and the driver, or use --device cpu."
+        )
     return torch.device(name)
 
 

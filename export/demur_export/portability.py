@@ -50,7 +50,7 @@ PORTABLE = frozenset(
     ]
 )
 _NEEDS_TENSORRT = {
-    "8.6": {"HardSwish", "LayerNormalization", "OneHot", "IsInf"},
+    "8.6": {"LayerNormalization", "IsInf"},
     "10": {"Gelu"},
 }
 _NEVER_IN_TENSORRT = ("QLinear", "ConvInteger", "MatMulInteger", "DynamicQuantize")
@@ -64,8 +64,8 @@ def portability_notes(model: onnx.ModelProto) -> list[str]:
     for version, newer in _NEEDS_TENSORRT.items():
         if found := sorted(operators & newer):
             notes.append(
-                f"TensorRT before {version} lacks {', '.join(found)}; there, those nodes run on "
-                "another provider."
+                f"TensorRT before {version} lacks {', '.join(found)}; there, the tensorrt "
+                "provider may not start, and `auto` then takes CUDA."
             )
     foreign = {
         node.op_type
@@ -73,5 +73,5 @@ def portability_notes(model: onnx.ModelProto) -> list[str]:
         if node.domain not in ("", "ai.onnx") or node.op_type.startswith(_NEVER_IN_TENSORRT)
     }
     if foreign:
-        notes.append(f"TensorRT lacks {', '.join(sorted(foreign))}; they run on another provider.")
+        notes.append(f"TensorRT lacks {', '.join(sorted(foreign))}, so use another provider.")
     return notes

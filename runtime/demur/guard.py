@@ -19,6 +19,7 @@ from demur.engine import providers
 from demur.engine.runners import make_runner
 from demur.engine.sessions import nodes_on_cpu, open_session
 from demur.engine.settings import SessionSettings
+from demur.engine.tensorrt import on_tensorrt
 from demur.errors import DemurError, ImageError, first_line
 from demur.field.keeper import DEFAULT_MEGABYTES, Keeper
 from demur.field.monitor import DEFAULT_FRAMES, Monitor
@@ -137,7 +138,12 @@ class Guard:
                 f"This guard has format {self._card.format}, too old to carry what the monitor "
                 "needs. Export it again from its calibration, or run `demur retune` on it."
             )
-        return Monitor(self._card.baseline, false_alarm_frames, state)
+        baseline, shares = self._card.baseline, self._point.rejected
+        if shares:  # it was loaded at another rate
+            right = self._card.figures["accuracy"]["value"]
+            rejected = right * shares["good"] + (1 - right) * shares.get("misclassified", 0)
+            baseline = replace(baseline, rejected=rejected)
+        return Monitor(baseline, false_alarm_frames, state)
 
     @understanding
     def keeper(
@@ -261,9 +267,17 @@ def load(
                 "TensorRT cannot run this guard's form of INT8. "
                 "Calibrate with --precision int8-tensorrt."
             )
-        session = open_session(at_the_point(content), name, settings)
-        guard = Guard(session, card, settings, point, reread)
-        _warm_up(guard, self_test)
+        chosen = at_the_point(content)
+
+        def attempt(own: SessionSettings) -> Guard:
+            guard = Guard(open_session(chosen, name, own), card, own, point, reread)
+            _warm_up(guard, self_test or own.half)
+            return guard
+
+        if name == providers.TENSORRT:
+            guard = on_tensorrt(attempt, chosen, settings, card.precision == "fp16")
+        else:
+            guard = attempt(settings)
         _log.info("Loaded %s on the %s provider.", path, guard.provider)
         return guard
 

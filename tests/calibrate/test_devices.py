@@ -2,7 +2,9 @@ import onnxruntime
 import pytest
 import torch
 
+from demur import DemurError
 from demur.engine import providers
+from demur_calibrate.devices import torch_device
 
 
 @pytest.mark.parametrize(("device", "gpu"), [("cuda", 0), ("cuda:2", 2)])
@@ -23,5 +25,13 @@ def test_activations_are_harvested_on_the_chosen_gpu(quick, monkeypatch, device,
     monkeypatch.setattr(onnxruntime, "InferenceSession", Pretending)
     monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: list(providers.AUTO_ORDER))
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 3)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     made = quick(device=device, detector="msp", skip=["corrupted", "ood", "adversarial"])
     assert asked == [gpu] and made.card.provider == "cuda"
+
+
+def test_a_gpu_that_torch_cannot_use_is_refused(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    with pytest.raises(DemurError, match="torch cannot use cuda"):
+        torch_device("cuda")

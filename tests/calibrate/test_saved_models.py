@@ -143,7 +143,7 @@ def test_training_checkpoints_load_and_run_no_code(network, tmp_path):
     extras = {
         "args": argparse.Namespace(lr=0.1, out=Path("runs")),
         "best": np.float64(0.9),
-        "history": [np.arange(3), collections.defaultdict(list, a=[1])],
+        "history": [np.arange(3), collections.deque([1, 2]), collections.defaultdict(list, a=[1])],
         "hyper_parameters": AttributeDict(lr=0.1),
         "optimizer": torch.optim.Adam(network.parameters()).state_dict(),
         "callback": Toucher(tmp_path / "touched"),
@@ -154,6 +154,9 @@ def test_training_checkpoints_load_and_run_no_code(network, tmp_path):
         found = load_model("tests.helpers:DigitNet", tmp_path / "last.ckpt").network
         assert torch.equal(found.last.weight, network.last.weight)
     assert not (tmp_path / "touched").exists()
+    torch.save(wrapped | {"head.weight": torch.ones(2, 10)}, tmp_path / "last.ckpt")
+    with pytest.raises(DemurError, match=r"such as head\.weight"):
+        load_model("tests.helpers:DigitNet", tmp_path / "last.ckpt")
     twice = {f"{name}.{key}": state[key] for name in ("student", "teacher") for key in state}
     for checkpoint in ({"state_dict": twice}, {"student": state, "teacher": state}):
         torch.save(checkpoint, tmp_path / "last.ckpt")

@@ -55,7 +55,7 @@ def test_what_is_kept(guard, digits, tmp_path):
     near = [verdicts[at] for at, row in rows.items() if "near" in row["path"]]
     usual = np.quantile([verdict.score for verdict in verdicts], 0.7)
     assert near and all(usual < verdict.score <= guard.threshold for verdict in near)
-    assert 3 <= sum("random" in row["path"] for row in rows.values()) <= 20
+    assert 1 <= sum("random" in row["path"] for row in rows.values()) <= 25
     for at, row in rows.items():
         assert (row["label"], row["answer"]) == ("", verdicts[at].label)
         assert np.array_equal(Image.open(tmp_path / "kept" / row["path"]), images[at, ..., 0])
@@ -74,6 +74,14 @@ def test_it_is_off_by_default_and_keeps_videos_places(
     assert len({row["path"] for row in rows}) == 8 == len(list(tmp_path.glob("kept/*.png")))
     assert (rows[3]["source"], rows[3]["time"]) == ("'=clip.mkv", "0.120")
     assert "holds other things" in cli("run", guard_path, "=clip.mkv", "--keep", ".").stderr
+
+
+def test_the_sample_is_random_across_restarts(guard, digits, tmp_path):
+    images = digits["fresh"][0]
+    for image, verdict in zip(images, guard.predict_batch(images), strict=True):
+        if not verdict.rejected:
+            guard.keeper(tmp_path).offer(image, verdict)
+    assert 1 <= len(list(tmp_path.glob("*-random.png"))) <= 25
 
 
 def test_the_cap_holds_across_restarts(guard, digits, tmp_path):

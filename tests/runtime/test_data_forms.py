@@ -61,7 +61,7 @@ def test_a_numbered_class_list(tmp_path, text):
 
 
 @pytest.mark.parametrize(
-    "names", [["30 km/h", "50 km/h"], ["1 euro", "2 euro"], ["1", "2"], ["0.5", "1.5"]]
+    "names", [["30 km/h", "50 km/h"], ["2 lanes", "1 lane"], ["1", "2"], ["0.5", "1.5"]]
 )
 def test_numbers_that_belong_to_the_names_stay(tmp_path, names):
     (tmp_path / "classes.txt").write_text("\n".join(names))
@@ -86,6 +86,7 @@ def test_labels_follow_a_lists_own_numbers(tmp_path):
         "image,site,cat,dog\na,x,1.0,0.0\nb,y,0.0,1.0",
         "cat,a.png\ndog,b.jpg",
         "path,label,split\nc.png,cow,train\na.png,cat,val\nb.jpg,dog,val",
+        "path,label,Usage\nc.png,,Training\na.png,cat,PublicTest\nb.jpg,dog,PrivateTest\nd.png,x,",
     ],
 )
 @pytest.mark.parametrize("place", ["", "images"])
@@ -112,9 +113,31 @@ def test_an_ambiguous_table_says_why(tmp_path, text, message):
         table(tmp_path, text)
 
 
+def test_a_one_hot_class_may_have_a_label_columns_name(tmp_path):
+    assert table(tmp_path, "file,target,clutter\na.png,1,0\nb.png,0,1").labels == [
+        "target",
+        "clutter",
+    ]
+
+
+def test_arrays_have_splits_and_numbers_for_names_too(tmp_path):
+    arrays = {"labels": [3, 1, 2], "split": ["train", "val", "val"]}
+    np.savez(tmp_path / "a.npz", images=np.zeros((3, 4, 4), np.uint8), **arrays)
+    data = open_images(tmp_path / "a.npz", labelled=True)
+    assert class_indices(data, ["1", "2", "3"], {}).tolist() == [0, 1]
+    assert class_indices(data, ["a", "b", "c"], {}).tolist() == [1, 2]
+
+
+def test_several_held_out_folders_are_named(tmp_path):
+    with pytest.raises(DemurError, match="val_day, val_night"):
+        open_images(
+            touch(tmp_path, "train/a/1.png", "val_day/a/1.png", "val_night/a/1.png"), labelled=True
+        )
+
+
 def test_a_table_finds_the_folder_of_its_own_name(tmp_path):
-    touch(tmp_path, "val_images/1.png", "test_images/1.png")
-    assert table(tmp_path, "id,label\n1,cat", "val.csv").read(0) == tmp_path / "val_images/1.png"
+    touch(tmp_path, "val/images/1.png", "train/1.png")
+    assert table(tmp_path, "id,label\n1,cat", "val.csv").read(0) == tmp_path / "val/images/1.png"
 
 
 @pytest.mark.parametrize(
@@ -122,6 +145,7 @@ def test_a_table_finds_the_folder_of_its_own_name(tmp_path):
     [
         (["train/cat/a.png", "val/cat/b.png", "test/cat/c.png"], ["cat/b.png"]),
         (["Train/cat/a.png", "Test/dog/b.png", "examples/c.png"], ["dog/b.png"]),
+        (["cat/train/a.png", "cat/val/b.png"], ["cat/val/b.png"]),
         (
             ["train/a.png", "bus/b.png", "test tube/c.png"],
             ["bus/b.png", "test tube/c.png", "train/a.png"],

@@ -10,10 +10,12 @@ import pytest
 
 import demur
 from demur.engine import providers
+from demur.engine.engine_cache import engine_folder
 from demur.engine.provider_options import provider_chain
 from demur.engine.runners import BoundRunner
 from demur.engine.sessions import open_session
 from demur.engine.settings import SessionSettings
+from demur.engine.tensorrt import on_tensorrt
 from demur.format.guard_file import VERDICT_OUTPUTS
 from tests.helpers import run_plainly, scores
 
@@ -41,6 +43,38 @@ def test_the_engine_cache_follows_the_files_content(guard, tmp_path):
     assert folders[0] == folders[1] != folders[2]
     assert options(b"a")["trt_profile_min_shapes"] == "image:1x28x28x1"
     assert options(b"a")["trt_profile_max_shapes"] == "image:8x28x28x1"
+
+
+def test_tf32_is_part_of_the_engines_key(guard, tmp_path, monkeypatch):
+    settings = replace(SessionSettings.for_guard(guard.card, 8), cache_dir=tmp_path)
+    before = engine_folder(b"a", settings)
+    monkeypatch.setenv("NVIDIA_TF32_OVERRIDE", "0")
+    assert engine_folder(b"a", settings) != before
+
+
+def test_a_bad_engine_is_rebuilt_once_and_float16_is_allowed_last(tmp_path):
+    """TensorRT is pretended: it builds only with float16 allowed, and fails on a cut engine."""
+    settings, tried = SessionSettings("image", (1,), cache_dir=tmp_path), []
+
+    def start(own):
+        engine = engine_folder(b"a", own) / "a.engine"
+        tried.append((own.half, engine.exists()))
+        if not own.half or engine.exists():
+            raise demur.DemurError("no engine")
+        engine.touch()
+        return engine
+
+    assert on_tensorrt(start, b"a", settings, True) == on_tensorrt(start, b"a", settings, True)
+    assert tried == [(False, False), (True, False), (False, False), (True, True), (True, False)]
+    with pytest.raises(demur.DemurError, match="no engine"):
+        on_tensorrt(start, b"a", settings, False)
+
+
+def test_an_onnx_runtime_that_cannot_be_imported_says_why(guard_path, tmp_path):
+    (tmp_path / "onnxruntime.py").write_text("raise ImportError('_ARRAY_API not found')")
+    words = [sys.executable, "-m", "demur", "inspect", guard_path]
+    log = subprocess.run(words, capture_output=True, text=True, cwd=tmp_path).stderr
+    assert "numpy<2" in log and "Traceback" not in log
 
 
 def test_an_absent_provider_is_an_error(guard_path):

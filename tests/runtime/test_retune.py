@@ -79,12 +79,31 @@ def test_what_it_refuses(retune, guard_path, files, digits, tmp_path):
         assert not (tmp_path / "new.onnx").exists()
 
 
-def test_degraded_images_may_tighten_it_and_sound_ones_loosen_it(retune, guard, digits):
+def test_degraded_images_may_tighten_it_and_sound_ones_loosen_it(retune, guard, digits, tmp_path):
     images, labels = digits["fresh"]
     dirty = np.where(np.random.default_rng(0).random((1000, 1, 1, 1)) < 0.4, muddy(images), images)
     assert retune(dirty, labels, max_error=0.04).threshold < guard.threshold
+    retune(dirty, labels, max_error=0.4, output=tmp_path / "lax.onnx")
+    with pytest.raises(demur.DemurError, match="look degraded"):
+        retune(dirty, labels, guard=tmp_path / "lax.onnx", false_reject=0.05)
     assert retune(dirty, labels, allow_looser=True).threshold > guard.threshold
     assert retune(false_reject=0.01).threshold > guard.threshold
+
+
+def test_a_guard_of_video_stays_one(retune, digits, tmp_path):
+    images, labels = (values[:200] for values in digits["fresh"])
+    video, options = (
+        (filmed(images, 6), labels.repeat(6), np.arange(1200) // 6),
+        {"false_reject": 0.2},
+    )
+    first = retune(*video, group="track", output=tmp_path / "video.onnx", **options).baseline
+    order = np.random.default_rng(0).permutation(1200)
+    shuffled = [values[order] for values in video]
+    assert retune(*shuffled, group="track", **options).baseline.roughness <= first.roughness
+    with pytest.raises(demur.DemurError, match="calibrated on video"):
+        retune(*shuffled, guard=tmp_path / "video.onnx")
+    stills = retune(guard=tmp_path / "video.onnx", group=".*", allow_looser=True).baseline
+    assert (stills.steepness, stills.roughness) == (first.steepness, first.roughness)
 
 
 def test_the_command_and_what_follows_it(cli, guard_path, files, tmp_path):

@@ -59,9 +59,24 @@ def test_a_truncated_file_gives_its_frames_and_then_an_error(noise, tmp_path, na
     for length in (boundary, boundary + 100):
         path.write_bytes(content[:length])
         found = []
-        with pytest.raises(demur.ImageError, match=r"truncated or damaged after \d+ frames"):
+        with pytest.raises(demur.ImageError, match=r"truncated or damaged .* gave \d+ frames"):
             found.extend(frame.pixels for frame in demur.read_video(path))
         assert 25 <= len(found) <= 31 and np.array_equal(found[:25], whole[:25])
+
+
+def test_one_bad_frame_or_tag_costs_no_other_frame(noise, tmp_path):
+    def titled(stream):
+        stream.container.metadata["title"] = "Camera"
+
+    path = write_video(tmp_path / "a.avi", noise, "mjpeg", "yuvj420p", prepare=titled)
+    with av.open(path) as video:
+        start, size = [(packet.pos, packet.size) for packet in video.demux()][8]
+    content = path.read_bytes().replace(b"Camera", "Caméra".encode("latin-1"))
+    path.write_bytes(content[:start] + bytes(size) + content[start + size :])
+    found = []
+    with pytest.raises(demur.ImageError, match="gave 59 frames"):
+        found.extend(demur.read_video(path))
+    assert found[-1].time == 59 / 25
 
 
 def test_a_longer_sound_track_is_no_truncation(noise, tmp_path):

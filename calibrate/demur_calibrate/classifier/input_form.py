@@ -113,13 +113,13 @@ def _from_declared(
         side = math.isqrt(sizes[0] // 3 if math.isqrt(sizes[0]) ** 2 != sizes[0] else sizes[0])
         for height, width in [size] if options.size else [size, (side, side)]:
             if sizes[0] in (height * width, 3 * height * width):
-                # A flat input does not show its order; TensorFlow flattens channels last.
+                # A flat input does not show its order; TensorFlow and NumPy have channels last.
                 network = source.network
-                from_tensorflow = isinstance(network, onnx.ModelProto) and any(
-                    word in network.producer_name for word in ("tf2onnx", "keras")
+                channels_last = isinstance(network, onnx.ModelProto) and any(
+                    word in network.producer_name for word in ("tf2onnx", "keras", "skl2onnx")
                 )
                 return (
-                    "nhwc" if from_tensorflow else "nchw",
+                    "nhwc" if channels_last else "nchw",
                     (height, width),
                     sizes[0] // (height * width),
                 )

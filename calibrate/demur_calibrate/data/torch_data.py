@@ -2,7 +2,7 @@
 
 import io
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -11,7 +11,7 @@ import torch
 
 from demur.data.columns import IMAGE_HEADERS, LABEL_HEADERS, column_among
 from demur.data.image_set import ImageSet
-from demur.data.splits import chosen_split, split_of
+from demur.data.splits import one_split, split_of
 from demur.data.text import header_key
 from demur.errors import DemurError, first_line
 from demur.images.decoding import ImageLike, as_image_errors
@@ -20,7 +20,7 @@ from demur.images.files import open_image
 
 def from_dataset(dataset: Any, labelled: bool) -> ImageSet:
     if isinstance(dataset, Mapping) and any(split_of(str(name)) for name in dataset):
-        [name, *_], note = chosen_split([*map(str, dataset)], "The data set")
+        name, note = one_split([*map(str, dataset)], "The data set")
         return replace(from_dataset(dataset[name], labelled), notes=[note])
     indexed = hasattr(dataset, "__getitem__") and not isinstance(dataset, Mapping | bytes)
     if not (indexed and hasattr(dataset, "__len__") and len(dataset)):
@@ -43,11 +43,14 @@ def from_dataset(dataset: Any, labelled: bool) -> ImageSet:
         return ImageSet("the Dataset", names, read)
 
     label_key = _key(first, LABEL_HEADERS, 1)
-    feature = (getattr(dataset, "features", None) or {}).get(label_key)
-    known = getattr(feature, "names", getattr(dataset, "classes", []))
-    class_names = [str(name) for name in known] or None
+    features = getattr(dataset, "features", None)
+    feature = features.get(label_key) if isinstance(features, Mapping) else None
+    known = getattr(feature, "names", getattr(dataset, "classes", None))
+    class_names = ([*map(str, known)] if isinstance(known, Iterable) else []) or None
     fields = first if isinstance(first, Mapping) else {}
-    columns: dict[Any, list[str]] = {k: [] for k in fields if isinstance(first[k], str | int)}
+    columns: dict[Any, list[str]] = {
+        k: [] for k in fields if isinstance(first[k], str | int | np.integer)
+    }
     labels = []
     for item in map(dataset.__getitem__, range(len(dataset))):
         labels.append(_label(item, label_key, class_names))

@@ -31,7 +31,7 @@ def fit_bank(training: Training) -> Fitted:
 
     hinges = Hinges.of(signals)
     expanded = hinges(signals)
-    confidence = confidence_member(hinges, signals, stage, examples)
+    confidence, chosen = confidence_member(hinges, signals, stage, examples)
     members = [confidence, *learnt_members(expanded, examples, families)]
     members += simple_members(hinges, stage, examples)
     head = side_by_side([member.head for member in members])
@@ -49,7 +49,7 @@ def fit_bank(training: Training) -> Fitted:
     lead, kind = graph.top(graph.affine(hinged, reasons.weights, reasons.bias), 1)
     reason = graph.op("Cast", graph.reshape(kind, -1), to=onnx.TensorProto.INT32)
     witnesses = {signal_row: signals.shape[1], outputs: len(members), lead: 1}
-    return Fitted(graph.finish(terms, witnesses, reason), notes)
+    return Fitted(graph.finish(terms, witnesses, reason), notes + chosen)
 
 
 def _families(examples: Examples, attempted: frozenset[str]) -> tuple[dict[str, Rows], list[str]]:

@@ -8,11 +8,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
-from sklearn.linear_model import LogisticRegression
 from sklearn.svm import LinearSVC
 
-from demur_calibrate.detectors.examples import Examples
-from demur_calibrate.detectors.heads import Linear, Matrix, Scaler, fit_linear, side_by_side
+from demur_calibrate.detectors.examples import FEWEST_ERRORS, Examples
+from demur_calibrate.detectors.heads import Linear, Matrix, Scaler, fit_linear
 from demur_calibrate.detectors.hinges import Hinges
 from demur_calibrate.detectors.signals.joining import Signals
 from demur_calibrate.detectors.signals.signal import Role, Rows
@@ -26,8 +25,6 @@ STRENGTH = 0.01  # the SVMs' C
 # Of all degraded images together, beside the clean ones' 1: in the SVMs, and in the tails.
 DEGRADED_WEIGHT, DEGRADED_TAIL_WEIGHT = 0.6, 0.03
 _DOUBTED = 0.2  # measures of confidence are compared on this share of good images
-_FEWEST_TO_BLEND = 40  # groups with a mistake
-_CORRUPTED_WEIGHT = 0.5  # of all corrupted errors in the blend, beside the mistakes' 1
 
 
 @dataclass(frozen=True)
@@ -39,37 +36,31 @@ class Member:
 
 def confidence_member(
     hinges: Hinges, signals: Matrix, stage: Signals, examples: Examples
-) -> Member:
-    """The first measure, unless a blend of them all clearly tells mistakes better."""
-    columns, good = stage.having(Role.CONFIDENCE), examples.outcome == GOOD
-    measures, mistakes = signals[:, columns], examples.outcome == "misclassified"
-    slopes: Matrix = -np.eye(len(columns))[0]
-    groups = np.unique(examples.group[mistakes], return_inverse=True)[1]
+) -> tuple[Member, list[str]]:
+    """The first measure, unless another clearly tells mistakes better, and corruptions as well."""
+    usual, *others = stage.having(Role.CONFIDENCE)
+    good, best, best_gain = examples.outcome == GOOD, usual, 0.0
 
-    def passed(doubts: Matrix) -> Matrix:
-        """For each group: how many of the most doubted good images rank above its mistakes."""
-        ranks = np.searchsorted(np.sort(doubts[good]), doubts[mistakes]) / good.sum()
-        return np.asarray(np.bincount(groups, np.minimum(1 - ranks, _DOUBTED)))
+    def gains(column: int, kind: str) -> Matrix:
+        """For each group: how many more of the doubted good images its errors rank above."""
+        errors = examples.outcome == kind
+        old, new = (
+            np.minimum(
+                np.searchsorted(np.sort(values[good]), values[errors]) / good.sum(), _DOUBTED
+            )
+            for values in signals[:, [usual, column]].T
+        )
+        groups = np.unique(examples.group[errors], return_inverse=True)[1]
+        return np.asarray(np.bincount(groups, old - new))
 
-    if groups.max(initial=0) >= _FEWEST_TO_BLEND:
-        blend = _blend(measures, examples)
-        gains = passed(measures @ slopes) - passed(measures @ blend)
-        slopes = blend if gains.mean() > 2 * gains.std() / len(gains) ** 0.5 else slopes
-    lines = side_by_side([*map(hinges.line, columns, slopes)])
-    return Member(Linear(lines.weights.sum(1, keepdims=True), np.zeros(1)), 1.0, 1.0 * good)
-
-
-def _blend(measures: Matrix, examples: Examples) -> Matrix:
-    """Corrupted images count too: fitted on clean ones alone, it would pass more of them."""
-    mistakes, corrupted = (examples.outcome == kind for kind in ("misclassified", "corrupted"))
-    weight = _CORRUPTED_WEIGHT * mistakes.sum() / max(corrupted.sum(), mistakes.sum())
-    weights = (mistakes | (examples.outcome == GOOD)) + weight * (
-        corrupted | (examples.outcome == DEGRADED)
-    )
-    rows = weights > 0
-    scaler, wrong = Scaler.of(measures[rows]), (mistakes | corrupted)[rows]
-    head = fit_linear(LogisticRegression(), scaler(measures[rows]), wrong, weights[rows])
-    return head.after(scaler).weights[:, 0]
+    for column in others:
+        found = gains(column, "misclassified")
+        clear = len(found) >= FEWEST_ERRORS and found.mean() > 2 * found.std() / len(found) ** 0.5
+        if clear and found.mean() > best_gain and gains(column, "corrupted").sum() >= 0:
+            best, best_gain = column, found.mean()
+    names = list(stage.columns)
+    note = f"Confidence is read as {names[best]}, which told mistakes better than {names[usual]}."
+    return Member(hinges.line(best, -1), 1.0, 1.0 * good), [note] if best != usual else []
 
 
 def learnt_members(

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from demur.data.labels import folded_name
 from demur.promises.intervals import Figure
 from demur_calibrate.figures.outcomes import DEGRADED, ERRORS, GOOD, IGNORED
 from demur_calibrate.figures.scored import Scored
@@ -25,6 +26,10 @@ class Side:
     def verdict(self, row: int) -> Figure:
         answer = self.classes[self.scored.predicted[row]]
         return {"answer": answer, "rejected": bool(self.scored.limit[row] < self.scored.score[row])}
+
+    def worth(self, row: int) -> int:
+        right = self.scored.predicted[row] == self.scored.label[row]
+        return 0 if self.verdict(row)["rejected"] else 1 if right else -1
 
 
 @dataclass(frozen=True)
@@ -64,10 +69,11 @@ def compare(new: Side, old: Side, given: int, name: Callable[[int, int], str]) -
     changed: list[Figure] = []
     for row in np.flatnonzero(new.scored.family_index < given).tolist():
         before, after, label = old.verdict(row), new.verdict(row), new.scored.label[row]
-        if before != after:
+        gain = new.worth(row) - old.worth(row)
+        renamed = folded_name(before["answer"]) != folded_name(after["answer"])
+        if gain or (renamed and new.worth(row) < 1):
             truth = new.classes[label] if label >= 0 else None
             image = name(new.scored.family_index[row], new.scored.position[row])
-            gain = _worth(after, truth) - _worth(before, truth)
             change = "better" if gain > 0 else "worse" if gain < 0 else "other"
             changed.append(
                 {"image": image, "label": truth, "old": before, "new": after, "change": change}
@@ -75,10 +81,6 @@ def compare(new: Side, old: Side, given: int, name: Callable[[int, int], str]) -
     changed.sort(key=lambda one: (one["change"] != "worse", one["new"]["rejected"]))
     counts = dict(Counter(one["change"] for one in changed))
     return {"overall": overall, "classes": classes, "changed": changed, "changes": counts}
-
-
-def _worth(verdict: Figure, truth: str | None) -> int:
-    return 0 if verdict["rejected"] else 1 if verdict["answer"] == truth else -1
 
 
 def _differences(measures: dict[str, _Measure], new: Scored, old: Scored) -> Figure:

@@ -89,7 +89,8 @@ def _sample(classifier: Classifier, data: ImageSet, seed: int) -> Iterator[tuple
     rows = np.random.default_rng(seed).permutation(len(data))
     if data.has_video:
         groups = np.array(data.groups)
-        rows = rows[(rows < _FIRST_FRAMES) | (groups != np.roll(groups, _FIRST_FRAMES))[rows]]
+        early = (groups == "") | (groups != np.roll(groups, _FIRST_FRAMES))
+        rows = rows[(rows < _FIRST_FRAMES) | early[rows]]
     for start in range(0, min(len(rows), _MOST_IMAGES), _BATCH):
         read = {}
         for row in rows[start : start + _BATCH].tolist():

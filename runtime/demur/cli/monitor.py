@@ -1,6 +1,8 @@
 """`demur monitor`."""
 
 import json
+import signal
+import sys
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -55,6 +57,8 @@ def monitor_command(
     earlier, frames, rejected, alarms, failed = monitor.alarm, 0, 0, 0, False
     if earlier:
         click.echo(f"Still in alarm: {earlier}.", err=True)
+    # A service is stopped with this signal, and must save its state too.
+    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         for place, result in judged(guard, paths):
             if isinstance(result, DemurError):
@@ -67,6 +71,7 @@ def monitor_command(
                 record = json.dumps(place.as_fields | {"alarm": asdict(alarm)})
                 click.echo(record if as_json else printable(f"{place}  ALARM {alarm}"))
     finally:
+        signal.signal(signal.SIGTERM, before)
         if state_path:
             write_atomically(state_path, monitor.state().encode())
     totals = json.dumps({"frames": frames, "rejected": rejected, "alarms": alarms})

@@ -51,7 +51,8 @@ def _numbered(lines: list[str], count: int) -> ClassList | None:
         numbers = [int(match["number"]) for match in found]
         names = [_unquoted(match["name"].strip()) for match in found]
         counts_lines = numbers in ([*range(count)], [*range(1, count + 1)])
-        if counts_lines and 2 * len(set(names)) > count:  # `1 euro` and `2 euro` need theirs
+        distinct = len({name.removesuffix("s") for name in names}) > 0.9 * count
+        if counts_lines and distinct:  # `1 star` and `2 stars` need their numbers
             aliases = {match[0]: index for index, match in enumerate(found)}
             aliases |= {str(n): index for index, n in enumerate(numbers) if str(n) not in names}
             return ClassList(names, aliases)

@@ -13,7 +13,7 @@ from demur.data.image_set import ImageSet
 from demur.errors import DemurError
 
 
-def _folded(name: str) -> str:
+def folded_name(name: str) -> str:
     name = " ".join(unicodedata.normalize("NFKC", name).replace("_", " ").casefold().split())
     whole_number = re.fullmatch(r"0*([0-9]{1,9})([.,]0+)?", name)  # 07, and a spreadsheet's 7.0
     return whole_number.group(1) if whole_number else name
@@ -26,18 +26,22 @@ def class_indices(
     folded: dict[str, set[int]] = defaultdict(set)
     for name, index in [*zip(classes, range(len(classes)), strict=True), *aliases.items()]:
         exact[name].add(index)
-        folded[_folded(name)].add(index)
+        folded[folded_name(name)].add(index)
     labels = images.labels or []
     # A number is an index only where it cannot be taken for a class's name.
-    named = any(_folded(str(label)) in folded for label in set(labels))
+    named = any(folded_name(str(label)) in folded for label in set(labels))
     if not named and not any(name.isdigit() for name in folded):
         folded.update({str(index): {index} for index in range(len(classes))})
 
+    # Where the classes are called 1, 2 and 3, a stored 3 is no index either.
+    counts_from_zero = all(str(index) in exact for index in range(len(classes)))
+    are_names = not counts_from_zero and all(str(label) in classes for label in set(labels))
+
     def index_of(label: str | int) -> int:
-        if isinstance(label, int):
+        if isinstance(label, int) and not are_names:
             found = {label} if 0 <= label < len(classes) else set()
         else:
-            found = exact.get(label) or folded.get(_folded(label), set())
+            found = exact.get(str(label)) or folded.get(folded_name(str(label)), set())
         if len(found) == 1:
             return next(iter(found))
         if found:

@@ -9,7 +9,7 @@ from demur.data.arrays import from_npz
 from demur.data.folders import Listing, entries_of, from_files, list_folder
 from demur.data.image_set import ImageSet
 from demur.data.parquet import from_parquet
-from demur.data.splits import chosen_split, split_of
+from demur.data.splits import chosen_split, one_split, rows_to_read, split_of
 from demur.data.tables import from_table
 from demur.errors import DemurError
 from demur.images.files import SUFFIXES
@@ -41,14 +41,24 @@ def open_images(path: str | os.PathLike[str], *, labelled: bool) -> ImageSet:
     if not images:
         advice = " ".join(images.notes) or f"Expected {', '.join(sorted(SUFFIXES))} files."
         raise DemurError(f"{path} holds no images. {advice}")
-    return images
+    return _held_out(images) if labelled else images
+
+
+def _held_out(images: ImageSet) -> ImageSet:
+    """By a column, or by the folders of splits inside each class's."""
+    inner = [name.split("/")[1] if name.count("/") > 1 else "" for name in images.names]
+    by_folder = (
+        {"split": inner} if all(one.casefold() == split_of(one) for one in set(inner)) else {}
+    )
+    found = rows_to_read(images.columns or by_folder, images.origin)
+    return images.only(*found) if found and len(found[0]) < len(images) else images
 
 
 def _from_folder(folder: Path, labelled: bool) -> ImageSet:
     if tables := sorted(folder.glob(kept.TABLES)):
         return kept.from_kept(folder, tables, labelled)
     if labelled and (splits := _split_folders(folder)):
-        [name, *_], note = chosen_split(splits, folder)
+        name, note = one_split(splits, folder)
         images = _from_folder(folder / name, labelled)
         return replace(images, notes=[note, *images.notes])
     listing = list_folder(folder)

@@ -1,5 +1,6 @@
 """A CSV of images and their labels."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -7,14 +8,13 @@ from pathlib import Path, PurePosixPath
 from demur.data.columns import LABEL_HEADERS, PATH_HEADERS, column_among
 from demur.data.folders import entries_of
 from demur.data.image_set import ImageSet
-from demur.data.splits import chosen_split, split_of
+from demur.data.splits import SPLIT_HEADERS, rows_to_read
 from demur.data.text import DELIMITERS, Rows, header_key, read_text, rows_of
 from demur.errors import DemurError
 from demur.images.files import SUFFIXES
 
 _HOT = {"1": True, "1.0": True, "1,0": True, "true": True}
 _HOT |= {"0": False, "0.0": False, "0,0": False, "false": False, "": False}
-_SPLIT_HEADERS = ("split", "set", "subset", "dataset", "partition", "usage")
 _DEPTH = 2  # of the folders below a table where its images are looked for
 
 
@@ -72,21 +72,27 @@ def _find_header(rows: Rows) -> tuple[list[str], Rows]:
 
 def _labels(table: Table, others: Sequence[str]) -> tuple[list[str], list[str]]:
     """From a column with a usual name; else one for each class; else the only other, and a note."""
-    if header := column_among(others, LABEL_HEADERS):
-        return table.filled(header, "label"), []
+    header = column_among(others, LABEL_HEADERS)
     others = [name for name in others if any(table.columns[name])]
     flags = [name for name in others if all(c.casefold() in _HOT for c in table.columns[name])]
+    marks = [
+        [name for name in flags if _HOT[table.columns[name][row].casefold()]]
+        for row in range(len(table.lines))
+    ]
+    odd = [
+        (line, marked) for line, marked in zip(table.lines, marks, strict=True) if len(marked) != 1
+    ]
+    # A class may be called `target` or `Y`.
+    is_a_class = len(flags) > 1 and not odd and header in flags and header_key(header) != "label"
+    if header and not is_a_class:
+        return table.filled(header, "label"), []
     if len(flags) > 1:
-        labels = []
-        for row, line in enumerate(table.lines):
-            marked = [name for name in flags if _HOT[table.columns[name][row].casefold()]]
-            if len(marked) != 1:
-                raise DemurError(
-                    f"{table.path}, line {line}: {len(marked)} of the columns {', '.join(flags)} "
-                    "are marked. Mark one class for each image, or add a column called `label`."
-                )
-            labels += marked
-        return labels, []
+        for line, marked in odd:
+            raise DemurError(
+                f"{table.path}, line {line}: {len(marked)} of the columns {', '.join(flags)} "
+                "are marked. Mark one class for each image, or add a column called `label`."
+            )
+        return [marked[0] for marked in marks], []
     if len(others) == 1:
         note = (
             f"{table.path} has no `label` column, so its column {others[0]!r} was taken for that."
@@ -108,23 +114,24 @@ def from_table(path: Path, labelled: bool) -> ImageSet:
             "Start it with the line `path,label`."
         )
     names = [name.replace("\\", "/") for name in table.filled(header, "path")]
-    split = column_among(columns, _SPLIT_HEADERS)
     notes = []
-    splits = set(columns[split]) if split and labelled else set()
-    if split and len(splits) > 1 and all(map(split_of, splits)):
-        wanted, note = chosen_split(splits, path)
-        notes, kept = [note], [row for row in range(len(names)) if columns[split][row] in wanted]
+    if labelled and (held_out := rows_to_read(columns, path)):  # the others may have no labels
+        kept, notes = held_out[0], [held_out[1]]
         columns = {name: [cells[row] for row in kept] for name, cells in columns.items()}
-        table, names = (
-            Table(path, [table.lines[r] for r in kept], columns),
-            [names[r] for r in kept],
-        )
-    others = [name for name in columns if name not in (header, split)]
+        table = Table(path, [table.lines[row] for row in kept], columns)
+        names = [names[row] for row in kept]
+    others = [
+        name for name in columns if name not in (header, column_among(columns, SPLIT_HEADERS))
+    ]
     labels, guessed = _labels(table, others) if labelled else (None, [])
     located, keyed = _locate(names, path), {header_key(n): cells for n, cells in columns.items()}
     return ImageSet(
         str(path), names, located.__getitem__, labels, None, keyed, notes=notes + guessed
     )
+
+
+def _can_enter(entry: Path) -> bool:
+    return entry.is_dir() and os.access(entry, os.R_OK | os.X_OK)
 
 
 def _locate(names: Sequence[str], table: Path) -> list[Path]:
@@ -145,16 +152,18 @@ def _locate(names: Sequence[str], table: Path) -> list[Path]:
             raise DemurError(f"{name} in {table} may be {first} or {more[0]}. Add the suffix.")
         return first
 
-    sample, level = names[:: 1 + len(names) // 50], [table.parent]
-    for _ in range(_DEPTH + 1):
-        if having := [f for f in level if any(file_of(f, name).is_file() for name in sample)]:
-            alike = [f for f in having if table.stem in f.relative_to(table.parent).as_posix()]
-            folder, *more = alike or having
-            if more:
-                raise DemurError(
-                    f"The images of {table} may be in {folder} or {more[0]}. "
-                    "Put their folder before each name."
-                )
-            return [file_of(folder, name) for name in names]
-        level = [entry for folder in level for entry in entries_of(folder) if entry.is_dir()]
-    return [table.parent / name for name in names]
+    def has_them(folder: Path) -> bool:
+        return any(file_of(folder, name).is_file() for name in names[:: 1 + len(names) // 50])
+
+    folder, having, level = table.parent, list[Path](), [table.parent]
+    for _ in range(0 if has_them(folder) else _DEPTH):
+        level = [entry for above in level for entry in entries_of(above) if _can_enter(entry)]
+        having += filter(has_them, level)
+    alike = [one for one in having if table.stem in one.relative_to(table.parent).as_posix()]
+    folder, *more = alike or having or [folder]
+    if more:
+        raise DemurError(
+            f"The images of {table} may be in {folder} or {more[0]}. "
+            "Put their folder before each name."
+        )
+    return [file_of(folder, name) for name in names]

@@ -1,6 +1,7 @@
 """Where TensorRT keeps the engines that it builds."""
 
 import hashlib
+import os
 from pathlib import Path
 
 from demur.engine.providers import onnx_runtime
@@ -11,7 +12,8 @@ from demur.errors import DemurError
 def engine_folder(content: bytes, settings: SessionSettings) -> Path:
     """TensorRT's own cache key ignores weights, so a new threshold would reuse an old engine."""
     key = hashlib.sha256(content)
-    key.update(repr((onnx_runtime().__version__, settings.max_batch, settings.cuda_graph)).encode())
+    built_with = onnx_runtime().__version__, os.environ.get("NVIDIA_TF32_OVERRIDE")
+    key.update(repr((*built_with, settings.max_batch, settings.cuda_graph, settings.half)).encode())
     folder = (settings.cache_dir or Path.home() / ".cache" / "demur") / key.hexdigest()[:32]
     try:
         folder.mkdir(parents=True, exist_ok=True)

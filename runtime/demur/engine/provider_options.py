@@ -38,7 +38,7 @@ def provider_chain(
         "trt_profile_min_shapes": smallest,
         "trt_profile_opt_shapes": smallest,
         "trt_profile_max_shapes": shapes(settings.max_batch),
-        # trt_fp16_enable stays off: it would let the builder halve the detector's precision too.
+        "trt_fp16_enable": settings.half,
         "trt_int8_enable": settings.int8,
         "trt_cuda_graph_enable": settings.cuda_graph,
     }

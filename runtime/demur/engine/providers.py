@@ -5,7 +5,7 @@ import os
 from functools import cache
 from typing import Any
 
-from demur.errors import DemurError
+from demur.errors import DemurError, first_line
 
 TENSORRT, CUDA, CPU = "TensorrtExecutionProvider", "CUDAExecutionProvider", "CPUExecutionProvider"
 AUTO_ORDER = (TENSORRT, CUDA, CPU)
@@ -18,6 +18,11 @@ def onnx_runtime() -> Any:
     except ModuleNotFoundError as error:
         raise DemurError(
             "ONNX Runtime is not installed. Install demur with its `cpu` or its `gpu` extra."
+        ) from error
+    except (ImportError, AttributeError) as error:
+        raise DemurError(
+            f"ONNX Runtime cannot be imported ({first_line(error)}). Before 1.19 it needs NumPy 1: "
+            'upgrade it, or pip install "numpy<2".'
         ) from error
     if os.environ.get("ORT_DISABLE_TELEMETRY") == "1":
         onnxruntime.disable_telemetry_events()  # for a program that imported it before us

@@ -19,6 +19,8 @@ from demur.engine.providers import CPU, CUDA, TENSORRT, onnx_runtime, short_name
 from demur.engine.settings import SessionSettings
 from demur.errors import DemurError, first_line
 
+# Every GPU provider has these, so on the CPU they work on shapes.
+_OF_SHAPES = {"Shape", "Gather", "Slice", "Squeeze", "Unsqueeze", "Concat", "Reshape", "Mul", "Div"}
 _OPEN: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
@@ -32,12 +34,20 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_abandon_inherited)
 
 
-def open_session(content: bytes, provider: str, settings: SessionSettings) -> Any:
-    runtime = onnx_runtime()
-    options = runtime.SessionOptions()
+def session_options(provider: str, settings: SessionSettings) -> Any:
+    options = onnx_runtime().SessionOptions()
     options.log_severity_level = 3
     options.intra_op_num_threads = settings.threads or 0
     options.add_session_config_entry("session.intra_op.allow_spinning", str(int(settings.spin)))
+    if provider == TENSORRT:  # that pass adds int32 biases, which TensorRT cannot parse
+        options.add_session_config_entry(
+            "optimization.disable_specified_optimizers", "WeightBiasQuantization"
+        )
+    return options
+
+
+def open_session(content: bytes, provider: str, settings: SessionSettings) -> Any:
+    runtime, options = onnx_runtime(), session_options(provider, settings)
     chain = provider_chain(provider, content, settings)
     log: list[str] = []
     session = None
@@ -59,7 +69,9 @@ def open_session(content: bytes, provider: str, settings: SessionSettings) -> An
 
 
 def nodes_on_cpu(session: Any) -> list[str] | None:
-    """Operators that a provider left to the CPU; None where ONNX Runtime cannot tell."""
+    """Operators that a provider left to the CPU; None where ONNX Runtime cannot tell.
+
+    It keeps the arithmetic of shapes there on purpose, which is not listed."""
     if session.get_providers()[0] == CPU:
         return []
     if not hasattr(session, "get_provider_graph_assignment_info"):
@@ -69,6 +81,7 @@ def nodes_on_cpu(session: Any) -> list[str] | None:
         for subgraph in session.get_provider_graph_assignment_info()
         if subgraph.ep_name == CPU
         for node in subgraph.get_nodes()
+        if node.op_type not in _OF_SHAPES
     ]
 
 

@@ -17,6 +17,7 @@ class SessionSettings:
     gpu: int = 0
     cuda_graph: bool = False
     int8: bool = False
+    half: bool = False  # lets TensorRT choose float16 anywhere, in the detector too
     cache_dir: Path | None = None
 
     @classmethod

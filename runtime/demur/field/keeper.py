@@ -2,9 +2,10 @@
 
 import contextlib
 import csv
+import hashlib
 import io
 import itertools
-import random
+import os
 import shutil
 import threading
 import time
@@ -38,7 +39,7 @@ class Keeper:
         self._folder, self._lock = folder, threading.Lock()
         self._room = megabytes * 10**6 - sum(file.stat().st_size for file in files)
         self._number, self._stopped = max(numbers, default=0), False
-        self._random, self._last = random.Random(self._number), (0.0, 0.0)
+        self._offered, self._last = 0, (0.0, 0.0)
         below = [edge for edge in card.baseline.edges if edge < threshold] if card.baseline else []
         looser = [point.threshold for point in card.operating_points if point.threshold < threshold]
         self._near = min(below[-_NEAR_EDGES:]) if below else max(looser, default=threshold)
@@ -59,7 +60,8 @@ class Keeper:
             if self._stopped or why is None or is_empty(image):
                 return None
             decode(image, bgr=bgr).save(picture := io.BytesIO(), "PNG", compress_level=1)
-            name = f"kept-{self._number + 1:07}-{why}.png"
+            names = (f"kept-{number:07}-{why}.png" for number in itertools.count(self._number + 1))
+            name = next(name for name in names if not os.path.lexists(self._folder / name))
             seconds = time.time() if seconds is None else seconds
             group = f"{source}@{seconds // _GROUP_SECONDS:.0f}" if group is None else str(group)
             numbers = f"{verdict.confidence:.4f}", f"{verdict.score:.4f}", int(verdict.rejected)
@@ -76,13 +78,17 @@ class Keeper:
 
     def _reason_to_keep(self, verdict: Verdict) -> str | None:
         last, self._last = self._last, (verdict.score, verdict.confidence)
-        if self._random.random() < RANDOM_SHARE:
+        self._offered += 1
+        # A seeded generator would repeat its draws after every restart.
+        digest = hashlib.blake2s(repr((self._last, self._offered)).encode()).digest()
+        draw = int.from_bytes(digest[:4], "big") / 2**32
+        if draw < RANDOM_SHARE:
             return kept.RANDOM
         if last == self._last:
             return None  # a frozen camera would fill the folder
         if verdict.rejected:
             return kept.REJECTED
-        near = verdict.score > self._near and self._random.random() < NEAR_SHARE
+        near = verdict.score > self._near and draw > 1 - NEAR_SHARE
         return kept.NEAR if near else None
 
     def _write(self, file: Path, picture: bytes, row: bytes) -> Path:

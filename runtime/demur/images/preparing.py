@@ -50,6 +50,8 @@ def prepare(image: ImageLike, preparation: Preparation, *, bgr: bool = False) ->
     if isinstance(image, np.ndarray):
         if image.shape == preparation.shape and image.dtype == np.uint8:
             return np.ascontiguousarray(image[..., ::-1] if bgr else image, np.uint8)
+        if bgr and preparation.channels == 3:  # the same bytes, from far fewer to swap
+            return np.ascontiguousarray(prepare(image, preparation)[..., ::-1])
     elif bgr:
         raise ImageError("bgr=True is for arrays only. Leave it out for files and Pillow images.")
     picture, mode = decode(image, bgr=bgr), "L" if preparation.channels == 1 else "RGB"

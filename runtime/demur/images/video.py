@@ -14,8 +14,11 @@ from demur.images.decoding import check_size
 from demur.images.preparing import Pixels
 
 VIDEO_SUFFIXES = frozenset(
-    f".{name}"
-    for name in "3gp avi flv h264 h265 hevc m2ts m4v mjpeg mkv mov mp4 mpeg mpg mts ogv ts webm wmv y4m".split()  # noqa: E501, SIM905
+    [
+        *(".264", ".265", ".3gp", ".asf", ".avi", ".flv", ".h264", ".h265", ".hevc", ".m2ts"),
+        *(".m4v", ".mjpeg", ".mjpg", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".mxf"),
+        *(".ogv", ".ts", ".webm", ".wmv", ".y4m"),
+    ]
 )
 _SLACK_FRAMES = 3  # by which an intact file's stated length may exceed what it holds
 
@@ -48,7 +51,7 @@ def read_video(path: str | os.PathLike[str]) -> Iterator[Frame]:
             if count:
                 return
     raise ImageError(
-        f"The video is truncated or damaged after {count:,} frames ({problem}). Copy it again."
+        f"The video is truncated or damaged ({problem}), and gave {count:,} frames. Copy it again."
     )
 
 
@@ -78,7 +81,9 @@ def _opened(path: Path) -> Iterator[Any]:
         raise ImageError(f"{path} does not exist. Check the path.")
     try:
         # A playlist under a video's name must not reach the network.
-        container = _pyav().open(str(path.absolute()), options={"protocol_whitelist": "file"})
+        container = _pyav().open(
+            str(path.absolute()), options={"protocol_whitelist": "file"}, metadata_errors="replace"
+        )
     except _pyav().FFmpegError as error:
         raise ImageError(
             f"Cannot open the video ({error.strerror}). If its recording or copying was cut "
@@ -95,18 +100,25 @@ def _rate(stream: Any) -> float:
 
 
 def _decoded(stream: Any) -> Iterator[Any]:
+    """It goes on past a fault, and raises it last."""
+    faults: list[Exception] = []
     try:
         for packet in _packets(stream):
-            yield from stream.decode(packet)
-    except (_pyav().FFmpegError, EOFError):
-        yield from stream.decode(None)  # the frames that the decoder still holds
-        raise
-    yield from stream.decode(None)
+            try:
+                yield from stream.decode(packet)
+            except _pyav().FFmpegError as error:
+                faults = faults or [error]
+    except (_pyav().FFmpegError, EOFError) as error:
+        faults.append(error)
+    yield from stream.decode(None)  # the frames that the decoder still holds
+    if faults:
+        raise faults[-1]
 
 
 def _packets(stream: Any) -> Iterator[Any]:
     """Most demuxers end quietly where a file does, so the length that it states is checked."""
     container, count, start, end = stream.container, 0, np.inf, 0.0
+    broken = False
     for packet in container.demux():
         if not packet.size:
             continue
@@ -114,10 +126,9 @@ def _packets(stream: Any) -> Iterator[Any]:
             start = min(start, float(stamp * packet.time_base))
             end = max(end, float((stamp + (packet.duration or 0)) * packet.time_base))
         if packet.stream is stream:
-            if packet.is_corrupt:
-                raise EOFError("a frame is incomplete")
-            count += 1
-            yield packet
+            count, broken = count + 1, broken or packet.is_corrupt
+            if not packet.is_corrupt:
+                yield packet
     rate, stated = _rate(stream), (container.duration or 0) / 1e6
     if "mp4" in container.format.name and stream.frames:
         # An edit list may leave stored frames unread, but then the duration is shorter too.
@@ -127,6 +138,8 @@ def _packets(stream: Any) -> Iterator[Any]:
         short = start < end < stated - _SLACK_FRAMES / rate
     if short:
         raise EOFError(f"it ends at {end:.1f} of {stated:.1f} seconds")
+    if broken:
+        raise EOFError("a frame is incomplete")
 
 
 def _upright(frame: Any) -> Pixels:

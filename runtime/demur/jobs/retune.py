@@ -6,7 +6,6 @@ import tempfile
 import warnings
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from demur.arguments import understanding
 from demur.data.kept import like_the_stream
 from demur.data.opening import open_images
 from demur.errors import DemurError
-from demur.field.baseline import baseline_of
+from demur.field.baseline import baseline_of, is_of_video
 from demur.files import write_atomically
 from demur.format import fingerprints
 from demur.format.card import FORMAT, Card, OperatingPoint, SelfTestVector, offset_self_test
@@ -23,12 +22,17 @@ from demur.format.rewriting import check_target, under_card
 from demur.format.synthetic import synthetic_image
 from demur.guard import Guard, load
 from demur.jobs.labelled import Judged, judge_labelled
-from demur.promises.intervals import share
+from demur.promises.intervals import Figure, share
 from demur.promises.promise import Mask, Promise
 from demur.promises.setting import Setting, listed_settings, setting_for
 from demur.promises.threshold import Sample
 
 _RETUNED = "The threshold was set again"
+_UNGROUPED = (
+    "are not independent. Name what they share with --group, or give --group '.*' if each of "
+    "these stands alone."
+)
+_FIRST_ACCURACY = "calibration_accuracy"  # no threshold has a part in it
 _LIKE_NEIGHBOURS = 0.3  # correlation of their scores, above which images are taken for video
 
 
@@ -54,6 +58,8 @@ def retune(
     promise = Promise.asked(false_reject, max_error) or old.promise
     promise = replace(promise, per_class=old.promise.per_class if per_class is None else per_class)
     images = like_the_stream(open_images(data, labelled=True))
+    if group is None and is_of_video(old.baseline) and not any(images.groups):
+        raise DemurError(f"This guard was calibrated on video, whose frames {_UNGROUPED}")
     target.parent.mkdir(parents=True, exist_ok=True)
 
     # Its numbers here are what is measured, so they need not be the calibration's.
@@ -103,8 +109,7 @@ def _refuse_ungrouped_video(sample: Sample) -> None:
     if likeness > max(_LIKE_NEIGHBOURS, 4 / math.sqrt(len(first) + 1)):
         raise DemurError(
             f"Neighbouring images have like scores (correlation {likeness:.2f}), as frames of a "
-            "video do, so they are not independent. Name what they share with --group, or give "
-            "--group '.*' if each stands alone."
+            "video do, so they " + _UNGROUPED
         )
 
 
@@ -119,21 +124,28 @@ def _refuse_degraded(old: Card, sample: Sample, setting: Setting) -> None:
     passed = sample.score <= setting.limits(sample.answer)
     if passed.sum() <= (sample.score - offsets <= limit).sum():
         return
-    measures = {
-        "false_reject": (share(rejected[good], sample.group[good]), 1, "good images rejected"),
-        "accuracy": (share(good, sample.group), -1, "accuracy"),
-    }
-    for name, (now, worse, words) in measures.items():
-        if (then := old.figures.get(name)) and now and _clearly_above(*(now, then)[::worse]):
+    alarms = share(rejected[good], sample.group[good]), old.figures.get("false_reject")
+    accuracies = share(good, sample.group), _first_accuracy(old)
+    for words, (now, then), worse in (
+        ("good images rejected", alarms, 1),
+        ("accuracy", accuracies, -1),
+    ):
+        if now and then and _clearly_above(*(now, then)[::worse]):
             raise DemurError(
                 f"These images look degraded ({words}: {now['value']:.1%}, against "
-                f"{then['value']:.1%} when the threshold was set), so {setting.promise.as_option} "
+                f"{then['value']:.1%} before), so {setting.promise.as_option} "
                 "would loosen the guard and let more mistakes pass. Mend the camera, or promise "
                 "--max-error instead. If the images are sound, give --allow-looser."
             )
 
 
-def _clearly_above(one: dict[str, Any], other: dict[str, Any]) -> bool:
+def _first_accuracy(card: Card) -> Figure | None:
+    """The calibration's, so that retuning twice cannot make degraded images look usual."""
+    found: Figure | None = card.figures.get(_FIRST_ACCURACY, card.figures.get("accuracy"))
+    return found
+
+
+def _clearly_above(one: Figure, other: Figure) -> bool:
     """By Newcombe's interval of a difference, widened since two figures are tested."""
     margin = 1.3 * math.hypot(one["value"] - one["low"], other["high"] - other["value"])
     return bool(one["value"] - other["value"] > margin)
@@ -160,10 +172,17 @@ def _card(old: Card, loaded: Guard, judged: Judged, setting: Setting) -> Card:
     figures = {
         "false_reject": share(rejected[~wrong], groups[~wrong]),
         "accuracy": share(~wrong, groups),
+        _FIRST_ACCURACY: _first_accuracy(old),
         "coverage": float((~rejected).mean()),
         "accepted_accuracy": share(~wrong[~rejected], groups[~rejected]),
         "error": share(wrong[~rejected], groups[~rejected]),
     }
+    baseline = baseline_of(setting.offset(sample), float(rejected.mean()), len(old.classes))
+    if old.baseline and is_of_video(old.baseline) and not is_of_video(baseline):
+        # Single frames of a stream, as a keeper saves them, say nothing of how it moves.
+        baseline = replace(
+            baseline, steepness=old.baseline.steepness, roughness=old.baseline.roughness
+        )
     note = (
         f"{_RETUNED} on {len(wrong):,} images in {groups.max() + 1:,} groups. The figures are "
         "theirs: `demur evaluate` measures the other kinds of error."
@@ -176,7 +195,7 @@ def _card(old: Card, loaded: Guard, judged: Judged, setting: Setting) -> Card:
         figures=figures,
         notes=(*(kept for kept in old.notes if not kept.startswith(_RETUNED)), note),
         self_test=offset_self_test(_self_test_here(loaded), (), fields["class_offsets"]),
-        baseline=baseline_of(setting.offset(sample), float(rejected.mean()), len(old.classes)),
+        baseline=baseline,
         retuned_on=fingerprints.pack(judged.fingerprints),
         **fields,
     )

@@ -101,6 +101,12 @@ def _casts_to(node: onnx.NodeProto, element: int) -> bool:
     return node.op_type == "Cast" and any(a.name == "to" and a.i == element for a in node.attribute)
 
 
+def _adds_a_scalar(model: onnx.ModelProto, node: onnx.NodeProto) -> bool:
+    """As GELU does. TensorRT cannot dequantise a scalar."""
+    stored = (queries.constant_value(model.graph, name) for name in node.input)
+    return node.op_type == "Add" and any(value is not None and value.size == 1 for value in stored)
+
+
 class _Ranges(quantization.CalibrationDataReader):  # type: ignore[misc]
     def __init__(self, batches: Iterable[Pixels]) -> None:
         self._batches = iter(batches)
@@ -117,6 +123,7 @@ def to_int8(
     options: dict[str, Any] = {"CalibMovingAverage": True, "CalibMovingAverageConstant": 0.1}
     if symmetric:  # TensorRT takes only zero points of 0, and no quantised bias
         options |= {"ActivationSymmetric": True, "QuantizeBias": False}
+        kept = [*kept, *(node.name for node in model.graph.node if _adds_a_scalar(model, node))]
     convolutional = sum(node.op_type == "Conv" for node in model.graph.node) > 1
     # A transformer's residual stream has outliers that 8 bits cannot hold.
     operators = ["Conv", "Gemm", "MatMul", *(["Add", "MaxPool", "Relu"] if convolutional else [])]

@@ -14,6 +14,11 @@ from demur.errors import DemurError
 
 State = dict[str, torch.Tensor]
 _WRAPPERS = ("state_dict", "model_state_dict", "model", "model_state", "net", "network", "weights")
+_USUAL_OBJECTS = [
+    "argparse.Namespace",
+    "numpy.dtype",
+    *(f"numpy.{core}.multiarray.scalar" for core in ("core", "_core")),
+]
 
 
 class _Ignored:
@@ -29,6 +34,17 @@ class _IgnoredMapping:
 
     def __new__(cls, *_: object) -> Any:
         return OrderedDict()
+
+
+class _IgnoredList:
+    def __new__(cls, *_: object) -> Any:
+        return []
+
+
+def _stand_in(name: str) -> type:
+    if name.lower().endswith("dict"):
+        return _IgnoredMapping
+    return _IgnoredList if name.lower().endswith(("deque", "list")) else _Ignored
 
 
 def read_weights(path: Path) -> State:
@@ -64,12 +80,8 @@ def read_weights(path: Path) -> State:
 def _load_tensors(path: Path) -> Any:
     serialization = torch.serialization
     is_archive = zipfile.is_zipfile(path)  # older files cannot be listed
-    names = (
-        serialization.get_unsafe_globals_in_checkpoint(path)
-        if is_archive
-        else ["argparse.Namespace"]
-    )
-    stand_ins = [(_IgnoredMapping if re.search("(?i)dict$", n) else _Ignored, n) for n in names]
+    names = serialization.get_unsafe_globals_in_checkpoint(path) if is_archive else _USUAL_OBJECTS
+    stand_ins = [(_stand_in(name), name) for name in names]
     with serialization.safe_globals(list(stand_ins)):
         return torch.load(path, map_location="cpu", weights_only=True)
 
@@ -101,6 +113,12 @@ def own_part(network: nn.Module, state: State) -> State:
             "Save the state_dict of the one to use."
         )
     prefix = best[0] if best else ""
+    layers = [key for key in state if key.endswith("weight") and state[key].ndim > 1]
+    if outside := [key for key in layers if not key.startswith(prefix)]:
+        raise DemurError(
+            f"The weights have layers beside the model's {prefix} such as {outside[0]}. Give the "
+            "whole architecture as file.py:factory, or save the state_dict of the part to use."
+        )
     return {key.removeprefix(prefix): state[key] for key in state if key.startswith(prefix)}
 
 

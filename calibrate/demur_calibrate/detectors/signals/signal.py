@@ -42,7 +42,7 @@ class Role(enum.Flag):
 
     NONE = 0
     SURENESS = enum.auto()  # gets a "too sure" member of its own
-    CONFIDENCE = enum.auto()  # is blended to tell mistakes; the first may stand alone
+    CONFIDENCE = enum.auto()  # may be chosen to tell mistakes; the first is the default
     DISTANCE = enum.auto()  # gets a "too far" member of its own
     DISAGREEMENT = enum.auto()  # of two looks; gets a member of its own
     FLOORED = enum.auto()  # held at its least cross-fitted value

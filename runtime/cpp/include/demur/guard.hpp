@@ -62,7 +62,8 @@ class Guard {
     const std::vector<Provider> order = candidates(options.provider);
     for (const Provider provider : order) {
       try {
-        start(content, provider, options);
+        provider == Provider::TensorRT ? start_tensorrt(content, options)
+                                       : start(content, provider, options);
         return;
       } catch (const std::exception& error) {
         const std::string message =
@@ -202,12 +203,47 @@ class Guard {
     }
   }
 
-  void start(const std::string& content, Provider provider, const Options& options) {
+  // TensorRT 8 builds a float16 graph only if it may use float16 anywhere, so that comes second.
+  void start_tensorrt(const std::string& content, const Options& options) {
+    try {
+      start_rebuilding_once(content, options, false);
+    } catch (const std::exception&) {
+      if (card_.at("precision") != "fp16") throw;
+      start_rebuilding_once(content, options, true);
+    }
+  }
+
+  // A cached engine may be cut short, or be for another GPU or driver.
+  void start_rebuilding_once(const std::string& content, const Options& options, bool half) {
+    const auto folder = engine_folder(content, options, half);
+    if (std::filesystem::exists(folder) && !std::filesystem::is_empty(folder)) {
+      try {
+        return start(content, Provider::TensorRT, options, half);
+      } catch (const std::exception&) {
+        std::filesystem::remove_all(folder);
+      }
+    }
+    start(content, Provider::TensorRT, options, half);
+  }
+
+  // TensorRT's own cache key ignores weights, so a new threshold would reuse an old engine.
+  static std::filesystem::path engine_folder(const std::string& content, const Options& options,
+                                             bool half) {
+    if (options.cache_dir.empty()) return {};
+    const char* tf32 = std::getenv("NVIDIA_TF32_OVERRIDE");
+    const std::string built_with = std::string(tf32 ? tf32 : "unset") + (half ? "half" : "");
+    return options.cache_dir / (std::to_string(std::hash<std::string>{}(content + built_with)) +
+                                "-" + OrtGetApiBase()->GetVersionString());
+  }
+
+  void start(const std::string& content, Provider provider, const Options& options,
+             bool half = false) {
     Ort::SessionOptions settings;
     settings.SetIntraOpNumThreads(options.threads);
     settings.AddConfigEntry("session.intra_op.allow_spinning", options.spin ? "1" : "0");
     // Unlike Python's binding, these calls throw rather than fall back.
-    if (provider == Provider::TensorRT) append_tensorrt(settings, content, options);
+    if (provider == Provider::TensorRT)
+      append_tensorrt(settings, engine_folder(content, options, half), half);
     if (provider != Provider::CPU) append_cuda(settings);
     session_ = Ort::Session(environment(), content.data(), content.size(), settings);
     provider_ = name(provider);
@@ -220,7 +256,7 @@ class Guard {
       const bool passed = verdict.index == vector.at("index").get<int>() &&
                           within(verdict.score, "score") &&
                           within(verdict.confidence, "confidence");
-      if (options.self_test && !passed) {
+      if ((options.self_test || half) && !passed) {
         throw Error("the self-test failed, so the promise would not hold. Use another provider.");
       }
     }
@@ -252,8 +288,8 @@ class Guard {
         [&](const auto& made) { settings.AppendExecutionProvider_CUDA_V2(made); });
   }
 
-  void append_tensorrt(Ort::SessionOptions& settings, const std::string& content,
-                       const Options& options) const {
+  void append_tensorrt(Ort::SessionOptions& settings, const std::filesystem::path& folder,
+                       bool half) const {
     if (card_.at("precision") == "int8") {
       throw Error("its form of INT8 is for CPUs. Calibrate with --precision int8-tensorrt.");
     }
@@ -266,10 +302,10 @@ class Guard {
         {"trt_profile_opt_shapes", profile},
         {"trt_profile_max_shapes", profile},
         {"trt_int8_enable", card_.at("precision") == "int8-tensorrt" ? "1" : "0"}};
-    if (!options.cache_dir.empty()) {
-      // TensorRT's own cache key ignores weights, so a new threshold would reuse an old engine.
-      const auto folder = options.cache_dir / (std::to_string(std::hash<std::string>{}(content)) +
-                                               "-" + OrtGetApiBase()->GetVersionString());
+    entries["trt_fp16_enable"] = half ? "1" : "0";
+    // That pass adds int32 biases, which TensorRT cannot parse.
+    settings.AddConfigEntry("optimization.disable_specified_optimizers", "WeightBiasQuantization");
+    if (!folder.empty()) {
       std::filesystem::create_directories(folder);
       entries["trt_engine_cache_enable"] = entries["trt_timing_cache_enable"] = "1";
       entries["trt_engine_cache_path"] = folder.string();
