@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from demur.arguments import understanding
 from demur.data.group_names import group_names
 from demur.format.card import Precision
@@ -98,7 +100,10 @@ def calibrate(
     known = classifier.preparation, classifier.classes, classifier.aliases
     images = catalogue(sets, *known, group, progress)
     references = catalogue(reference_sets, *known, None, progress) if reference_sets else None
-    split = deal(images, lowered.widths, promise, seed)  # it refuses too few images at once
+    grouped = bool(group) or all(sets[0][1].groups or [""])
+    # Too few images are refused at once. Groups that are still to be found can only be fewer.
+    at_best = images if grouped else replace(images, groups=np.arange(len(images.groups)))
+    split = deal(at_best, lowered.widths, promise, seed)
     if progress:
         rough = Planner(images, split, split.labelled, lowered.multiply_adds, wanted, seed, bank)
         tell_time_left(rough, seconds, looks)
@@ -109,7 +114,7 @@ def calibrate(
             Harvest(work, lowered, images, processor, seed, progress),
         )
         originals = classify(first, images, given[:1])
-        if not (group or all(sets[0][1].groups or [""])):
+        if not grouped:
             images = find_groups(first, images, given[0])
             split = deal(images, lowered.widths, promise, seed)
 

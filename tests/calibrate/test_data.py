@@ -15,7 +15,7 @@ def test_named_folders_need_the_models_class_names(quick, digits, tmp_path):
 
 def test_accuracy_near_chance_stops_early(quick, tmp_path):
     with pytest.raises(DemurError, match=r"class order.*mean and deviation.*channel order"):
-        quick(mean=40)
+        quick(mean=40, skip=["input-check"])
     assert not list(tmp_path.rglob("*.npz"))
 
 

@@ -192,7 +192,7 @@ def test_other_sorts_of_model_are_refused(files, network, images, tmp_path):
         (tmp_path / "cut.onnx", "truncated"),
         (Wrapped(network, after=lambda y: [{"boxes": y, "scores": y}]), "object detector"),
         (nn.Linear(5, 3), "fails on images of shape"),
-        ("model.pth", "goes after --weights"),
+        ("model.ckpt", "goes after --weights"),
         ("timm:no_such_net", "Cannot load"),
         ("torchvision:fcn_resnet50", "no image classifier"),
         ("tests.helpers:nothing", "defines no nothing"),

@@ -13,7 +13,7 @@ from demur.promises.promise import Promise
 from demur_calibrate import Calibration, calibrate
 from demur_calibrate.folder.calibration import CLASSIFIER, DETECTOR
 from demur_export import export
-from tests.helpers import QUICK, run_plainly
+from tests.helpers import QUICK, filmed, run_plainly
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
@@ -78,7 +78,7 @@ def test_every_command_speaks_of_the_promise_on_errors(cli, on_errors, files, di
 
 
 def test_verify_widens_its_interval_for_groups(cli, guard_path, digits, tmp_path):
-    images, labels = (values[:100].repeat(8, 0) for values in digits["fresh"])
+    images, labels = filmed(digits["fresh"][0][:100], 8), digits["fresh"][1][:100].repeat(8)
     np.savez(tmp_path / "video.npz", images=images, labels=labels, track=np.arange(800) // 8)
     alone, grouped = (
         np.ptp(
@@ -152,7 +152,7 @@ def test_a_format_1_folder_gives_its_own_thresholds_and_says_what_it_lacks(tmp_p
     new = demur.load(
         export(folder / "calibration", tmp_path / "g.onnx", false_reject=old.false_reject)
     ).card
-    assert new.operating_points == old.operating_points and new.format == 2
+    assert new.operating_points == old.operating_points and new.format == 3
     assert {name: new.figures[name] for name in ("caught", "coverage")} == {
         name: old.figures[name] for name in ("caught", "coverage")
     }

@@ -65,7 +65,7 @@ def an_operator_that_is_not_portable(parts):
 
 
 def fewer_classes_than_logits(parts):
-    parts.card = replace(parts.card, classes=parts.card.classes[1:])
+    parts.card = replace(parts.card, classes=parts.card.classes[1:], baseline=None)
 
 
 def another_score(parts):

@@ -218,3 +218,11 @@ def test_intervals_are_scipys(trials, share):
     hits = round(share * trials)
     expected = stats.binomtest(hits, trials).proportion_ci()
     assert interval(hits, trials) == pytest.approx(tuple(expected), abs=1e-6)
+
+
+def test_a_small_class_with_a_dead_image_shares_the_common_threshold():
+    answers = np.repeat([0, 1, 2], [2000, 85, 2000])
+    scores = np.random.default_rng(0).normal(size=len(answers))
+    sample = Sample(scores, answers < 0, answers, np.arange(len(answers)))
+    scores[2000] = np.inf
+    assert setting_for(sample, Promise(per_class=True), 3).pools[1] == 0

@@ -83,9 +83,9 @@ def test_degraded_images_may_tighten_it_and_sound_ones_loosen_it(retune, guard, 
     images, labels = digits["fresh"]
     dirty = np.where(np.random.default_rng(0).random((1000, 1, 1, 1)) < 0.4, muddy(images), images)
     assert retune(dirty, labels, max_error=0.04).threshold < guard.threshold
-    retune(dirty, labels, max_error=0.4, output=tmp_path / "lax.onnx")
+    retune(dirty, labels, max_error=0.04, output=tmp_path / "strict.onnx")
     with pytest.raises(demur.DemurError, match="look degraded"):
-        retune(dirty, labels, guard=tmp_path / "lax.onnx", false_reject=0.05)
+        retune(dirty, labels, guard=tmp_path / "strict.onnx", false_reject=0.05)
     assert retune(dirty, labels, allow_looser=True).threshold > guard.threshold
     assert retune(false_reject=0.01).threshold > guard.threshold
 

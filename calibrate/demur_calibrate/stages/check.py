@@ -32,7 +32,7 @@ _DECISIVE = 60  # mistakes mended
 _CHANCE, _LEAST_GAIN, _CLEAR_GAIN = 0.001, 0.03, 0.12
 _IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _CAFFE = (0.4815, 0.4578, 0.4079), (1 / 255,) * 3
-_SCALINGS = [((0.0,), (1.0,)), ((0.0,), (1 / 255,)), ((0.5,), (0.5,)), _IMAGENET, _CAFFE]
+_SCALINGS = [((0.0,), (1.0,)), ((0.5,), (0.5,)), _IMAGENET, ((0.0,), (1 / 255,)), _CAFFE]
 _SECONDS_AN_IMAGE, _SECONDS_TO_FIT = 0.002, 20  # to make one; and whatever the model
 
 

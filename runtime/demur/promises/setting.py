@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from demur.errors import DemurError
 from demur.promises.bound import RISK, groups_needed, is_enough
 from demur.promises.promise import Promise
-from demur.promises.threshold import ALWAYS_REJECTED, LISTED_RATES, Sample, threshold_for
+from demur.promises.threshold import ALWAYS_REJECTED, LISTED_RATES, Sample, rankable, threshold_for
 
 _FOLDS = 20
 
@@ -129,9 +129,18 @@ def _pools(sample: Sample, promise: Promise, classes: int) -> NDArray[np.int64]:
         for at in commonest
         if counts[at] * promise.rate > 1
     }
+    has_dead = set(sample.answer[~sample.wrong & ~np.isfinite(rankable(sample.score))])
+
+    def stands_alone(at: np.intp, risk: float) -> bool:
+        """One good image that looks dead can use up all that a small class may reject."""
+        if not is_enough(sizes[at], promise.rate, risk):
+            return False
+        safe = promise.reads_mistakes or at not in has_dead
+        return safe or threshold_for(sample[sample.answer == at], promise, risk) is not None
+
     for count in range(min(len(sizes), classes - 1), 0, -1):
         risk = RISK / (count + 1)
-        own = [at for at in sizes if is_enough(sizes[at], promise.rate, risk)][:count]
+        own = [at for at in sizes if stands_alone(at, risk)][:count]
         rest = sample[~np.isin(sample.answer, own)].sizes(promise)
         if len(own) == count and is_enough(rest, promise.rate, risk):
             pools = np.zeros(classes, np.int64)
