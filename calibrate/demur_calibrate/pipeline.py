@@ -138,10 +138,11 @@ def calibrate(
 
         planner = Planner(images, split, correct, shipped.multiply_adds, wanted, seed, bank)
         harmless = given + change_cameras(harvest, planner, given)
-        corrupted = corrupt_images(harvest, planner, harmless)
-        attacked, unattacked = attack_images(harvest, planner, harmless, classifier, processor)
+        so_far = Collection(images, parts, harvest, harmless)
+        corrupted = corrupt_images(so_far, planner)
+        attacked, unattacked = attack_images(so_far, planner, classifier, processor)
         noisy = match_noise(harvest, planner, attacked) if feinman else []
-        collection = Collection(images, parts, harvest, harmless + corrupted + attacked + noisy)
+        collection = replace(so_far, families=harmless + corrupted + attacked + noisy)
 
         training, doubts = training_for(
             collection, shipped, keep_degraded, references, bandwidth, seed

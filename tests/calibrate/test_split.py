@@ -60,7 +60,6 @@ def test_nothing_fitted_shares_a_group_with_anything_scored(quick, digits, tmp_p
     fitted = set()
     monkeypatch.setattr(Harvest, "read", recording)
     monkeypatch.setattr(pipeline, "fit_detector", marking)
-    monkeypatch.setattr(pipeline, "forecast", lambda *_: None)  # it chooses on the fit part
     made = quick(data=tmp_path / "tracks.npz", group="track", skip=["blur"])
     scores = Scores.from_bytes(made.read(SCORES))
     clean = scores.test.clean

@@ -65,7 +65,8 @@ def an_operator_that_is_not_portable(parts):
 
 
 def fewer_classes_than_logits(parts):
-    parts.card = replace(parts.card, classes=parts.card.classes[1:], baseline=None)
+    baseline = replace(parts.card.baseline, class_levels=parts.card.baseline.class_levels[1:])
+    parts.card = replace(parts.card, classes=parts.card.classes[1:], baseline=baseline)
 
 
 def another_score(parts):

@@ -27,16 +27,12 @@ def change_cameras(harvest: Harvest, planner: Planner, given: Sequence[Family]) 
     return families
 
 
-def corrupt_images(harvest: Harvest, planner: Planner, known: Sequence[Family]) -> list[Family]:
-    return _in_rounds("Corrupting", harvest, planner, known, planner.corruptions_and_stand_ins())
+def corrupt_images(known: Collection, planner: Planner) -> list[Family]:
+    return _in_rounds("Corrupting", known, planner, planner.corruptions_and_stand_ins())
 
 
 def attack_images(
-    harvest: Harvest,
-    planner: Planner,
-    known: Sequence[Family],
-    classifier: Classifier,
-    device: torch.device,
+    known: Collection, planner: Planner, classifier: Classifier, device: torch.device
 ) -> tuple[list[Family], list[str]]:
     if not planner.wanted.attacks:
         return [], []
@@ -51,7 +47,7 @@ def attack_images(
             "nor tested, unless given with --errors; calibrate the float model to have them."
         ]
     attacker = Attacker(twin, device, len(classifier.classes), pixels, images.labels[probe])
-    return _in_rounds("Attacking", harvest, planner, known, planner.attacks(attacker)), []
+    return _in_rounds("Attacking", known, planner, planner.attacks(attacker)), []
 
 
 def match_noise(harvest: Harvest, planner: Planner, attacks: Sequence[Family]) -> list[Family]:
@@ -64,31 +60,28 @@ def match_noise(harvest: Harvest, planner: Planner, attacks: Sequence[Family]) -
 
 
 def _in_rounds(
-    description: str,
-    harvest: Harvest,
-    planner: Planner,
-    known: Sequence[Family],
-    families: Sequence[Family],
+    description: str, known: Collection, planner: Planner, families: Sequence[Family]
 ) -> list[Family]:
     """Each round doubles the families of those members that the last doubling still helped."""
     if not families:
         return []
-    collection = Collection(planner.images, planner.split, harvest, [])
-    good = _activations(collection, [family for family in known if family.kind == CLEAN], [GOOD])
+    good = _activations(
+        known, [family for family in known.families if family.kind == CLEAN], [GOOD]
+    )
     curve = LearningCurve(good) if len(good) >= _FEWEST_TO_JUDGE else None
     rounds = dict.fromkeys((family.member for family in families), 0)
 
     def wants_more(own: Sequence[Family]) -> bool:
         if planner.least_gain == -np.inf:
             return True
-        errors = _activations(collection, own, ERRORS)
+        errors = _activations(known, own, ERRORS)
         return (
             not curve or len(errors) < _FEWEST_TO_JUDGE or curve.gain(errors) > planner.least_gain
         )
 
     for turn in range(ROUNDS):
         made = [family.up_to(rounds[family.member]) for family in families]
-        harvest.gather(f"{description} more" if turn else description, made)
+        known.harvest.gather(f"{description} more" if turn else description, made)
         for member in rounds if turn + 1 < ROUNDS else ():
             if rounds[member] == turn and wants_more([f for f in made if f.member == member]):
                 rounds[member] += 1
