@@ -124,26 +124,20 @@ def _pools(sample: Sample, promise: Promise, classes: int) -> NDArray[np.int64]:
     """As many of the commonest classes as have enough images get a threshold of their own."""
     counts = np.bincount(sample.answer[promise.read(sample.wrong)], minlength=classes)
     commonest = np.argsort(-counts, kind="stable")
-    sizes = {
-        at: sample[sample.answer == at].sizes(promise)
-        for at in commonest
-        if counts[at] * promise.rate > 1
-    }
-    has_dead = set(sample.answer[~sample.wrong & ~np.isfinite(rankable(sample.score))])
-
-    def stands_alone(at: np.intp, risk: float) -> bool:
-        """One good image that looks dead can use up all that a small class may reject."""
-        if not is_enough(sizes[at], promise.rate, risk):
-            return False
-        safe = promise.reads_mistakes or at not in has_dead
-        return safe or threshold_for(sample[sample.answer == at], promise, risk) is not None
-
-    for count in range(min(len(sizes), classes - 1), 0, -1):
+    large = {at: sample[sample.answer == at] for at in commonest if counts[at] * promise.rate > 1}
+    for count in range(min(len(large), classes - 1), 0, -1):
         risk = RISK / (count + 1)
-        own = [at for at in sizes if stands_alone(at, risk)][:count]
-        rest = sample[~np.isin(sample.answer, own)].sizes(promise)
-        if len(own) == count and is_enough(rest, promise.rate, risk):
+        own = [at for at in large if _stands_alone(large[at], promise, risk)][:count]
+        if len(own) == count and _stands_alone(sample[~np.isin(sample.answer, own)], promise, risk):
             pools = np.zeros(classes, np.int64)
             pools[own] = np.arange(1, count + 1)
             return pools
     return np.zeros(classes, np.int64)
+
+
+def _stands_alone(sample: Sample, promise: Promise, risk: float) -> bool:
+    """One good image that looks dead can use up all that a small class may reject."""
+    if not is_enough(sample.sizes(promise), promise.rate, risk):
+        return False
+    safe = promise.reads_mistakes or np.isfinite(rankable(sample.score[~sample.wrong])).all()
+    return bool(safe) or threshold_for(sample, promise, risk) is not None
