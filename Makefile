@@ -14,7 +14,7 @@ test: $(VENV)/.dev
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 platforms: $(VENV)/.dev
-	bash .ci/platforms build/platforms engines
+	bash .ci/platforms build/platforms all
 	DEMUR_TEST_PLATFORMS=$(CURDIR)/build/platforms $(BIN)/python -m pytest --numprocesses auto tests/platforms
 
 benchmarks-tiny: $(VENV)/.benchmarks

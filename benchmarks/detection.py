@@ -114,11 +114,11 @@ def report_caught(run: Run, title: str, own: Measured, others: Measured) -> None
 
 
 def report_harmless(run: Run, title: str, own: Measured) -> None:
+    def rejected(runs: list[dict[str, Any]], change: str) -> str:
+        return f"{mean(runs, 'right but rejected', change):.1%}" if change in runs[0] else ""
+
     shown = {detector: own[detector] for detector in (BANK, TWO_LOOKS, MSP) if detector in own}
-    rows = [
-        [title, d, *(f"{mean(runs, 'right but rejected', name):.1%}" for name in PIPELINES)]
-        for d, runs in shown.items()
-    ]
+    rows = [[title, d, *(rejected(runs, name) for name in PIPELINES)] for d, runs in shown.items()]
     run.report("cameras", ["Model", "", *PIPELINES], rows, keys=2)
     sets = {"clean": "Clean", "corrupted": "Corrupted", "ood": "OOD", "fgsm": "FGSM", "pgd": "PGD"}
     rows = [
@@ -134,12 +134,13 @@ def main(argv: Sequence[str] | None = None) -> None:
     options.add_argument("--models", nargs="+", choices=NAMES, default=NAMES)
     options.add_argument("--seeds", type=int, help="default: 3, and 1 for the large models")
     options.add_argument("--variants", nargs="*", choices=VARIANTS, default=[*VARIANTS])
+    options.add_argument("--changes", nargs="*", choices=PIPELINES, default=[*PIPELINES])
     arguments = options.parse_args(argv)
     run = Run.of(__name__, arguments)
     for name in arguments.models:
         subject, seeds = Subject.named(name, run), arguments.seeds or run.size(SEEDS[name], 1)
         sets = held_out_sets(subject, run.cache)
-        sets |= {change: changed_copies(sets["clean"], change) for change in PIPELINES}
+        sets |= {change: changed_copies(sets["clean"], change) for change in arguments.changes}
         own = ours(subject, sets, run.cache, seeds, arguments.variants)
         others = peers(subject, sets, run.cache)
         report_areas(run, name, subject.title, own, others)

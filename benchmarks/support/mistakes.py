@@ -16,7 +16,7 @@ Copies = tuple[np.ndarray, np.ndarray]  # scores, and which answers are wrong: c
 
 
 def copies_of(sets: Outputs, outputs: Outputs) -> Copies:
-    names = ["clean", *PIPELINES]
+    names = [name for name in ("clean", *PIPELINES) if name in sets]
     wrong = [outputs[name]["label"] != sets[name]["labels"] for name in names]
     return np.array([outputs[name]["score"] for name in names]), np.array(wrong)
 

@@ -27,6 +27,7 @@ RUNS = {
     "unseen": ("", "unseen"),
     "white_box": ("", "white-box"),
     "latency": ("--models resnet20 resnet18 --variants int8", "latency start-up memory"),
+    "frames": ("--models resnet18", "frames frames-accuracy"),
     "dropout_speed": ("", "dropout"),
     "scale": ("", "calibration"),
     "papers.__main__": ("--sets mnist imagenet", "feinman feinman-attacks gorbett gorbett-sets"),

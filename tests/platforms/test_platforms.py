@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 from sklearn.datasets import load_sample_image
 
 import demur
@@ -19,6 +20,7 @@ from demur_export import export
 from tests.helpers import (
     ColourStem,
     flipped_copies,
+    muddy,
     save_good_images,
     save_onnx,
     train,
@@ -114,10 +116,10 @@ def demur_in(platform, *words):
     return start(PLATFORMS / platform / "bin" / "demur", *words)
 
 
-def assert_same_verdicts(lines, guard, frames):
+def assert_same_verdicts(lines, guard, frames, within=0.01):
     found, expected = [json.loads(line) for line in lines.splitlines()], guard.predict_batch(frames)
     assert [(r["index"], r["rejected"]) for r in found] == [(v.index, v.rejected) for v in expected]
-    assert [r["score"] for r in found] == pytest.approx([v.score for v in expected], abs=0.01)
+    assert [r["score"] for r in found] == pytest.approx([v.score for v in expected], abs=within)
     return found
 
 
@@ -154,6 +156,28 @@ def test_reduced_precision_runs_on_other_runtimes(
         assert status == 0, log
         found = [json.loads(line) for line in out.splitlines()]
         assert [row["index"] for row in found[:20]] == [v.index for v in expected[:20]]
+
+
+@pytest.mark.skipif(not (PLATFORMS / "arm").exists(), reason="run `make platforms`")
+@pytest.mark.parametrize("precision", ["fp32", "fp16", "int8", "int8-tensorrt"])
+def test_arm_gives_the_same_verdicts(quick, colour_stem, digits, tmp_path, precision):
+    path = export(quick(colour_stem, precision=precision), tmp_path / "guard.onnx")
+    images = np.concatenate([digits["fresh"][0][:100], muddy(digits["fresh"][0][100:128])])
+    images = images.repeat(4, 1).repeat(5, 2)  # so that Arm's Pillow has work too
+    names = [f"{row:03}.png" for row in range(len(images))]
+    folder = write_folders(tmp_path / "images", images, ["all"] * len(images), names)
+    root = PLATFORMS / "arm"
+    status, out, log = start(
+        PLATFORMS / "qemu" / "bin" / "qemu-execve-aarch64",
+        *("-cpu", "cortex-a76", "-L", root / "aarch64-conda-linux-gnu" / "sysroot"),
+        *("-E", f"LD_LIBRARY_PATH={root / 'lib'}", root / "bin" / "python"),
+        *("-m", "demur", "run", path, folder, "--json", "--threads", "1"),
+    )
+    assert status == 0, log
+    # Arm computes float16 as such, and x86 in float32.
+    within = 0.05 if precision == "fp16" else 0.01
+    found = assert_same_verdicts(out, demur.load(path, "cpu"), images, within)
+    assert {row["rejected"] for row in found} == {True, False}
 
 
 @pytest.mark.parametrize("platform", ["cpu", "old"])
@@ -195,6 +219,16 @@ def test_auto_warns_and_takes_the_cpu(guard, guard_path, frames, pictures):
     assert_same_verdicts(out, guard, frames)
 
 
+@without_a_gpu
+def test_a_survey_has_a_row_for_each_provider(guard_path, pictures):
+    status, out, _ = demur_in("gpu", "survey", guard_path, pictures, "--seconds", "0")
+    assert status == 1 and "| cpu | passed | 25 of 25 |" in out
+    for provider in ("cuda", "tensorrt"):
+        assert f"| {provider} | failed |" in out and f"The {provider} provider did not start" in out
+    status, out, log = demur_in("openvino", "survey", guard_path, pictures, "--seconds", "0")
+    assert status == 0 and "| openvino | passed | 25 of 25 | 25 of 25 |" in out, out + log
+
+
 def test_both_wheels_together_are_named(guard_path, pictures):
     status, _, log = demur_in("both", "run", guard_path, pictures, "--provider", "cuda")
     assert status == 1 and "Both onnxruntime and onnxruntime-gpu are installed" in log
@@ -210,19 +244,20 @@ def test_cpp_gives_pythons_verdicts(cpp_example, guard, guard_path, calibration,
         assert named == [(v.label, v.reason or "") for v in guard.predict_batch(frames)]
 
 
-def test_cpp_prepares_photographs_as_python_does(cpp_driver, guard_path, tmp_path):
-    photo, rng = load_sample_image("china.jpg"), np.random.default_rng(0)
+@pytest.mark.parametrize("staged", [True, False])
+def test_cpp_prepares_photographs_as_python_does(cpp_driver, guard_path, tmp_path, staged):
+    photo, rng = np.tile(load_sample_image("china.jpg"), (4, 3, 1)), np.random.default_rng(0)
     methods = ("nearest", "bilinear", "bicubic", "lanczos", "box", "hamming")
     requests, expected = [], []
     for at, (method, resize, order) in enumerate(
         itertools.product(methods, ("crop", "stretch", "pad"), ("Grey", "RGB", "BGR", "BGRX"))
     ):
-        height, width = rng.integers(5, 300, 2) if at % 9 else (24, 31)
+        height, width = rng.integers(5, 1600 if at % 5 < 2 else 300, 2) if at % 9 else (24, 31)
         image = photo[100 : 100 + height, 50 : 50 + width, 0 if order == "Grey" else slice(3)]
         cover = [None, (29, 36), (21, 26)][rng.integers(3)]
         roundings = rng.choice(["round", "floor"], 2).tolist()
         preparation = Preparation(
-            24, 31, int(rng.choice([1, 3])), resize, method, cover, *roundings
+            24, 31, int(rng.choice([1, 3])), resize, method, cover, *roundings, staged
         )
         frame = as_frame(tmp_path / f"{at}.raw", image, order, padding=at % 5)
         requests.append(frame | {"preparation": asdict(preparation)})
@@ -230,9 +265,28 @@ def test_cpp_prepares_photographs_as_python_does(cpp_driver, guard_path, tmp_pat
     for request, found, own in zip(
         requests, cpp_driver(guard_path, requests), expected, strict=True
     ):
-        # Pillow 13 resizes a tall image down its columns first, and so rounds and clips otherwise.
+        # Unless staged, Pillow 13 resizes a tall image down its columns first, and clips otherwise.
         errors, is_tall = np.abs(np.array(found) - own), request["height"] > request["width"]
-        assert errors.max() <= (8 if is_tall else 1) and errors.mean() < 0.5, request
+        assert errors.max() <= (8 if is_tall and not staged else 1) and errors.mean() < 0.5, request
+
+
+@pytest.mark.parametrize("form", ["uint8", "float"])
+def test_cpp_gives_pythons_verdicts_on_photographs(cpp_driver, quick, colour_stem, tmp_path, form):
+    guard_path = export(quick(colour_stem), tmp_path / "colour.onnx", input=form)
+    guard = demur.load(guard_path, "cpu")
+    requests, expected = [], []
+    for name, size in itertools.product(("china", "flower"), ((1920, 1080), (541, 961))):
+        frame = np.asarray(Image.fromarray(load_sample_image(f"{name}.jpg")).resize(size))
+        boxes = [[0, 0, *size], [100, 50, 180, 900], [30.4, 300, 500, 410.6], [7, 7, 35, 35]]
+        boxes += [[40 * at, 60 * at, 50 * at + 90, 70 * at + 70] for at in range(7)]  # two batches
+        path = tmp_path / f"{len(requests)}.raw"
+        requests.append(as_frame(path, frame, "BGR", 64) | {"boxes": boxes})
+        expected += guard.predict_regions(frame, boxes)
+    found = [one["verdict"] for one in itertools.chain(*cpp_driver(guard_path, requests))]
+    assert found == [
+        {"index": v.index, "rejected": v.rejected, "score": pytest.approx(v.score, 1e-4, 0.01)}
+        for v in expected
+    ]
 
 
 def test_cpp_gives_pythons_regions_tracks_and_alarms(

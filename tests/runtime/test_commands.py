@@ -12,9 +12,19 @@ from scipy.stats import binomtest
 
 from demur.cli import main
 from demur.format.synthetic import synthetic_image
-from demur.jobs import latency
+from demur.guard import Guard, load
+from demur.jobs import latency, survey
 from demur_calibrate.classifier.tensors import to_unit
-from tests.helpers import Wrapped, run_plainly, save_good_images, save_onnx, scores, with_card
+from demur_export import export
+from tests.helpers import (
+    Wrapped,
+    run_plainly,
+    save_good_images,
+    save_onnx,
+    scores,
+    with_card,
+    write_folders,
+)
 
 
 def test_verify_measures_the_promise(cli, guard, guard_path, files, digits):
@@ -59,18 +69,18 @@ def test_bench_reports_every_figure(
 
     def with_known_times(calls, seconds):
         answers.update({name: call() for name, call in calls.items()})
-        times = {"guard": 3 * rounds, "bare": 2 * rounds, "frame": 5 * rounds}
+        times = {"guard": 3 * rounds, "bare": 2 * rounds}
         return {name: times[name] for name in calls}
 
     monkeypatch.setattr(latency, "interleaved", with_known_times)
     doubled = save_onnx(Wrapped(network, after=lambda y: 2 * y), tmp_path / "doubled.onnx")
-    options = ["--threads", 1, *(["--against", doubled] * against)]
+    options = ["--threads", 1, "--seconds", 0, *(["--against", doubled] * against)]
     found = json.loads(cli("bench", guard_path, "--batch", 2, "--json", *options).stdout)
     for side, factor in (("guard", 3), ("bare", 2)):
         ranks = {"p50_ms": 51, "p95_ms": 96, "p99_ms": 100, "worst_ms": 101}
         expected = {name: factor * rank for name, rank in ranks.items()}
         assert found[side] == pytest.approx(expected | {"images_per_second": 2000 / (51 * factor)})
-    assert (found["ratio"], found["preparation_ms"], found["rounds"]) == (1.5, 255, 101)
+    assert (found["ratio"], found["rounds"]) == (1.5, 101)
     assert (found["provider"], found["threads"], found["batch"]) == ("cpu", 1, 2)
     assert found["load_seconds"] > 0 and found["peak_memory_mb"] > 10
 
@@ -83,6 +93,50 @@ def test_bench_reports_every_figure(
     text = cli("bench", guard_path, *options).stdout
     assert found["hardware"] in text and "Guard / bare  1.500" in text
     assert re.search(r"guard +153.000 +288.000 +300.000 +303.000 +6.5\n", text)
+
+
+def test_bench_splits_the_time_of_a_frame(cli, guard_path, monkeypatch):
+    clock, shown = [0.0], set()
+    monkeypatch.setattr(latency, "time", types.SimpleNamespace(perf_counter=lambda: clock[0]))
+
+    def taking(seconds, method):
+        def timed(self, image, **options):
+            shown.add((method.__name__, image.shape))
+            clock[0] += seconds
+            return method(self, image, **options)
+
+        monkeypatch.setattr(Guard, method.__name__, timed)
+
+    taking(0.002, Guard.prepare)
+    taking(0.005, Guard.predict)
+    monkeypatch.setattr(latency, "interleaved", lambda calls, _: dict.fromkeys(calls, np.ones(3)))
+    text = cli("bench", guard_path, "--frame", "320x200", "--seconds", 0).stdout
+    assert (
+        "7.00 ms from 320 x 200 BGR to a verdict: preparation 2.00, network and detector 5.00"
+        in text
+    )
+    assert shown == {("prepare", (200, 320, 3)), ("predict", (28, 28, 1))}
+
+
+@pytest.mark.parametrize("frame", ["1080p", "0x5", "99999x99999", "-3x4"])
+def test_bench_refuses_a_frame_that_is_no_size(cli, guard_path, frame):
+    result = cli("bench", guard_path, "--frame", frame)
+    assert result.exit_code == 2 and "as 1920x1080" in result.stderr
+
+
+def test_a_survey_counts_the_verdicts_that_differ(
+    cli, guard_path, calibration, digits, monkeypatch, tmp_path
+):
+    """A guard with another threshold stands in for a provider with other numbers."""
+    images = digits["fresh"][0][:60]
+    folder = write_folders(tmp_path / "images", images, ["all"] * 60)
+    assert cli("survey", guard_path, folder, "--seconds", 0).exit_code == 0
+    stricter = export(calibration, tmp_path / "stricter.onnx", false_reject=0.3)
+    usual, other = (run_plainly(path, images)["reject"] for path in (guard_path, stricter))
+    monkeypatch.setattr(survey, "load", lambda *_, **__: load(stricter, "cpu"))
+    result = cli("survey", guard_path, folder, "--seconds", 0)
+    assert (usual != other).any() and result.exit_code == 1
+    assert f"| cpu | passed | 60 of 60 | {(usual == other).sum()} of 60 |" in result.stdout
 
 
 def test_interleaved_calls_each_get_their_own_time(monkeypatch):

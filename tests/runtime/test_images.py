@@ -3,6 +3,7 @@ import os
 import struct
 import warnings
 import zlib
+from dataclasses import replace
 
 import numpy as np
 import pillow_heif
@@ -11,6 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageCms, ImageOps
 from sklearn.datasets import load_sample_image
+from torchvision import transforms
 
 from demur import ImageError
 from demur.images.decoding import decode
@@ -76,17 +78,47 @@ sides = st.integers(1, 70)
 
 
 @given(
-    sides, sides, sides, sides, st.sampled_from([1, 3]), st.sampled_from(["crop", "stretch", "pad"])
+    sides,
+    sides,
+    sides,
+    sides,
+    st.sampled_from([1, 3]),
+    st.sampled_from(["crop", "stretch", "pad"]),
+    st.booleans(),
 )
 def test_any_image_comes_out_at_the_size_and_stays_there(
-    height, width, rows, columns, channels, resize
+    height, width, rows, columns, channels, resize, staged
 ):
-    preparation = Preparation(rows, columns, channels, resize)
+    preparation = Preparation(rows, columns, channels, resize, staged=staged)
     prepared = prepare(Image.new("RGB", (width, height), (90, 90, 90)), preparation)
     assert prepared.shape == (rows, columns, channels) and prepared.dtype == np.uint8
     assert set(prepared.ravel()) - {0} == {90}
     assert resize == "pad" or prepared.all()
     assert (prepare(prepared, preparation) == prepared).all()
+
+
+@pytest.mark.parametrize("method", ["bilinear", "bicubic", "lanczos"])
+@pytest.mark.parametrize(
+    ("size", "mean", "most"),
+    [((300, 200), 0.01, 1), ((640, 427), 0.01, 1), ((1920, 1080), 1, 15), ((1001, 3003), 1, 15)],
+)
+def test_staged_resizing_stays_near_torchvisions(photo, method, size, mean, most):
+    frame, mode = photo.resize(size), transforms.InterpolationMode(method)
+    theirs = transforms.CenterCrop(224)(transforms.Resize(235, mode)(frame))
+    whole = Preparation(224, 224, 3, "crop", method, (235, 235))
+    assert difference(prepare(frame, whole), theirs) == 0
+    staged = replace(whole, staged=True)
+    errors = np.abs(prepare(frame, staged) - np.asarray(theirs, float))
+    assert errors.mean() <= mean and errors.max() <= most
+    from_camera = prepare(np.asarray(frame)[..., ::-1].copy(), staged, bgr=True)
+    assert difference(from_camera, prepare(frame, staged)) == 0
+
+
+def test_staged_resizing_averages_a_sensors_noise():
+    """A resize that skips pixels would pass all of it on, to a guard calibrated on clean stills."""
+    frame = np.random.default_rng(0).normal(128, 20, (1080, 1920, 3)).round().astype(np.uint8)
+    prepared = prepare(frame, Preparation(224, 224, 3, staged=True))
+    assert prepared.std() < 20 / 4.8 and prepared.mean() == pytest.approx(128, abs=0.2)
 
 
 def test_pad_keeps_the_whole_image_centred():

@@ -103,7 +103,9 @@ def _candidates(own: OwnPreprocessing, form: TensorInput) -> Iterator[Preparatio
     for long_side, cover, resize, centring in product(
         roundings[::-1], covers, get_args(Resize), roundings
     ):
-        yield Preparation(*size, channels, resize, own.interpolation, cover, centring, long_side)
+        yield Preparation(
+            *size, channels, resize, own.interpolation, cover, centring, long_side, staged=True
+        )
 
 
 def _texture(height: int, width: int) -> Image.Image:

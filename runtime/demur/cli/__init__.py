@@ -15,6 +15,7 @@ from demur.cli.inspect import inspect_command
 from demur.cli.monitor import monitor_command
 from demur.cli.retune import retune_command
 from demur.cli.run import run_command
+from demur.cli.survey import survey_command
 from demur.cli.verify import verify_command
 from demur.errors import DemurError
 from demur.version import __version__
@@ -58,6 +59,7 @@ class _Commands(click.Group):
         retune_command,
         bench_command,
         inspect_command,
+        survey_command,
     ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )

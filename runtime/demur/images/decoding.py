@@ -30,7 +30,8 @@ _TURNS = {  # by EXIF orientation
 def decode(image: ImageLike, *, bgr: bool = False) -> Image.Image:
     """The picture as a viewer shows it: upright, 8 bits, opaque, in mode L or RGB."""
     if isinstance(image, np.ndarray):
-        return _flattened(_from_array(image, bgr))[0]
+        check_array(image)
+        return from_array(image, bgr)
     if not isinstance(image, str | os.PathLike | Image.Image):
         raise ImageError(
             f"A {type(image).__name__} is not an image. "
@@ -84,13 +85,13 @@ def check_array(array: NDArray[np.generic]) -> None:
         )
 
 
-def _from_array(array: NDArray[np.generic], bgr: bool) -> Image.Image:
-    check_array(array)
+def from_array(array: NDArray[np.generic], bgr: bool) -> Image.Image:
+    """Of an array that was checked, or of a part of it."""
     if array.shape[2:] == (1,):
         array = array[..., 0]
     if bgr and array.ndim == 3:
         array = array[..., [2, 1, 0, 3][: array.shape[2]]]
-    return Image.fromarray(np.ascontiguousarray(array))
+    return _flattened(Image.fromarray(np.ascontiguousarray(array)))[0]
 
 
 def _flattened(picture: Image.Image) -> tuple[Image.Image, Image.Transpose | None]:

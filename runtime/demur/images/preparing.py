@@ -1,5 +1,6 @@
 """Bring an image to the classifier's size."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -8,10 +9,12 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from demur.errors import DemurError, ImageError
-from demur.images.decoding import ImageLike, check_size, decode
+from demur.images import staged
+from demur.images.decoding import ImageLike, check_array, check_size, decode, from_array
 from demur.limits import MAX_PIXELS
 
 Pixels = NDArray[np.uint8]
+Size = tuple[int, int]  # width and height
 Resize = Literal["crop", "stretch", "pad"]
 Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos", "box", "hamming"]
 Rounding = Literal["round", "floor"]
@@ -31,6 +34,7 @@ class Preparation:
     # torchvision rounds an odd margin to even; transformers rounds it down.
     centring: Rounding = "round"
     long_side: Rounding = "floor"  # of the side that follows from the image's proportions
+    staged: bool = False  # see staged.py; guards before format 3 resize the whole image at once
 
     def __post_init__(self) -> None:
         if min(self.height, self.width) < 1 or self.height * self.width > MAX_PIXELS:
@@ -54,23 +58,58 @@ def prepare(image: ImageLike, preparation: Preparation, *, bgr: bool = False) ->
             return np.ascontiguousarray(prepare(image, preparation)[..., ::-1])
     elif bgr:
         raise ImageError("bgr=True is for arrays only. Leave it out for files and Pillow images.")
-    picture, mode = decode(image, bgr=bgr), "L" if preparation.channels == 1 else "RGB"
-    picture = picture if picture.mode == mode else picture.convert(mode)
-    if picture.size != (preparation.width, preparation.height):
-        picture = _resized(picture, preparation)
-    return np.asarray(picture).reshape(preparation.shape)
+    if isinstance(image, np.ndarray):
+        check_array(image)
+        source: NDArray[np.generic] | Image.Image = image
+        size = image.shape[1], image.shape[0]
+    else:
+        source = decode(image)
+        size = source.size
+    check_size(*size)
+
+    def part(left: int, top: int, right: int, bottom: int) -> Image.Image:
+        if isinstance(source, np.ndarray):
+            cut = from_array(source[top:bottom, left:right], bgr)
+        else:
+            whole = (right - left, bottom - top) == size
+            cut = source if whole else source.crop((left, top, right, bottom))
+        mode = "L" if preparation.channels == 1 else "RGB"
+        return cut if cut.mode == mode else cut.convert(mode)
+
+    return np.asarray(_resized(part, size, preparation)).reshape(preparation.shape)
 
 
-def _resized(picture: Image.Image, preparation: Preparation) -> Image.Image:
+def _resized(
+    part: Callable[[int, int, int, int], Image.Image], size: Size, preparation: Preparation
+) -> Image.Image:
     height, width = preparation.height, preparation.width
+    if size == (width, height):
+        return part(0, 0, *size)
+    scaled, (left, top) = _placed(size, preparation)
+    method = Image.Resampling[preparation.interpolation.upper()]
+    # The two filters with a hard edge would move by a pixel at a rounding error.
+    if preparation.staged and preparation.interpolation not in ("nearest", "box"):
+        across, down = map(staged.Stage.of, size, scaled, (left, top), (width, height))
+        read = part(across.first, down.first, across.end, down.end)
+        picture = staged.resized(read, across, down, method)
+        left, top = -across.padding, -down.padding
+    else:
+        picture = part(0, 0, *size).resize(scaled, method)
+    # Pillow fills what lies outside the image with black: that is the padding.
+    return picture.crop((left, top, left + width, top + height))
+
+
+def _placed(size: Size, preparation: Preparation) -> tuple[Size, Size]:
+    """The size that the image is scaled to, and the corner of what is cut out of that."""
+    (across, down), height, width = size, preparation.height, preparation.width
     cover_height, cover_width = scaled_height, scaled_width = preparation.cover or (height, width)
-    wider = picture.width * cover_height >= picture.height * cover_width
+    wider = across * cover_height >= down * cover_width
     whole = round if preparation.long_side == "round" else int
     if preparation.resize != "stretch":
         if wider == (preparation.resize == "crop"):
-            scaled_width = max(1, whole(cover_height * picture.width / picture.height))
+            scaled_width = max(1, whole(cover_height * across / down))
         else:
-            scaled_height = max(1, whole(cover_width * picture.height / picture.width))
+            scaled_height = max(1, whole(cover_width * down / across))
     check_size(scaled_width, scaled_height)
     margins = (scaled_width - width) / 2, (scaled_height - height) / 2
     # What a crop lacks is padded, and every library rounds that margin towards zero.
@@ -79,7 +118,4 @@ def _resized(picture: Image.Image, preparation: Preparation) -> Image.Image:
         round(margin) if own and preparation.centring == "round" else int(margin)
         for margin, own in zip(margins, rounds, strict=True)
     )
-    method = Image.Resampling[preparation.interpolation.upper()]
-    # Pillow fills what lies outside the image with black: that is the padding.
-    scaled = picture.resize((scaled_width, scaled_height), method)
-    return scaled.crop((left, top, left + width, top + height))
+    return (scaled_width, scaled_height), (left, top)

@@ -21,8 +21,6 @@ from demur.guard import Guard, load
 from demur.images.preparing import Pixels
 from demur.jobs.machine import hardware, peak_megabytes
 
-CAMERA_FRAME = (720, 1280)
-
 
 def interleaved(
     calls: Mapping[str, Callable[[], object]], seconds: float, warm_up: int = 5
@@ -49,6 +47,7 @@ def bench(
     threads: int | None,
     against: Path | None,
     seconds: float,
+    frame: tuple[int, int],
 ) -> dict[str, Any]:
     providers.onnx_runtime()
     start = time.perf_counter()
@@ -59,19 +58,11 @@ def bench(
     if batch > 1 and card.one_at_a_time:
         raise DemurError("This guard takes one image at a time. Use --batch 1.")
     pixels = np.stack([synthetic_image(seed, card.preparation) for seed in range(batch)])
-    inputs: NDArray[Any] = pixels if card.input == "uint8" else card.tensor.from_pixels(pixels)
-
-    def run_guard() -> object:
-        return guard.predict(inputs[0]) if batch == 1 else guard.predict_batch(inputs)
-
-    run_guard()
+    guard.predict_batch(pixels)
     peak_memory = peak_megabytes()
     bare = against.read_bytes() if against else bare_classifier(path.read_bytes())
-    times = interleaved(
-        {"guard": run_guard, "bare": bare_call(bare, guard, pixels, threads)}, seconds
-    )
-    frame = np.resize(pixels[0], (*CAMERA_FRAME, card.preparation.channels))
-    preparation = interleaved({"frame": lambda: guard.prepare(frame)}, 0)["frame"]
+    times = beside_bare(guard, bare, pixels, threads, seconds)
+    split = _frame_to_verdict(guard, frame, seconds / 2)
     return {
         "provider": guard.provider,
         "threads": threads,
@@ -82,10 +73,43 @@ def bench(
         "guard": _summary(times["guard"], batch),
         "bare": _summary(times["bare"], batch),
         "ratio": float(np.median(times["guard"] / times["bare"])),
-        "preparation_ms": float(np.median(preparation)),
+        "frame": {"width": frame[0], "height": frame[1]},
+        "preparation_ms": split["preparation"],
+        "inference_ms": split["inference"],
+        "frame_to_verdict_ms": split["whole"],
         "load_seconds": load_seconds,
         "peak_memory_mb": peak_memory,
     }
+
+
+def beside_bare(
+    guard: Guard, bare: bytes, pixels: Pixels, threads: int | None, seconds: float
+) -> dict[str, NDArray[np.float64]]:
+    """Milliseconds of the `guard` and of the `bare` classifier, on one batch."""
+    card = guard.card
+    inputs: NDArray[Any] = pixels if card.input == "uint8" else card.tensor.from_pixels(pixels)
+
+    def run_guard() -> object:
+        return guard.predict(inputs[0]) if len(inputs) == 1 else guard.predict_batch(inputs)
+
+    calls = {"guard": run_guard, "bare": bare_call(bare, guard, pixels, threads)}
+    return interleaved(calls, seconds)
+
+
+def _frame_to_verdict(guard: Guard, size: tuple[int, int], seconds: float) -> dict[str, float]:
+    """The two steps in turn, as in use: the network leaves the caches cold for the next frame."""
+    frame = np.random.default_rng(0).integers(256, size=(*size[::-1], 3), dtype=np.uint8)
+    rounds: list[tuple[float, float, float]] = []
+    deadline = time.perf_counter() + seconds
+    while time.perf_counter() < deadline or len(rounds) < 20:
+        start = time.perf_counter()
+        pixels = guard.prepare(frame, bgr=True)
+        prepared = time.perf_counter()
+        guard.predict(pixels)
+        end = time.perf_counter()
+        rounds.append((prepared - start, end - prepared, end - start))
+    medians = (1000 * np.median(rounds, 0)).tolist()
+    return dict(zip(("preparation", "inference", "whole"), medians, strict=True))
 
 
 def bare_call(

@@ -46,21 +46,31 @@ struct Window {
   std::vector<std::int32_t> weights;
 };
 
-// For `count` pixels from `start`, of an axis that is scaled from `size` to `scaled`.
-inline std::vector<Window> windows(const std::string& method, int size, int scaled, int start,
-                                   int count) {
+// An axis of `size` pixels, and the edges of the part that is scaled. Pillow holds those as floats.
+struct Span {
+  int size = 0;
+  float low = 0, high = 0;
+
+  explicit Span(int whole = 0) : size(whole), high(static_cast<float>(whole)) {}
+};
+
+// For `count` pixels from `start`, of a span that is scaled to `scaled` pixels.
+inline std::vector<Window> windows(const std::string& method, const Span& span, int scaled,
+                                   int start, int count) {
+  const int size = span.size;
   const Filter filter = filter_named(method);
-  const double step = static_cast<double>(size) / scaled, spread = std::max(step, 1.0);
+  const double step = static_cast<double>(span.high - span.low) / scaled,
+               spread = std::max(step, 1.0);
   std::vector<Window> made(static_cast<std::size_t>(count));
   double walked = step / 2;  // added up, not multiplied, so that ties fall as Pillow's do
   for (int at = 0; at < std::min(scaled, start + count); ++at, walked += step) {
     if (at < start) continue;
     Window& window = made[static_cast<std::size_t>(at - start)];
-    if (method == "nearest" || size == scaled) {
+    if (method == "nearest") {
       window = {std::min(static_cast<int>(walked), size - 1), {1 << kFractionBits}};
       continue;
     }
-    const double centre = (at + 0.5) * step, reach = filter.reach * spread;
+    const double centre = span.low + (at + 0.5) * step, reach = filter.reach * spread;
     window.first = std::max(static_cast<int>(centre - reach + 0.5), 0);
     std::vector<double> exact;
     double total = 0;
