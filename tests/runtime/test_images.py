@@ -114,6 +114,27 @@ def test_staged_resizing_stays_near_torchvisions(photo, method, size, mean, most
     assert difference(from_camera, prepare(frame, staged)) == 0
 
 
+@pytest.mark.parametrize("channels", [1, 3])
+@pytest.mark.parametrize("mode", ["L", "RGB", "RGBA"])
+def test_a_large_frame_gives_the_same_bytes_in_every_form(photo, mode, channels):
+    picture, preparation = (
+        photo.resize((1443, 1022)).convert(mode),
+        Preparation(40, 48, channels, "pad", staged=True),
+    )
+    if mode == "RGBA":
+        picture.putalpha(200)
+    frame, expected = np.asarray(picture), prepare(picture, preparation)
+    assert difference(expected, prepare(picture, replace(preparation, staged=False))) <= 2
+    from_opencv = frame if mode == "L" else frame[..., [2, 1, 0, 3][: len(mode)]]
+    for image, bgr in ((frame, False), (np.asfortranarray(frame), False), (from_opencv, True)):
+        assert difference(prepare(image, preparation, bgr=bgr), expected) == 0
+
+
+def test_the_largest_blocks_do_not_overflow():
+    white = np.full((6000, 6000), 255, np.uint8)
+    assert (prepare(white, Preparation(8, 8, 1, staged=True)) == 255).all()
+
+
 def test_staged_resizing_averages_a_sensors_noise():
     """A resize that skips pixels would pass all of it on, to a guard calibrated on clean stills."""
     frame = np.random.default_rng(0).normal(128, 20, (1080, 1920, 3)).round().astype(np.uint8)

@@ -1,8 +1,7 @@
 """Bring an image to the classifier's size."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -54,47 +53,66 @@ def prepare(image: ImageLike, preparation: Preparation, *, bgr: bool = False) ->
     if isinstance(image, np.ndarray):
         if image.shape == preparation.shape and image.dtype == np.uint8:
             return np.ascontiguousarray(image[..., ::-1] if bgr else image, np.uint8)
-        if bgr and preparation.channels == 3:  # the same bytes, from far fewer to swap
-            return np.ascontiguousarray(prepare(image, preparation)[..., ::-1])
+        check_array(image)
     elif bgr:
         raise ImageError("bgr=True is for arrays only. Leave it out for files and Pillow images.")
-    if isinstance(image, np.ndarray):
-        check_array(image)
-        source: NDArray[np.generic] | Image.Image = image
-        size = image.shape[1], image.shape[0]
-    else:
-        source = decode(image)
-        size = source.size
-    check_size(*size)
+    mode = "L" if preparation.channels == 1 else "RGB"
+    swaps_last = bool(bgr) and mode == "RGB"  # the same bytes, from far fewer to swap
+    original = _Original(
+        image if isinstance(image, np.ndarray) else decode(image), mode, bgr and not swaps_last
+    )
+    content = _resized(original, preparation).tobytes("raw", "BGR" if swaps_last else mode)
+    return np.frombuffer(bytearray(content), np.uint8).reshape(preparation.shape)
 
-    def part(left: int, top: int, right: int, bottom: int) -> Image.Image:
-        if isinstance(source, np.ndarray):
-            cut = from_array(source[top:bottom, left:right], bgr)
+
+@dataclass(frozen=True)
+class _Original:
+    """An image of which only the part that is asked for is converted to `mode`."""
+
+    image: NDArray[Any] | Image.Image
+    mode: str
+    bgr: bool
+
+    @property
+    def size(self) -> Size:
+        image = self.image
+        return image.size if isinstance(image, Image.Image) else (image.shape[1], image.shape[0])
+
+    def picture(self, left: int, top: int, right: int, bottom: int) -> Image.Image:
+        if isinstance(self.image, np.ndarray):
+            part = from_array(self.image[top:bottom, left:right], self.bgr)
+        elif (right - left, bottom - top) == self.size:
+            part = self.image
         else:
-            whole = (right - left, bottom - top) == size
-            cut = source if whole else source.crop((left, top, right, bottom))
-        mode = "L" if preparation.channels == 1 else "RGB"
-        return cut if cut.mode == mode else cut.convert(mode)
+            part = self.image.crop((left, top, right, bottom))
+        return part if part.mode == self.mode else part.convert(self.mode)
 
-    return np.asarray(_resized(part, size, preparation)).reshape(preparation.shape)
+    def pixels(self, left: int, top: int, right: int, bottom: int) -> NDArray[Any]:
+        colours = (3,) if self.mode == "RGB" else ()
+        if isinstance(self.image, np.ndarray) and self.image.shape[2:] == colours:
+            return self.image[top:bottom, left:right]
+        return np.asarray(self.picture(left, top, right, bottom))
 
 
-def _resized(
-    part: Callable[[int, int, int, int], Image.Image], size: Size, preparation: Preparation
-) -> Image.Image:
-    height, width = preparation.height, preparation.width
+def _resized(original: _Original, preparation: Preparation) -> Image.Image:
+    size, height, width = original.size, preparation.height, preparation.width
+    check_size(*size)
     if size == (width, height):
-        return part(0, 0, *size)
+        return original.picture(0, 0, *size)
     scaled, (left, top) = _placed(size, preparation)
     method = Image.Resampling[preparation.interpolation.upper()]
     # The two filters with a hard edge would move by a pixel at a rounding error.
     if preparation.staged and preparation.interpolation not in ("nearest", "box"):
         across, down = map(staged.Stage.of, size, scaled, (left, top), (width, height))
-        read = part(across.first, down.first, across.end, down.end)
-        picture = staged.resized(read, across, down, method)
+        read = across.first, down.first, across.end, down.end
+        if across.block == down.block == 1:
+            part = original.picture(*read)
+        else:
+            part = staged.in_blocks(original.pixels(*read), across.block, down.block)
+        picture = staged.resized(part, across, down, method)
         left, top = -across.padding, -down.padding
     else:
-        picture = part(0, 0, *size).resize(scaled, method)
+        picture = original.picture(0, 0, *size).resize(scaled, method)
     # Pillow fills what lies outside the image with black: that is the padding.
     return picture.crop((left, top, left + width, top + height))
 

@@ -5,12 +5,15 @@ runtime/cpp repeats this arithmetic, and a guard's threshold rests on it: change
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
 _LEFT_TO_THE_FILTER = 1.5  # the least shrinking; with less, the blocks would blur the result
 _FEWEST_BLOCKS = 340  # along an axis; fewer would save little time
-_LARGEST_BLOCK = 32  # Pillow's division darkens much larger ones
+_LARGEST_BLOCK = 16  # so that a block's sum fits in 16 bits
 _WIDEST_FILTER = 3  # Lanczos' reach
 
 
@@ -40,9 +43,26 @@ class Stage:
         return cls(first, end, block, *edges, stop - begin, begin - start)
 
 
+def in_blocks(part: NDArray[Any], across: int, down: int) -> Image.Image:
+    """Each block's mean. On an array, this takes half the time of Pillow's copy and `reduce`."""
+    rows, area, bands = _summed(np.atleast_3d(part), down), across * down, []
+    for channel in range(rows.shape[2]):
+        sums = _summed(rows[..., channel].T, across).T
+        bands.append(Image.fromarray(((sums + area // 2) // area).astype(np.uint8, order="C")))
+    return Image.merge("RGB" if len(bands) == 3 else "L", bands)
+
+
+def _summed(values: NDArray[Any], block: int) -> NDArray[np.uint16]:
+    """Along the first axis. A last block that is short repeats its last row."""
+    sums = values[::block].astype(np.uint16)
+    for offset in range(1, block):
+        rows = values[offset::block]
+        sums[: len(rows)] += rows
+        sums[len(rows) :] += values[-1]
+    return sums
+
+
 def resized(part: Image.Image, across: Stage, down: Stage, method: Image.Resampling) -> Image.Image:
-    if max(across.block, down.block) > 1:
-        part = part.reduce((across.block, down.block))
     # Left to itself, Pillow orders the two passes by its version, and so rounds otherwise.
     part = part.resize(
         (across.count, part.height), method, (across.low, 0, across.high, part.height)

@@ -23,7 +23,7 @@ struct Stage {
   // For `wanted` pixels from `start`, of an axis that is scaled from `size` to `scaled`.
   Stage(int size, int scaled, int start, int wanted) {
     constexpr double kLeftToTheFilter = 1.5, kFewestBlocks = 340, kWidestFilter = 3;
-    constexpr int kLargestBlock = 32;
+    constexpr int kLargestBlock = 16;
     const int begin = std::max(start, 0), stop = std::min(start + wanted, scaled);
     const double whole = size, step = whole / scaled, reach = kWidestFilter * std::max(step, 1.0);
     const double low = begin * whole / scaled, high = stop * whole / scaled;
@@ -39,12 +39,12 @@ struct Stage {
   }
 };
 
-// Each block's mean, in grey or RGB, rounded as Pillow's `reduce` rounds it.
+// Each block's mean, in grey or RGB, rounded. A short block repeats its last row or column.
 inline std::vector<std::uint8_t> in_blocks(const Frame& frame, const Stage& across,
                                            const Stage& down, int channels) {
   const Colours colours(frame.order);
   const int read = across.end - across.first, bytes = frame.pixel_bytes();
-  const int step = channels == 1 ? 1 : bytes;
+  const int step = channels == 1 ? 1 : bytes, area = across.block * down.block;
   const int places[] = {channels == 1 ? 0 : colours.red, colours.green, colours.blue};
   std::vector<std::uint8_t> means(static_cast<std::size_t>(across.kept.size) *
                                   static_cast<std::size_t>(down.kept.size * channels));
@@ -52,10 +52,10 @@ inline std::vector<std::uint8_t> in_blocks(const Frame& frame, const Stage& acro
   std::uint16_t* const sums = column_sums.data();
   std::uint8_t* mean = means.data();
   for (int top = down.first; top < down.end; top += down.block) {
-    const int rows = std::min(down.block, down.end - top);
     std::fill(column_sums.begin(), column_sums.end(), 0);
-    for (int y = top; y < top + rows; ++y) {
-      const std::uint8_t* row = frame.data + y * frame.row_bytes() + across.first * bytes;
+    for (int y = top; y < top + down.block; ++y) {
+      const std::uint8_t* row =
+          frame.data + std::min(y, down.end - 1) * frame.row_bytes() + across.first * bytes;
       if (channels == 1) {
         for (int x = 0; x < read; ++x)
           sums[x] += static_cast<std::uint16_t>(colours.luma(row + x * bytes));
@@ -63,17 +63,13 @@ inline std::vector<std::uint8_t> in_blocks(const Frame& frame, const Stage& acro
         for (int x = 0; x < read * bytes; ++x) sums[x] += row[x];
       }
     }
-    std::uint32_t area = 0, reciprocal = 0;
     for (int left = 0; left < read; left += across.block) {
-      const int columns = std::min(across.block, read - left);
-      if (area != static_cast<std::uint32_t>(rows * columns)) {
-        area = static_cast<std::uint32_t>(rows * columns);
-        reciprocal = static_cast<std::uint32_t>(16777216.0f / static_cast<float>(area));
-      }
       for (int channel = 0; channel < channels; ++channel) {
-        std::uint32_t sum = area / 2;
-        for (int x = left; x < left + columns; ++x) sum += sums[x * step + places[channel]];
-        *mean++ = static_cast<std::uint8_t>(sum * reciprocal >> 24);
+        int sum = area / 2;
+        for (int x = left; x < left + across.block; ++x) {
+          sum += sums[std::min(x, read - 1) * step + places[channel]];
+        }
+        *mean++ = static_cast<std::uint8_t>(sum / area);
       }
     }
   }
