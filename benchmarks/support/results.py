@@ -64,6 +64,8 @@ def with_table(page: str, table: Table) -> str:
         lines = [[cell.strip() for cell in line[1:-1].split("|")] for line in found[2].splitlines()]
         kept = lines[2:] if lines[:1] == [table.header] else []  # other columns would not fit
         rows = {tuple(row[: table.keys]): row for row in (*kept, *table.rows)}
-        return found[1] + replace(table, rows=list(rows.values())).markdown()
+        firsts = [key[0] for key in rows]
+        grouped = sorted(rows.values(), key=lambda row: firsts.index(row[0]))
+        return found[1] + replace(table, rows=grouped).markdown()
 
     return re.sub(rf"(<!-- table: {re.escape(table.name)} -->\n)((?:\|.*\|\n)*)", merged, page)

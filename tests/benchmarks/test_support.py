@@ -34,6 +34,13 @@ def test_a_result_replaces_only_the_rows_that_it_measured():
     assert "large" not in with_table(PAGE, replace(table, header=["Model", "seconds"]))
 
 
+def test_a_models_rows_stay_together():
+    header, page = ["Model", "Looks"], "<!-- table: looks -->\n"
+    for rows in ([["b", 1], ["a", 1]], [["b", 2]]):
+        page = with_table(page, Table.of("looks", header, rows, keys=2))
+    assert page.endswith("| b | 1 |\n| b | 2 |\n| a | 1 |\n")
+
+
 def test_results_of_other_code_stay_out_of_the_docs(tmp_path, capsys):
     (tmp_path / "README.md").write_text(PAGE)
     script = "benchmarks.parity"
