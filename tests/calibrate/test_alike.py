@@ -5,6 +5,7 @@ from sklearn.metrics import adjusted_rand_score
 
 import demur
 from demur_calibrate.activations.alike import alike_pairs
+from demur_calibrate.classifier.tensors import to_unit
 from demur_calibrate.data.groups import connected
 from demur_calibrate.folder.tensor_names import DEPTHS
 from tests.helpers import lowered, run_plainly
@@ -85,6 +86,22 @@ def test_forty_things_filmed_are_too_few(quick, digits, tmp_path):
     images, labels = (values[:40] for values in digits["data"])
     np.savez(tmp_path / "video.npz", images=noisy_copies(images, 20), labels=labels.repeat(20))
     with pytest.raises(demur.DemurError, match="too few groups"):
+        quick(data=tmp_path / "video.npz")
+
+
+@pytest.mark.filterwarnings("ignore:DATA holds")
+def test_frames_of_one_thing_are_one_witness_for_another_scaling(quick, digits, network, tmp_path):
+    images, labels = digits["data"]
+    own, brighter = (
+        network(gain * to_unit(images)).argmax(1).numpy() == labels for gain in (1, 255)
+    )
+    mended = np.flatnonzero(brighter & ~own)[:2]
+    rows = np.r_[mended, np.flatnonzero(own & brighter & np.isin(labels, labels[mended]))[:8]]
+    np.savez(
+        tmp_path / "video.npz", images=images[rows].repeat(40, 0), labels=labels[rows].repeat(40)
+    )
+    assert len(mended) == 2
+    with pytest.raises(demur.DemurError, match=r"too few|more images"):
         quick(data=tmp_path / "video.npz")
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
-from numpy.typing import NDArray
+from scipy.spatial.distance import pdist, squareform
 
 from demur.data.image_set import ImageSet
 from demur.data.labels import class_indices
@@ -16,6 +16,7 @@ from demur.format.card import TensorInput
 from demur.format.guard_file import TENSOR
 from demur.images.preparing import Pixels, prepare
 from demur.promises.binomial import at_most
+from demur.promises.promise import Mask
 from demur_calibrate.activations import sanity
 from demur_calibrate.arrays import Indices
 from demur_calibrate.classifier.loading import Classifier
@@ -27,6 +28,7 @@ from demur_calibrate.progress import progress_bar
 _BATCH, _MOST_IMAGES, _MULTIPLY_ADDS = 16, 400, 10**11  # the last limits a costly model's images
 _FIRST_FRAMES = 30  # of a video; later ones would take long to reach
 _FEWEST_MISTAKES, _MENDED_SHARE = 8, 0.3  # that another input must mend, to stay a candidate
+_NEAR_COPY = 0.15  # of the usual distance within a class
 _DECISIVE = 60  # mistakes mended
 # A weak model can gain a few points from more contrast alone, so another scaling must gain more.
 _CHANCE, _LEAST_GAIN, _CLEAR_GAIN = 0.001, 0.03, 0.12
@@ -78,6 +80,7 @@ def check_input(
             replace(best, bgr=not best.bgr) == classifier.tensor,
             theirs == labels,
             answers == labels,
+            _distinct(np.concatenate(batches), labels),
         )
     if problem := sanity.chance_accuracy(answers, labels, count):
         raise DemurError(problem)
@@ -113,11 +116,22 @@ def _other_inputs(own: TensorInput) -> list[TensorInput]:
     return [form for form in forms if form != own]
 
 
+def _distinct(pixels: Pixels, labels: Indices) -> Mask:
+    """All but the near-copies of an earlier image: many frames of one thing are one witness."""
+    step, distinct = max(max(pixels.shape[1:3]) // 32, 1), np.ones(len(labels), bool)
+    for label in np.flatnonzero(np.bincount(labels) > 1):
+        rows = np.flatnonzero(labels == label)
+        apart = pdist(pixels[rows, ::step, ::step].reshape(len(rows), -1))
+        near = squareform(apart <= _NEAR_COPY * np.quantile(apart, 0.75))
+        distinct[rows] = ~np.tril(near).any(1)
+    return distinct
+
+
 def _refuse_if_better(
-    form: TensorInput, swapped: bool, theirs: NDArray[np.bool_], ours: NDArray[np.bool_]
+    form: TensorInput, swapped: bool, theirs: Mask, ours: Mask, distinct: Mask
 ) -> None:
     """McNemar's exact test."""
-    lost, differing = int((ours & ~theirs).sum()), int((ours != theirs).sum())
+    lost, differing = int((ours & ~theirs)[distinct].sum()), int((ours != theirs)[distinct].sum())
     gain = theirs.mean() - ours.mean()
     if gain < _LEAST_GAIN or at_most(lost, differing, 0.5)[-1] > _CHANCE:
         return
