@@ -87,3 +87,14 @@ def test_one_dead_frame_in_the_data_excuses_none(tmp_path):
 def test_the_rule_can_be_skipped(quick_guard):
     guard = quick_guard(detector="msp", skip=["dead-frames", "corrupted", "ood", "adversarial"])
     assert guard.predict(np.zeros((28, 28), np.uint8)).score < 100
+
+
+def test_a_common_look_passes_beyond_the_levels_that_were_seen(tmp_path):
+    grainy = [noise(level, 6, (32, 32, 3)) for level in range(110, 150, 5)]
+    is_dead = rule_for(np.concatenate([crops(100, (32, 32)), grainy]), tmp_path)
+    assert is_dead([noise(level, 6, (32, 32, 3)) for level in (90, 165, 20, 235)]).tolist() == [
+        False,
+        False,
+        True,
+        True,
+    ]

@@ -23,6 +23,7 @@ from demur_calibrate.graph.builder import Builder, declare
 FLAT, FLAT_BAND = 1.5, 0.25  # levels of variation
 NOISE = 0.7  # neighbours differ by over this share of what any two pixels do
 _MARGIN = 12  # levels of brightness around those seen
+_COMMON = 0.03  # of good images
 Condition = NDArray[np.float64]  # weights on the tap and a bias; it holds above 0
 
 
@@ -98,11 +99,14 @@ def _clauses(test: _Test, rows: Matrix, strays: int) -> Iterator[list[Condition]
     start = -1.0
     for cluster in np.split(alike, np.flatnonzero(np.diff(levels[alike]) > 2 * _MARGIN) + 1):
         if len(cluster) > strays:
-            low, high = levels[cluster[0]] - _MARGIN, levels[cluster[-1]] + _MARGIN
+            # A common look at many levels will turn up beyond the few that were seen.
+            is_common = len(cluster) > _COMMON * len(rows)
+            margin = max(_MARGIN, np.ptp(levels[cluster]) * is_common)
+            low, high = levels[cluster[0]] - margin, levels[cluster[-1]] + margin
             least = values[cluster].min()
             yield _below(test, test.limit, start, low)
             yield _below(test, least - abs(least) / 2 - 1e-3, low, high)
-            start = high
+            start = max(start, high)
     yield _below(test, test.limit, start, 256)
 
 
