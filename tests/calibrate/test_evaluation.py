@@ -9,7 +9,7 @@ from sklearn.metrics import roc_auc_score
 from demur.promises.promise import Promise
 from demur_calibrate import evaluate
 from demur_calibrate.report.summary import summary
-from tests.helpers import run_plainly, with_card, write_folders
+from tests.helpers import filmed, run_plainly, with_card, write_folders
 
 MARKUP = '<img src=x onerror="alert(1)"> & $\\frac$'
 FEW = {"skip": ["blur", "weather", "digital", "occlusion"], "progress": False}
@@ -63,6 +63,28 @@ def test_evaluate_agrees_with_a_plain_session(cli, guard_path, files, digits, tm
 def test_evaluate_warns_of_the_calibrations_own_images(guard_path, files):
     with pytest.warns(UserWarning, match=r"400 .*calibrat"):
         evaluate(guard_path, files / "small.npz", **FEW)
+
+
+def test_frames_with_no_group_get_the_intervals_of_their_tracks(cli, guard_path, digits, tmp_path):
+    images, labels = (values[:150] for values in digits["fresh"])
+    data, track = tmp_path / "frames.npz", np.arange(150).repeat(8)
+    np.savez(data, images=filmed(images, 8), labels=labels.repeat(8), track=track)
+    options = {"skip": ["corrupted", "camera-changes"], "progress": False}
+    with pytest.warns(UserWarning, match="as frames of a video do"):
+        found = evaluate(guard_path, data, against=guard_path, **options)
+    named, alone = (evaluate(guard_path, data, group=g, **options) for g in ("track", ".*"))
+    widths = [f["accuracy"]["high"] - f["accuracy"]["low"] for f in (found, named, alone)]
+    assert widths[0] == pytest.approx(widths[1], rel=0.3) and widths[0] > 1.5 * widths[2]
+    assert named["tracks"] and not found["tracks"]
+    verified = json.loads(cli("verify", guard_path, data, "--json").stdout)
+    assert np.ptp(verified["accuracy_interval"]) == pytest.approx(widths[0], rel=0.2)
+    assert any("as frames of a video do" in warning for warning in verified["warnings"])
+
+
+def test_the_summary_gives_softmaxs_false_alarms_too(calibration):
+    share = calibration.figures["msp"]["degraded_rejected"]
+    line = rf"still correct images rejected: .*; msp {share:.1%}\n"
+    assert re.search(line, summary(calibration.figures, Promise()))
 
 
 def test_the_report_is_one_file_that_answers_first(calibration):

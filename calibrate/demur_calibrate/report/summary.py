@@ -59,7 +59,8 @@ def summary(figures: Figures, promise: Promise) -> str:
     if figures["degraded_rejected"]:
         lines.append(
             "Corrupted but still correct images rejected: "
-            + with_interval(figures["degraded_rejected"])
+            f"{with_interval(figures['degraded_rejected'])}; "
+            f"msp {figures['msp']['degraded_rejected']:.1%}"
         )
     if tracks := figures["tracks"]:
         whole, last = (

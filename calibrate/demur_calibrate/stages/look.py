@@ -48,7 +48,7 @@ def forecast(collection: Collection, correct: NDArray[np.bool_]) -> str | None:
     return (
         f"With a second look ({view}), softmax confidence catches {both:.0%} of {wrong.sum():,} "
         f"held-out mistakes for {_FORECAST_RATE:.0%} of good images, and with one {alone:.0%}. "
-        "Expect about that change from --looks 2, and more on attacks, for twice the latency."
+        "That is a rough guide to --looks 2, which helps most on attacks, for twice the latency."
     )
 
 

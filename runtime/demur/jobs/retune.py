@@ -23,6 +23,7 @@ from demur.format.synthetic import synthetic_image
 from demur.guard import Guard, load
 from demur.jobs.labelled import Judged, judge_labelled
 from demur.promises.intervals import Figure, share
+from demur.promises.neighbours import likeness
 from demur.promises.promise import Mask, Promise
 from demur.promises.setting import Setting, listed_settings, setting_for
 from demur.promises.threshold import Sample
@@ -33,7 +34,6 @@ _UNGROUPED = (
     "these stands alone."
 )
 _FIRST_ACCURACY = "calibration_accuracy"  # no threshold has a part in it
-_LIKE_NEIGHBOURS = 0.3  # correlation of their scores, above which images are taken for video
 
 
 @understanding
@@ -69,8 +69,11 @@ def retune(
     for note in (*images.notes, *(f"Skipped {line}" for line in judged.unreadable)):
         warnings.warn(note, stacklevel=3)
     _refuse_seen(old, judged)
-    if group is None:
-        _refuse_ungrouped_video(judged.sample)
+    if group is None and (found := likeness(judged.sample)):
+        raise DemurError(
+            f"Neighbouring images have like scores (correlation {found:.2f}), as frames of a "
+            "video do, so they " + _UNGROUPED
+        )
     setting = setting_for(judged.sample, promise, len(old.classes))
     if not (promise.reads_mistakes or allow_looser):
         _refuse_degraded(old, judged.sample, setting)
@@ -95,21 +98,6 @@ def _refuse_seen(old: Card, judged: Judged) -> None:
         raise DemurError(
             f"The guard was calibrated on {len(seen):,} of these images, such as {seen[0]}, and "
             "its detector may have learnt them. Give only images that it never saw."
-        )
-
-
-def _refuse_ungrouped_video(sample: Sample) -> None:
-    """Within a class, so that classes stored one after another do not look like video."""
-    order = np.argsort(sample.answer, kind="stable")
-    answers, ranks = sample.answer[order], np.argsort(np.argsort(sample.score))[order]
-    centred = ranks - (np.bincount(answers, ranks) / np.maximum(np.bincount(answers), 1))[answers]
-    apart = (np.diff(answers) == 0) & (np.diff(sample.group[order]) != 0)
-    first, second = centred[:-1][apart], centred[1:][apart]
-    likeness = first @ second / (math.sqrt((first @ first) * (second @ second)) + 1e-9)
-    if likeness > max(_LIKE_NEIGHBOURS, 4 / math.sqrt(len(first) + 1)):
-        raise DemurError(
-            f"Neighbouring images have like scores (correlation {likeness:.2f}), as frames of a "
-            "video do, so they " + _UNGROUPED
         )
 
 

@@ -13,6 +13,7 @@ from demur.guard import Guard
 from demur.jobs.labelled import judge_labelled
 from demur.promises.binomial import CONFIDENCE
 from demur.promises.intervals import grouped_interval
+from demur.promises.neighbours import in_stretches
 from demur.promises.promise import Mask
 
 Interval = tuple[float, float]
@@ -42,7 +43,8 @@ def verify(guard: Guard, data: ImageSet, group: str | None) -> Verification:
     data = like_the_stream(data)
     judged = judge_labelled(guard, data, group)
     sample, rejected = judged.sample, judged.rejected
-    wrong, answers, groups = sample.wrong, sample.answer, sample.group
+    wrong, answers = sample.wrong, sample.answer
+    groups, grouping = (group is None and in_stretches(sample)) or (sample.group, "")
 
     def span(hits: Mask, among: Mask, confidence: float = CONFIDENCE) -> Interval:
         return grouped_interval(hits[among], groups[among], confidence)
@@ -57,7 +59,7 @@ def verify(guard: Guard, data: ImageSet, group: str | None) -> Verification:
         if span(failures, trials & own, shared)[0] > promise.rate
     ]
     accuracy_interval = span(~wrong, np.ones_like(wrong))
-    warnings = [*data.notes, overlap_warning(card.seen, judged.fingerprints)]
+    warnings = [*data.notes, grouping, overlap_warning(card.seen, judged.fingerprints)]
     if low <= promise.rate and high > 2 * promise.rate:
         warnings.append("The interval is wide: a broken promise could pass. Use more images.")
     if accuracy_interval[1] < card.figures.get("accuracy", {}).get("low", 0):
