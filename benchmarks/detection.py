@@ -21,6 +21,8 @@ BANK, TWO_LOOKS, MSP = "`bank`", "`bank`, `--looks 2`", "`msp`"
 VARIANTS: dict[str, tuple[str, dict[str, Any]]] = {
     "looks": (TWO_LOOKS, {"looks": 2}),
     "skip": ("`bank`, `--skip adversarial`", {"skip": ["adversarial"]}),
+    "looks-skip": (f"{TWO_LOOKS}, `--skip adversarial`", {"looks": 2, "skip": ["adversarial"]}),
+    "no-ood": ("`bank`, no `--ood`", {"ood": []}),
     "degraded": ("`bank`, `--degraded reject`", {"degraded": "reject"}),
     "gorbett": ("`gorbett`", {"detector": "gorbett"}),
 }
@@ -44,7 +46,7 @@ def ours(
         taps = cache(run_whole, guard_for(subject, cache, seed), sets)
         for name, options in ways.items():
             guard = guard_for(subject, cache, seed, **options)
-            outputs = cache(run_whole, guard, sets) if name == TWO_LOOKS else run_head(guard, taps)
+            outputs = cache(run_whole, guard, sets) if "looks" in options else run_head(guard, taps)
             found[name].append(measure(sets, outputs) | {"copies": copies_of(sets, outputs)})
     return found
 
