@@ -75,7 +75,8 @@ def save_good_images(guard_path, images, rejected, path):
     """100 images, labelled as the guard labels them, of which it rejects just so many."""
     found = run_plainly(guard_path, images)
     order = np.argsort(found["score"])
-    rows = np.r_[order[: 100 - rejected], order[::-1][:rejected]]
+    # In the order of their scores, they would look like video.
+    rows = np.sort(np.r_[order[: 100 - rejected], order[::-1][:rejected]])
     assert found["reject"][rows].sum() == rejected
     np.savez(path, images=images[rows], labels=found["label"][rows])
     return path

@@ -86,7 +86,7 @@ def test_verify_widens_its_interval_for_groups(cli, guard_path, digits, tmp_path
                 "accuracy_interval"
             ]
         )
-        for words in ([], ["--group", "track"])
+        for words in (["--group", ".*"], ["--group", "track"])
     )
     assert grouped > 2 * alone
 
