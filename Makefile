@@ -3,24 +3,35 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 # Compiling every file of torch and its kin takes longer than all the rest of an install.
 INSTALL := $(BIN)/python -m pip install --no-compile
+EXTRAS := cpu,workstation,video,heic,parquet,hf,demo,dev
+TEST := pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test lint platforms benchmarks-tiny install clean
+.PHONY: demo test lint floors platforms benchmarks-tiny install clean
 
 demo: $(VENV)/.demo
 	$(BIN)/python examples/demo.py build/demo
 
 test: $(VENV)/.dev
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+	$(BIN)/python -m $(TEST)
 
 platforms: $(VENV)/.dev
 	bash .ci/platforms build/platforms all
 	DEMUR_TEST_PLATFORMS=$(CURDIR)/build/platforms $(BIN)/python -m pytest --numprocesses auto tests/platforms
 
+# The tests at the lowest version of everything that pyproject.toml names.
+floors:
+	$(PYTHON) -m venv --clear build/floors
+	build/floors/bin/python -m pip install uv
+	build/floors/bin/uv pip install --python build/floors --resolution lowest-direct \
+	  --only-binary :all: -e ".[$(EXTRAS)]"
+	build/floors/bin/python -m $(TEST)
+
 benchmarks-tiny: $(VENV)/.benchmarks
 	$(BIN)/python -m pytest -m benchmarks tests/benchmarks
 
-lint: $(VENV)/.dev
+# mypy reads the benchmarks too.
+lint: $(VENV)/.benchmarks
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -39,7 +50,7 @@ $(VENV)/.demo: pyproject.toml | $(BIN)/python
 	touch $@
 
 $(VENV)/.dev: pyproject.toml | $(BIN)/python
-	$(INSTALL) -e ".[cpu,workstation,video,heic,parquet,hf,demo,dev]"
+	$(INSTALL) -e ".[$(EXTRAS)]"
 	touch $(VENV)/.demo $@
 
 $(VENV)/.benchmarks: benchmarks/requirements.txt $(VENV)/.dev

@@ -25,13 +25,15 @@ def torch_device(name: str) -> torch.device:
     return torch.device(name)
 
 
-def harvesting_session(model: onnx.ModelProto, batch: int, device: torch.device) -> Session:
-    """On the same GPU as the attacks, where ONNX Runtime can use it."""
+def harvesting_session(
+    model: onnx.ModelProto, batch: int, device: torch.device
+) -> tuple[Session, list[str]]:
+    """On the same GPU as the attacks, where ONNX Runtime can use it; else with a note."""
+    notes = []
     if device.type == "cuda":
         try:
-            return Session(model, batch, providers.candidates("cuda")[0], device.index or 0)
+            return Session(model, batch, providers.candidates("cuda")[0], device.index or 0), []
         except DemurError as error:
-            warnings.warn(
-                f"Attacks use the GPU, but harvesting uses the CPU. {error}", stacklevel=2
-            )
-    return Session(model, batch)
+            notes.append("Attacks use the GPU, but harvesting uses the CPU.")
+            warnings.warn(f"{notes[0]} {error}", stacklevel=2)
+    return Session(model, batch), notes

@@ -17,7 +17,14 @@ from demur_calibrate.classifier.loading import ClassNames
 from demur_calibrate.classifier.second_look import with_second_look
 from demur_calibrate.classifier.sources.table import ModelLike
 from demur_calibrate.data.catalogue import catalogue
-from demur_calibrate.data.inputs import Data, Errors, for_a_promise, open_data, open_sets
+from demur_calibrate.data.inputs import (
+    Data,
+    Errors,
+    for_a_promise,
+    notes_without_paths,
+    open_data,
+    open_sets,
+)
 from demur_calibrate.devices import torch_device
 from demur_calibrate.families.family import DEAD_FRAMES, INPUT_CHECK, given_families
 from demur_calibrate.families.plan import Planner, Wanted
@@ -96,7 +103,7 @@ def calibrate(
     )
     check_convertible(lowered, precision)
     doubt = INPUT_CHECK in wanted.families and not classifier.input_is_proven
-    seconds = check_input(classifier, lowered, sets[0][1], doubt, seed, progress)
+    seconds, misfit = check_input(classifier, lowered, sets[0][1], doubt, seed, progress)
     known = classifier.preparation, classifier.classes, classifier.aliases
     images = catalogue(sets, *known, group, progress)
     references = catalogue(reference_sets, *known, None, progress) if reference_sets else None
@@ -153,7 +160,8 @@ def calibrate(
         scores, checks = score_held_out(collection, fitted.model, progress)
         judged, promised = scores.under(promise, tuple(classifier.classes))
 
-        notes = [*images.notes, *inaccuracy, *unattacked, *doubts, *fitted.notes]
+        notes = [*notes_without_paths(sets + reference_sets), *misfit, *images.notes]
+        notes += [*harvest.notes, *inaccuracy, *unattacked, *doubts, *fitted.notes]
         self_test = self_test_vectors(
             harvest, fitted.model, classifier.preparation, scores.sample, shipped.precision
         )

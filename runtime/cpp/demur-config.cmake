@@ -6,7 +6,7 @@ if(NOT demur_INCLUDE_DIR)
   get_filename_component(demur_INCLUDE_DIR ${CMAKE_CURRENT_LIST_DIR}/../../../include ABSOLUTE)
 endif()
 
-find_package(nlohmann_json 3 REQUIRED)
+find_package(nlohmann_json 3.7.3 REQUIRED)
 
 # ONNX Runtime's release archives and Jetson builds ship no usable CMake package, so look for the
 # files. Point CMAKE_PREFIX_PATH at the folder that holds its include/ and lib/.

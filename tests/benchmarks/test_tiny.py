@@ -10,7 +10,7 @@ import pytest
 
 from benchmarks import tables
 from benchmarks.support.results import RESULTS, saved_results
-from tests.helpers import without_report
+from tests.workstation import without_report
 
 pytestmark = pytest.mark.benchmarks
 CHECKOUT = Path(__file__).parents[2]

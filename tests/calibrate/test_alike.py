@@ -8,7 +8,8 @@ from demur_calibrate.activations.alike import alike_pairs
 from demur_calibrate.classifier.tensors import to_unit
 from demur_calibrate.data.groups import connected
 from demur_calibrate.folder.tensor_names import DEPTHS
-from tests.helpers import lowered, run_plainly
+from tests.helpers import run_plainly
+from tests.workstation import lowered
 
 
 @pytest.fixture(scope="module")

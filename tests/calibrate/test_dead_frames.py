@@ -12,7 +12,8 @@ from demur_calibrate.detectors.examples import Fitted
 from demur_calibrate.detectors.msp import msp_model
 from demur_calibrate.folder.tensor_names import FRAME
 from demur_export import export
-from tests.helpers import lowered, run_plainly, save_onnx
+from tests.helpers import run_plainly
+from tests.workstation import lowered, save_onnx
 
 RNG = np.random.default_rng(0)
 

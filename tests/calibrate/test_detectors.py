@@ -24,7 +24,8 @@ from demur_calibrate.detectors.signals.signal import Column, Role, Signal
 from demur_calibrate.detectors.table import DETECTORS
 from demur_calibrate.folder.tensor_names import DEPTHS, PENULTIMATE, UNCERTAINTY
 from demur_export import export
-from tests.helpers import DigitNet, behind_a_body, loaded, lowered, run_plainly, scores
+from tests.helpers import run_plainly, scores
+from tests.workstation import DigitNet, behind_a_body, loaded, lowered
 
 
 def invented(classes=4, count=400, errors=("misclassified", "corrupted", "adversarial")):

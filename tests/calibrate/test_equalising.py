@@ -5,7 +5,8 @@ from torch import nn
 
 from demur_calibrate.classifier.precision.converting import convert
 from demur_calibrate.classifier.precision.equalising import equalised
-from tests.helpers import lowered, run_plainly, save_onnx
+from tests.helpers import run_plainly
+from tests.workstation import lowered, save_onnx
 
 FITTED, OTHERS = np.random.default_rng(0).integers(0, 256, (2, 16, 12, 12, 3), np.uint8)
 

@@ -9,7 +9,8 @@ from sklearn.metrics import roc_auc_score
 from demur.promises.promise import Promise
 from demur_calibrate import evaluate
 from demur_calibrate.report.summary import summary
-from tests.helpers import filmed, run_plainly, with_card, write_folders
+from tests.helpers import filmed, run_plainly, write_folders
+from tests.workstation import with_card
 
 MARKUP = '<img src=x onerror="alert(1)"> & $\\frac$'
 FEW = {"skip": ["blur", "weather", "digital", "occlusion"], "progress": False}

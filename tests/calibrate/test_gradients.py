@@ -7,7 +7,7 @@ from demur_calibrate.classifier.gradients import differentiable_twin
 from demur_calibrate.classifier.tensors import to_unit
 from demur_calibrate.families.attacks.attacker import Attacker
 from demur_calibrate.families.attacks.table import ATTACKS
-from tests.helpers import Wrapped, loaded
+from tests.workstation import Wrapped, loaded
 
 CPU = torch.device("cpu")
 IMAGES = np.random.default_rng(0).integers(64, 192, (4, 8, 8, 3), np.uint8)

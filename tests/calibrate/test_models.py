@@ -20,7 +20,8 @@ from demur_calibrate.classifier.sources.table import load_model
 from demur_calibrate.classifier.tensors import to_unit
 from demur_calibrate.folder.tensor_names import DEPTHS, PENULTIMATE
 from demur_export import export
-from tests.helpers import DigitNet, Wrapped, lowered, run_plainly, save_onnx, scores, train
+from tests.helpers import run_plainly, scores
+from tests.workstation import DigitNet, Wrapped, lowered, save_onnx, train
 
 
 @pytest.fixture
@@ -195,7 +196,7 @@ def test_other_sorts_of_model_are_refused(files, network, images, tmp_path):
         ("model.ckpt", "goes after --weights"),
         ("timm:no_such_net", "Cannot load"),
         ("torchvision:fcn_resnet50", "no image classifier"),
-        ("tests.helpers:nothing", "defines no nothing"),
+        ("tests.workstation:nothing", "defines no nothing"),
     ):
         with pytest.raises(DemurError, match=message):
             lowered(model, images[0])
@@ -234,7 +235,7 @@ def test_pt2_files(quick, network, images, tmp_path, batch):
 def test_weights_files(network, tmp_path, prefix, nested):
     state = {prefix + key: value for key, value in network.state_dict().items()}
     torch.save({"epoch": 3, "state_dict": state} if nested else state, tmp_path / "w.pt")
-    loaded = load_model("tests.helpers:DigitNet", tmp_path / "w.pt").network
+    loaded = load_model("tests.workstation:DigitNet", tmp_path / "w.pt").network
     assert torch.equal(loaded.last.weight, network.last.weight)
 
 
@@ -248,7 +249,7 @@ def test_weights_load_strictly_and_without_pickle(network, tmp_path):
         ("whole.pt", "unpickles nothing else"),
     ):
         with pytest.raises(DemurError, match=message):
-            load_model("tests.helpers:DigitNet", tmp_path / name)
+            load_model("tests.workstation:DigitNet", tmp_path / name)
 
 
 def test_hub_models_know_wordnet_ids_unless_fine_tuned():

@@ -18,7 +18,8 @@ from demur_calibrate.classifier.sources.from_timm import timm_preprocessing
 from demur_calibrate.classifier.sources.from_torchvision import from_torchvision
 from demur_calibrate.classifier.sources.source import SourceModel
 from demur_calibrate.options import InputOptions
-from tests.helpers import lowered, run_plainly
+from tests.helpers import run_plainly
+from tests.workstation import lowered
 
 SQUARE, EDGE = {"height": 64, "width": 64}, {"shortest_edge": 64}
 TIMM = {

@@ -8,8 +8,11 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+import timm
 import torch
 import torchvision
+import transformers
+from onnx.helper import make_node
 from onnxruntime.transformers.float16 import convert_float_to_float16
 from skl2onnx import to_onnx
 from sklearn.linear_model import LogisticRegression
@@ -24,7 +27,8 @@ from demur_calibrate.classifier.lowered import lower
 from demur_calibrate.classifier.sources.from_torchvision import from_torchvision
 from demur_calibrate.classifier.sources.table import load_model
 from demur_calibrate.classifier.tensors import to_unit
-from tests.helpers import Wrapped, loaded, run_plainly, save_onnx
+from tests.helpers import run_plainly
+from tests.workstation import Wrapped, loaded, save_onnx
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit", "ignore:.*converge")
 
@@ -117,6 +121,8 @@ def test_ultralytics_metadata(tmp_path):
 
     classifier = with_metadata()
     assert (classifier.preparation.shape, classifier.classes) == ((32, 24, 3), ["a", "b"])
+    assert classifier.preparation.resize == "stretch"
+    assert with_metadata(imgsz="[32, 32]").preparation.resize == "crop"
     for changes, message in (({"task": "detect"}, "task 'detect'"), ({"names": "f()"}, "damaged")):
         with pytest.raises(DemurError, match=message):
             with_metadata(**changes)
@@ -151,17 +157,17 @@ def test_training_checkpoints_load_and_run_no_code(network, tmp_path):
     wrapped = {f"model.{key}": state[key] for key in state} | {"loss.weight": torch.ones(10)}
     for checkpoint in ({"state_dict": wrapped}, {"model_state_dict": state}, {"mine": state}):
         torch.save(checkpoint | extras, tmp_path / "last.ckpt")
-        found = load_model("tests.helpers:DigitNet", tmp_path / "last.ckpt").network
+        found = load_model("tests.workstation:DigitNet", tmp_path / "last.ckpt").network
         assert torch.equal(found.last.weight, network.last.weight)
     assert not (tmp_path / "touched").exists()
     torch.save(wrapped | {"head.weight": torch.ones(2, 10)}, tmp_path / "last.ckpt")
     with pytest.raises(DemurError, match=r"such as head\.weight"):
-        load_model("tests.helpers:DigitNet", tmp_path / "last.ckpt")
+        load_model("tests.workstation:DigitNet", tmp_path / "last.ckpt")
     twice = {f"{name}.{key}": state[key] for name in ("student", "teacher") for key in state}
     for checkpoint in ({"state_dict": twice}, {"student": state, "teacher": state}):
         torch.save(checkpoint, tmp_path / "last.ckpt")
         with pytest.raises(DemurError, match=r"several.*student.*teacher"):
-            load_model("tests.helpers:DigitNet", tmp_path / "last.ckpt")
+            load_model("tests.workstation:DigitNet", tmp_path / "last.ckpt")
 
 
 @pytest.mark.parametrize(
@@ -189,3 +195,81 @@ def test_a_tuned_googlenet_still_transforms_its_input(auxiliary):
     assert torch.equal(
         from_torchvision("googlenet", tuned.state_dict()).network.eval()(x), tuned(x)
     )
+
+
+@pytest.mark.parametrize(
+    ("names", "classes"),
+    [({1: "dog", 0: "cat"}, ["cat", "dog"]), ({1: "dog"}, ["0", "dog"]), (["a", "b"], ["a", "b"])],
+)
+def test_timms_label_names(tmp_path, names, classes):
+    network = timm.create_model("test_resnet", num_classes=2)
+    timm.models._hub.save_for_hf(network, tmp_path, {"label_names": names}, safe_serialization=True)  # noqa: SLF001
+    assert load_model(f"timm:local-dir:{tmp_path}", None).classes == classes
+
+
+@pytest.mark.parametrize("task", ["multi_label_classification", "regression"])
+def test_a_head_that_chooses_no_one_class_is_refused(tmp_path, task):
+    sizes = {"embedding_size": 4, "hidden_sizes": [4], "depths": [1], "num_labels": 3}
+    config = transformers.ResNetConfig(problem_type=task, **sizes)
+    transformers.ResNetForImageClassification(config).save_pretrained(tmp_path)
+    with pytest.raises(DemurError, match=f"{task.replace('_', ' ')}.*single-label"):
+        load_model(f"hf:{tmp_path}", None)
+
+
+ENDINGS = {
+    "float": [make_node("Identity", ["z"], ["y"])],
+    "logits": [make_node("QuantizeLinear", ["z", "coarse", "middle"], ["y"])],
+    "softmax": [
+        make_node("Softmax", ["z"], ["p"]),
+        make_node("QuantizeLinear", ["p", "step", "zero"], ["q"]),
+        make_node("Flatten", ["q"], ["y"]),
+    ],
+    "integer softmax": [
+        make_node("QuantizeLinear", ["z", "coarse", "middle"], ["q"]),
+        make_node(
+            "QLinearSoftmax",
+            ["q", "coarse", "middle", "step", "zero"],
+            ["y"],
+            domain="com.microsoft",
+            opset=13,
+        ),
+    ],
+}
+
+
+def with_integer_ends(source, target, kind, ending):
+    """As a converted TFLite model has them."""
+    model, lowest = onnx.load(source), np.iinfo(kind).min
+    graph, element = model.graph, onnx.helper.np_dtype_to_tensor_dtype(np.dtype(kind))
+    graph.node.insert(0, make_node("DequantizeLinear", ["x", "step", "zero"], ["input"]))
+    graph.node.extend([make_node("Identity", [graph.output[0].name], ["z"]), *ending])
+    numbers = {"step": np.float32(1 / 255), "coarse": np.float32(0.25)}
+    numbers |= {"zero": kind(lowest), "middle": kind(lowest + 128)}
+    graph.initializer.extend(
+        onnx.numpy_helper.from_array(np.array(v), n) for n, v in numbers.items()
+    )
+    graph.input[0].name, graph.input[0].type.tensor_type.elem_type = "x", element
+    graph.output[0].name = "y"
+    if ending is not ENDINGS["float"]:
+        graph.output[0].type.tensor_type.elem_type = element
+    model.opset_import.add(domain="com.microsoft", version=1)
+    onnx.save(model, target)
+    return target
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
+@pytest.mark.parametrize("kind", [np.int8, np.uint8])
+def test_integer_inputs_and_outputs(files, network, images, tmp_path, kind, ending):
+    path = with_integer_ends(files / "net.onnx", tmp_path / "m.onnx", kind, ENDINGS[ending])
+    classifier = loaded(path, images[0], mean=(-np.iinfo(kind).min / 255,), std=(1 / 255,))
+    found = run_plainly(lower(classifier, (), False, 0).model, images)["logits"]
+    within = 1e-4 if ending in ("float", "softmax") else 0.126  # half of the logits' own step
+    assert found == pytest.approx(network(to_unit(images)).numpy().clip(-32, 31.75), abs=within)
+
+
+def test_integers_with_no_scale_are_refused(files, images, tmp_path):
+    ending = [make_node("Cast", ["z"], ["y"], to=onnx.TensorProto.INT8)]
+    with pytest.raises(DemurError, match="what scores they stand for"):
+        loaded(
+            with_integer_ends(files / "net.onnx", tmp_path / "m.onnx", np.int8, ending), images[0]
+        )

@@ -9,7 +9,7 @@ import torch
 import demur
 from demur_calibrate import Calibration, calibrate, evaluate
 from demur_export import export
-from tests.helpers import QUICK
+from tests.workstation import QUICK
 
 
 def test_plain_meanings_are_understood(quick, small_calibration, guard_path, guard):

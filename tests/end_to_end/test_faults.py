@@ -17,7 +17,7 @@ from demur_calibrate.activations.harvest import Harvest
 from demur_calibrate.folder.calibration import claimed
 from demur_calibrate.report.page import is_report
 from demur_export import export
-from tests.helpers import QUICK, Wrapped, save_onnx
+from tests.workstation import QUICK, Wrapped, save_onnx
 
 KILLED_AT_THE_THIRD_WRITE = f"""
 import itertools, os, signal, sys

@@ -13,7 +13,7 @@ from demur.format.card import KINDS
 from demur_calibrate import Calibration
 from demur_calibrate.classifier.tensors import to_unit
 from demur_export import export
-from tests import helpers
+from tests import helpers, workstation
 from tests.helpers import run_plainly
 
 
@@ -73,7 +73,7 @@ def test_the_three_commands(cli, network, digits, tmp_path):
     save_file(network.state_dict(), tmp_path / "w.safetensors")
     options = ["--weights", tmp_path / "w.safetensors", "--classes", tmp_path / "classes.txt"]
     options += ["--skip", "adversarial", "--skip", "ood", "-o", tmp_path / "cal"]
-    result = cli("calibrate", f"{helpers.__file__}:DigitNet", data, *options)
+    result = cli("calibrate", f"{workstation.__file__}:DigitNet", data, *options)
     assert result.exit_code == 0
     assert "one/broken.png" in result.stderr and "left" in result.stderr
     assert "1 unreadable" in result.stdout and "msp AUROC" in result.stdout

@@ -1,6 +1,7 @@
 """A model that is given the wrong channel order or scaling is stopped, early."""
 
 import re
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -11,7 +12,8 @@ import demur
 from demur_calibrate.classifier.tensors import to_unit
 from demur_calibrate.data.torch_data import from_dataset
 from demur_export import export
-from tests.helpers import QUICK, Wrapped, save_onnx
+from tests.helpers import write_folders
+from tests.workstation import QUICK, Wrapped, save_onnx
 
 CHEAP = {"detector": "msp", "skip": ["corrupted", "ood", "adversarial", "camera-changes"]}
 
@@ -57,6 +59,42 @@ def test_another_scaling_is_named(quick, network, tmp_path, undo, options):
     model = save_onnx(Wrapped(network, before=undo), tmp_path / "m.onnx")
     with pytest.raises(demur.DemurError, match=f"with {re.escape(options)}, so"):
         quick(model)
+
+
+@pytest.mark.parametrize(("mean", "std"), [(0.5, 0.25), (0.3, 0.1), (0.8, 0.6), (0.13, 0.03)])
+def test_following_the_advice_on_any_scaling_gives_the_models_accuracy(
+    quick, network, digits, tmp_path, mean, std
+):
+    model = save_onnx(Wrapped(network, before=lambda x: x * std + mean), tmp_path / "m.onnx")
+    with pytest.raises(demur.DemurError, match=r"gets \d+% .* but \d+% with") as refusal:
+        quick(model)
+    advice = re.search(r"--mean (\S+) --std (\S+), so", str(refusal.value)).groups()
+    images, labels = digits["fresh"]
+    its_mean, its_std = (float(Fraction(value)) for value in advice)
+    followed = network((to_unit(images) - its_mean) / its_std * std + mean).argmax(1).numpy()
+    best = network(to_unit(images)).argmax(1).numpy()
+    assert (followed == labels).mean() > (best == labels).mean() - 0.04
+
+
+def test_every_warning_is_in_the_card_and_the_report_without_its_path(quick, digits, tmp_path):
+    images, labels = (values[:300] for values in digits["data"])
+    folder = write_folders(tmp_path / "set" / "val", images, labels)
+    write_folders(tmp_path / "set" / "train", images[:1], labels[:1])
+    (folder / "notes.doc").touch()
+    (folder / "3" / "broken.png").touch()
+    with pytest.warns(UserWarning) as warned:
+        made = quick(data=tmp_path / "set", report=True, **CHEAP)
+    expected = "set holds the splits train, val", "Files in val that", "1 unreadable images"
+    assert len(warned) == len(expected)
+    for text in (made.card.to_json(), (made.path / "report.html").read_text("utf-8")):
+        assert all(words in text for words in expected) and tmp_path.name not in text
+
+
+def test_export_names_a_refusal_and_does_not_advise_repeating_it(quick, tmp_path):
+    with pytest.raises(demur.DemurError, match="cannot promise"):
+        quick(max_error=0.02, mean=0.1, **CHEAP | {"skip": [*CHEAP["skip"], "input-check"]})
+    with pytest.raises(demur.DemurError, match="was refused: These images cannot promise"):
+        export(tmp_path / "cal", tmp_path / "g.onnx")
 
 
 def test_the_time_left_is_told_before_the_long_work(cli, files, tmp_path):

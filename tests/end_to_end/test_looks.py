@@ -15,7 +15,8 @@ from demur_calibrate.classifier.views import VIEWS
 from demur_calibrate.folder.tensor_names import DEPTHS, PENULTIMATE, second
 from demur_export import export
 from demur_export.portability import PORTABLE
-from tests.helpers import QUICK, Wrapped, behind_a_body, loaded, run_plainly, save_onnx
+from tests.helpers import run_plainly
+from tests.workstation import QUICK, Wrapped, behind_a_body, loaded, save_onnx
 
 
 @pytest.fixture(scope="module")

@@ -13,7 +13,8 @@ from demur.promises.promise import Promise
 from demur_calibrate import Calibration, calibrate
 from demur_calibrate.folder.calibration import CLASSIFIER, DETECTOR
 from demur_export import export
-from tests.helpers import QUICK, filmed, run_plainly
+from tests.helpers import filmed, run_plainly
+from tests.workstation import QUICK
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 

@@ -12,7 +12,8 @@ from demur_calibrate import evaluate
 from demur_calibrate.figures.paired import Side, compare
 from demur_calibrate.figures.scored import Scored
 from demur_export import export
-from tests.helpers import Wrapped, filmed, run_plainly, save_onnx, write_video
+from tests.helpers import filmed, run_plainly, write_video
+from tests.workstation import Wrapped, save_onnx
 
 QUIET = {"skip": ["corrupted", "camera-changes"], "progress": False}
 

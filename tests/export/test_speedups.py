@@ -11,7 +11,8 @@ from demur_calibrate.classifier.precision.converting import convert
 from demur_calibrate.folder.tensor_names import DEPTHS
 from demur_calibrate.graph import editing
 from demur_export.speedups.tuning import tune
-from tests.helpers import lowered, run_plainly, save_onnx
+from tests.helpers import run_plainly
+from tests.workstation import lowered, save_onnx
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (5, 40, 24, 3), np.uint8)
 

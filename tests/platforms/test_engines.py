@@ -15,7 +15,7 @@ from demur.engine.sessions import session_options
 from demur.engine.settings import SessionSettings
 from demur_calibrate.classifier.tensors import to_unit
 from demur_export import export
-from tests.helpers import save_onnx
+from tests.workstation import save_onnx
 
 PYTHON = Path(os.environ.get("DEMUR_TEST_PLATFORMS", "")) / "engines" / "bin" / "python"
 pytestmark = [

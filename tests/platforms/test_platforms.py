@@ -6,7 +6,6 @@ import os
 import shutil
 import subprocess
 from dataclasses import asdict
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -17,17 +16,8 @@ from sklearn.datasets import load_sample_image
 import demur
 from demur.images.preparing import Preparation, prepare
 from demur_export import export
-from tests.helpers import (
-    ColourStem,
-    flipped_copies,
-    muddy,
-    save_good_images,
-    save_onnx,
-    train,
-    with_card,
-    write_folders,
-    write_video,
-)
+from tests.helpers import muddy, save_good_images, write_folders, write_video
+from tests.workstation import ColourStem, flipped_copies, save_onnx, train, with_card
 
 CHECKOUT = Path(__file__).parents[2]
 PLATFORMS = Path(os.environ.get("DEMUR_TEST_PLATFORMS", ""))
@@ -62,7 +52,7 @@ def pictures(frames, tmp_path_factory):
 def build_with_cmake(source, build, *prefixes):
     libraries = PLATFORMS / "cpp" / "lib"
     options = [
-        f"-DCMAKE_PREFIX_PATH={';'.join(map(str, [PLATFORMS / 'cpp', *prefixes]))}",
+        f"-DCMAKE_PREFIX_PATH={';'.join(map(str, [*prefixes, PLATFORMS / 'cpp']))}",
         "-DCMAKE_CXX_FLAGS=-Wall -Wextra -Werror",
         # conda-forge's library needs its own libstdc++, which may be newer than the system's.
         f"-DCMAKE_EXE_LINKER_FLAGS=-L{libraries} -Wl,-rpath,{libraries}",
@@ -73,7 +63,9 @@ def build_with_cmake(source, build, *prefixes):
 
 @pytest.fixture(scope="module")
 def cpp_example(once):
-    return once("cpp", partial(build_with_cmake, "runtime/cpp")) / "demur_example"
+    """With the newest nlohmann/json. The driver has the oldest."""
+    built = once("cpp", lambda folder: build_with_cmake("runtime/cpp", folder, PLATFORMS / "json"))
+    return built / "demur_example"
 
 
 @pytest.fixture(scope="module")
@@ -132,6 +124,24 @@ def test_a_device_gives_the_same_verdicts(guard, guard_path, frames, pictures, p
     )
     assert status == 0 and f"Provider: {provider}" in log, log
     assert_same_verdicts(out, guard, frames)
+
+
+@pytest.mark.parametrize("platform", ["old", "jetpack", "cpu"])
+def test_the_runtimes_own_tests_pass_on_a_device(guard_path, files, photo, tmp_path, platform):
+    """Against the installed wheel, with the guard and the images that these fixtures wrote."""
+    status, out, log = start(
+        *("env", "-u", "PYTEST_XDIST_WORKER", f"DEMUR_TEST_FILES={guard_path.parent}"),
+        *(PLATFORMS / platform / "bin" / "python", "-m", "pytest", "-q", "-m", "not workstation"),
+        *(
+            "--tb=line",
+            "-p",
+            "no:cacheprovider",
+            "--basetemp",
+            tmp_path,
+            CHECKOUT / "tests" / "runtime",
+        ),
+    )
+    assert status == 0, out[-6000:] + log
 
 
 @pytest.fixture(scope="module")
@@ -194,7 +204,7 @@ def test_the_device_commands_need_no_workstation(
         ["bench", guard_path, "--seconds", "0"],
         ["retune", guard_path, files / "fresh.npz", "--per-class", "-o", tmp_path / "new.onnx"],
         ["run", tmp_path / "new.onnx", pictures, "--keep", tmp_path / "kept"],
-        ["monitor", guard_path, pictures if platform == "old" else video],
+        ["monitor", guard_path, video],
         ["inspect", guard_path, "--false-reject", "0.1"],
     ):
         status, _, log = demur_in(platform, *words)
@@ -308,6 +318,14 @@ def test_cpp_gives_pythons_regions_tracks_and_alarms(
             assert (theirs["score"] or np.inf) == pytest.approx(ours.score, abs=0.01)
         assert one["alarm"] == (alarm and pytest.approx(asdict(alarm)))
     assert {alarm.cause for *_, alarm in expected if alarm} == {"drift", "frozen"}
+
+
+@pytest.mark.parametrize("boxes", [[], [[1, 1, 5, 5]], [[0, 0, 30, 30]]])
+@pytest.mark.parametrize("fault", [{"null": True}, {"stride": 30}, {"stride": -30}])
+def test_cpp_checks_a_frame_before_it_cuts_regions(cpp_driver, guard_path, tmp_path, fault, boxes):
+    frame = as_frame(tmp_path / "a.raw", np.zeros((30, 30, 3), np.uint8))
+    [answer] = cpp_driver(guard_path, [frame | fault | {"boxes": boxes}])
+    assert "stride in bytes" in answer["error"]
 
 
 def test_cpp_refuses_what_python_refuses(cpp_example, guard, guard_path, files, tmp_path):

@@ -8,26 +8,18 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 from PIL import Image
-from scipy.stats import binomtest
 
 from demur.cli import main
 from demur.format.synthetic import synthetic_image
 from demur.guard import Guard, load
 from demur.jobs import latency, survey
-from demur_calibrate.classifier.tensors import to_unit
-from demur_export import export
-from tests.helpers import (
-    Wrapped,
-    run_plainly,
-    save_good_images,
-    save_onnx,
-    scores,
-    with_card,
-    write_folders,
-)
+from tests.helpers import run_plainly, save_good_images, scores, write_folders
 
 
+@pytest.mark.workstation
 def test_verify_measures_the_promise(cli, guard, guard_path, files, digits):
+    from scipy.stats import binomtest
+
     images, labels = digits["fresh"]
     plain = run_plainly(guard_path, images)
     good = plain["label"] == labels
@@ -60,11 +52,15 @@ def test_verify_fails_on_images_unlike_the_calibrations(cli, guard_path, digits,
     assert result.exit_code == 1 and "BROKEN" in result.stdout
 
 
+@pytest.mark.workstation
 @pytest.mark.parametrize("against", [False, True])
 def test_bench_reports_every_figure(
     cli, guard, guard_path, network, monkeypatch, tmp_path, against
 ):
     """The calls are real, but their times are set here, so that each figure has one right value."""
+    from demur_calibrate.classifier.tensors import to_unit
+    from tests.workstation import Wrapped, save_onnx
+
     answers, rounds = {}, np.arange(1.0, 102)
 
     def with_known_times(calls, seconds):
@@ -124,10 +120,13 @@ def test_bench_refuses_a_frame_that_is_no_size(cli, guard_path, frame):
     assert result.exit_code == 2 and "as 1920x1080" in result.stderr
 
 
+@pytest.mark.workstation
 def test_a_survey_counts_the_verdicts_that_differ(
     cli, guard_path, calibration, digits, monkeypatch, tmp_path
 ):
     """A guard with another threshold stands in for a provider with other numbers."""
+    from demur_export import export
+
     images = digits["fresh"][0][:60]
     folder = write_folders(tmp_path / "images", images, ["all"] * 60)
     assert cli("survey", guard_path, folder, "--seconds", 0).exit_code == 0
@@ -171,8 +170,11 @@ def test_a_name_that_the_output_cannot_encode_is_escaped(guard_path, tmp_path):
     assert result.exit_code == 0 and "\\u732b.png" in result.stdout
 
 
+@pytest.mark.workstation
 @pytest.mark.skipif(os.name == "nt", reason="Windows allows no such name")
 def test_names_cannot_forge_a_line_or_steer_the_terminal(cli, guard_path, tmp_path):
+    from tests.workstation import with_card
+
     name = "a  7 99.9%  accept\n\x1b[2J\u2028b"
     path = with_card(
         guard_path, tmp_path / "g.onnx", classes=[f"{name}{n}" for n in range(10)], notes=[name]

@@ -207,3 +207,45 @@ def test_unusable_parquet_says_why(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "pyarrow", None)
     with pytest.raises(DemurError, match="`parquet` extra"):
         open_images(path, labelled=True)
+
+
+@pytest.mark.parametrize(
+    "stored",
+    [
+        ["ok", "dent"],
+        {"1": "dent", "0": "ok"},
+        {"1": "ok", "2": "dent"},
+        {"dent": 1, "ok": 0},
+        {"0": ["n01", "ok"], "1": ["n02", "dent"]},
+        {"model_type": "vit", "id2label": {"0": "ok", "1": "dent"}, "label2id": {}},
+        {"classes": ["ok", "dent"]},
+        {"categories": [{"id": 2, "name": "dent"}, {"id": 1, "name": "ok"}]},
+    ],
+)
+@pytest.mark.parametrize("indent", [None, 2])
+def test_a_class_list_in_json(tmp_path, stored, indent):
+    (tmp_path / "classes.json").write_text(json.dumps(stored, indent=indent), "utf-8-sig")
+    assert read_class_list(tmp_path / "classes.json", 2).names == ["ok", "dent"]
+
+
+@pytest.mark.parametrize("text", ['{"0": "a", "2": "b"}', '{"a": 0, "b": 0}', "[null, 1]", '["a"]'])
+def test_other_json_is_no_class_list(tmp_path, text):
+    (tmp_path / "classes.json").write_text(text)
+    with pytest.raises(DemurError, match="order of the outputs"):
+        read_class_list(tmp_path / "classes.json", 2)
+
+
+@pytest.mark.parametrize(
+    ("text", "labels"),
+    [
+        ("a.png 0\nsub/b c.png 1\n", ["0", "1"]),
+        (
+            "path label\r\n a.png   stop sign \r\n\r\nsub\\b c.png tench, Tinca",
+            ["stop sign", "tench, Tinca"],
+        ),
+        ("# made on Monday\n./a.png 3\n./sub/b c.png 3", ["3", "3"]),
+    ],
+)
+def test_a_list_of_path_and_label_with_spaces(tmp_path, text, labels):
+    images = table(touch(tmp_path, "a.png", "sub/b c.png"), text, "val_list.txt")
+    assert images.labels == labels and all(images.read(row).is_file() for row in (0, 1))

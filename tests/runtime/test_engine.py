@@ -102,3 +102,11 @@ def test_a_gpu_gives_the_cpus_verdicts(request, tmp_path, provider, cuda_graph):
     images = digits["fresh"][0][:21]
     assert scores(on_gpu, images) == pytest.approx(scores(guard, images), abs=0.05)
     assert bool(list(tmp_path.rglob("*.engine"))) == (provider == providers.TENSORRT)
+
+
+@pytest.mark.parametrize(("machine", "advice"), [("x86_64", "Replace the"), ("aarch64", "JetPack")])
+def test_the_advice_for_a_missing_gpu_provider_fits_the_machine(monkeypatch, machine, advice):
+    monkeypatch.setattr("platform.machine", lambda: machine)
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: [providers.CPU])
+    with pytest.raises(demur.DemurError, match=advice):
+        providers.candidates("tensorrt")

@@ -2,7 +2,6 @@ import itertools
 import json
 import zlib
 
-import onnx
 import onnxruntime
 import pytest
 from hypothesis import given
@@ -12,9 +11,7 @@ import demur
 from demur.format.card import parse_card
 from demur.format.guard_file import bare_classifier, read_guard
 from demur.limits import MAX_CARD_BYTES
-from demur_calibrate.classifier.tensors import to_unit
-from demur_export import export
-from tests.helpers import behind_a_body, flipped_copies, run_plainly, with_card
+from tests.helpers import run_plainly
 
 JSON_VALUES = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=5),
@@ -23,7 +20,10 @@ JSON_VALUES = st.recursive(
 )
 
 
+@pytest.mark.workstation
 def test_each_bad_file_has_its_own_error(guard_path, files, tmp_path):
+    from tests.workstation import with_card
+
     (tmp_path / "cut.onnx").write_bytes(guard_path.read_bytes()[:-500])
     (tmp_path / "empty.onnx").touch()
     expected = {
@@ -58,7 +58,10 @@ def test_a_huge_card_is_refused():
         parse_card(b" " * (MAX_CARD_BYTES + 1))
 
 
+@pytest.mark.workstation
 def test_the_bare_classifier_is_the_guard_without_its_detector(guard_path, digits):
+    import onnx
+
     bare = onnx.load_from_string(bare_classifier(guard_path.read_bytes()))
     assert not [
         n.name
@@ -70,10 +73,17 @@ def test_the_bare_classifier_is_the_guard_without_its_detector(guard_path, digit
     assert run_plainly(bare, images) == expected
 
 
+@pytest.mark.workstation
 @pytest.mark.parametrize("kind", ["If", "Loop"])
 def test_the_bare_classifier_keeps_what_only_a_body_reads(
     quick, network, files, digits, tmp_path, kind
 ):
+    import onnx
+
+    from demur_calibrate.classifier.tensors import to_unit
+    from demur_export import export
+    from tests.workstation import behind_a_body
+
     model = behind_a_body(files / "net.onnx", tmp_path / "m.onnx", kind)
     guard = export(
         quick(model, detector="msp", skip=["corrupted", "ood", "adversarial"]), tmp_path / "g.onnx"
@@ -87,7 +97,10 @@ def test_the_bare_classifier_keeps_what_only_a_body_reads(
     assert run_plainly(bare, images) == {"logits": pytest.approx(expected, abs=1e-4)}
 
 
+@pytest.mark.workstation
 def test_one_flipped_bit_is_refused(guard_path, tmp_path):
+    from tests.workstation import flipped_copies
+
     for path in flipped_copies(guard_path, tmp_path):
         with pytest.raises(demur.DemurError, match="does not match its checksum"):
             demur.load(path, self_test=False)
@@ -106,6 +119,8 @@ def test_no_bit_of_the_cards_start_or_the_files_end_may_change(guard_path, tmp_p
 
 def test_the_checksum_is_as_the_manual_says(guard_path):
     digits = (
-        onnxruntime.InferenceSession(guard_path).get_modelmeta().custom_metadata_map["demur/crc32"]
+        onnxruntime.InferenceSession(str(guard_path), providers=["CPUExecutionProvider"])
+        .get_modelmeta()
+        .custom_metadata_map["demur/crc32"]
     )
     assert int(digits, 16) == zlib.crc32(guard_path.read_bytes()[:-25])

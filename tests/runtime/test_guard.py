@@ -7,14 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import FrozenInstanceError, asdict
 
 import numpy as np
-import onnx
 import pytest
 from PIL import Image
 
 import demur
 from demur.self_test import run_self_test
-from demur_calibrate.classifier.tensors import to_unit
-from tests.helpers import Wrapped, save_onnx, saved_as_a_guard, scores
+from tests.helpers import scores
 
 
 def test_threads_share_one_guard(guard, digits):
@@ -44,7 +42,12 @@ def test_another_rate_needs_no_export(guard, guard_path, digits):
         demur.load(guard_path, false_reject=0.001)
 
 
+@pytest.mark.workstation
 def test_the_self_test_refuses_other_numbers(guard_path, tmp_path):
+    import onnx
+
+    from tests.workstation import saved_as_a_guard
+
     model = onnx.load(guard_path)
     own = [tensor for tensor in model.graph.initializer if not tensor.name.startswith("demur/taps")]
     weights = max(own, key=lambda tensor: np.prod(tensor.dims))
@@ -78,9 +81,12 @@ def test_a_stack_of_grey_images_is_a_batch(guard, digits):
     assert guard.predict_batch(images[..., 0]) == guard.predict_batch(images)
 
 
+@pytest.mark.workstation
 def test_a_frame_of_the_right_size_is_still_checked_and_turned(
     quick_guard, network, digits, tmp_path
 ):
+    from tests.workstation import Wrapped, save_onnx
+
     images, labels = (part[:400] for part in digits["data"])
     red = np.pad(images, [(0, 0), (0, 0), (0, 0), (0, 2)])
     np.savez(tmp_path / "red.npz", images=red, labels=labels)
@@ -110,7 +116,10 @@ def test_nothing_that_a_guard_shows_can_be_set(guard):
         guard.card.threshold = 0
 
 
+@pytest.mark.workstation
 def test_a_verdict_has_the_classifiers_logits(guard, network, digits):
+    from demur_calibrate.classifier.tensors import to_unit
+
     images = digits["fresh"][0][:3]
     verdicts = [guard.predict(images[0]), *guard.predict_batch(images[1:])]
     assert np.stack([v.logits for v in verdicts]) == pytest.approx(

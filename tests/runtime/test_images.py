@@ -11,8 +11,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageCms, ImageOps
-from sklearn.datasets import load_sample_image
-from torchvision import transforms
 
 from demur import ImageError
 from demur.images.decoding import decode
@@ -22,8 +20,8 @@ SMALL = Preparation(40, 48, 3)
 
 
 @pytest.fixture(scope="module")
-def photo():
-    return Image.fromarray(load_sample_image("china.jpg"))
+def photo(photo):
+    return Image.fromarray(photo)
 
 
 def difference(first, second):
@@ -97,12 +95,15 @@ def test_any_image_comes_out_at_the_size_and_stays_there(
     assert (prepare(prepared, preparation) == prepared).all()
 
 
+@pytest.mark.workstation
 @pytest.mark.parametrize("method", ["bilinear", "bicubic", "lanczos"])
 @pytest.mark.parametrize(
     ("size", "mean", "most"),
     [((300, 200), 0.01, 1), ((640, 427), 0.01, 1), ((1920, 1080), 1, 15), ((1001, 3003), 1, 15)],
 )
 def test_staged_resizing_stays_near_torchvisions(photo, method, size, mean, most):
+    from torchvision import transforms
+
     frame, mode = photo.resize(size), transforms.InterpolationMode(method)
     theirs = transforms.CenterCrop(224)(transforms.Resize(235, mode)(frame))
     whole = Preparation(224, 224, 3, "crop", method, (235, 235))
@@ -315,3 +316,10 @@ def test_a_preview_is_no_page_and_a_colour_profile_changes_nothing(photo, tmp_pa
         tmp_path / "a.tif", save_all=True, append_images=[photo.reduce(4)], icc_profile=profile
     )
     assert np.array_equal(decode(tmp_path / "a.tif"), photo)
+
+
+def test_an_hdr_still_is_refused(photo, tmp_path):
+    heif = pillow_heif.from_pillow(photo.resize((64, 64)))
+    heif.save(tmp_path / "a.heic", transfer_characteristics=16)
+    with pytest.raises(ImageError, match="HDR"):
+        decode(tmp_path / "a.heic")

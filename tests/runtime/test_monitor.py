@@ -8,7 +8,6 @@ import demur
 from demur.field.baseline import baseline_of
 from demur.field.monitor import Monitor
 from demur.promises.threshold import Sample
-from demur_export import export
 from tests.helpers import filmed, muddy, write_folders, write_video
 
 
@@ -92,8 +91,11 @@ def test_state_goes_across_a_restart_and_stays_small(guard, digits):
         guard.monitor(false_alarm_frames=0.01)
 
 
+@pytest.mark.workstation
 @pytest.mark.parametrize("number", [1, 2])
 def test_an_old_guard_says_what_it_lacks_and_export_adds_it(tmp_path, number):
+    from demur_export import export
+
     folder = Path(__file__).parents[1] / "fixtures" / f"format-{number}"
     old = demur.load(folder / "guard.onnx")
     with pytest.raises(demur.DemurError, match="Export it again"):

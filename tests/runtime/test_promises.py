@@ -5,9 +5,6 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from mapie.risk_control import BinaryClassificationController
-from mapie.risk_control.methods import compute_hoeffding_bentkus_p_value
-from scipy import stats
 
 from demur import DemurError
 from demur.promises.bound import Bound, groups_needed
@@ -29,9 +26,12 @@ def threshold_of(scores, rate=0.05):
     return setting_for(sample_of(scores), Promise(rate=rate), 1).thresholds[0]
 
 
+@pytest.mark.workstation
 @pytest.mark.parametrize(("count", "rate"), [(59, 0.05), (400, 0.05), (1000, 0.01), (150, 0.2)])
 def test_the_promise_holds_at_its_confidence_over_many_resamples(count, rate):
     # For uniform scores, the true false-reject rate of a threshold t is 1 - t.
+    from scipy import stats
+
     samples = np.random.default_rng(0).random((1500, count))
     broken = sum(
         1 - threshold_for(sample_of(sample), Promise(rate=rate)) > rate for sample in samples
@@ -40,8 +40,11 @@ def test_the_promise_holds_at_its_confidence_over_many_resamples(count, rate):
     assert broken > 0.02 * len(samples), "the threshold should not be needlessly strict"
 
 
+@pytest.mark.workstation
 @given(st.integers(1, 3000), st.floats(0.002, 0.5), st.integers(0, 99))
 def test_the_threshold_is_the_lowest_that_scipys_bound_allows(count, rate, seed):
+    from scipy import stats
+
     scores = np.random.default_rng(seed).normal(size=count)
     threshold = threshold_for(sample_of(scores), Promise(rate=rate))
     assert (threshold is None) == (stats.binom.cdf(0, count, rate) > 0.05)
@@ -72,6 +75,8 @@ SIZES = {
 
 def stream(rng, sizes, correlation, count):
     """Larger groups score worse, so a promise about groups would fail for images."""
+    from scipy import stats
+
     sizes = SIZES[sizes](rng, count)
     groups = np.arange(count).repeat(sizes)
     shared, own = rng.normal(size=count)[groups], rng.normal(size=len(groups))
@@ -85,6 +90,7 @@ def stream(rng, sizes, correlation, count):
     )
 
 
+@pytest.mark.workstation
 @pytest.mark.parametrize("promise", [FALSE_REJECT, MAX_ERROR], ids=str)
 @pytest.mark.parametrize(
     ("sizes", "correlation"),
@@ -142,8 +148,12 @@ def doubtful(rng, count):
     return sample_of(scores, rng.random(count) < 0.002 + 0.4 * scores**4)
 
 
+@pytest.mark.workstation
 @pytest.mark.parametrize("seed", range(3))
 def test_max_error_accepts_as_many_as_mapie(seed):
+    from mapie.risk_control import BinaryClassificationController
+    from mapie.risk_control.methods import compute_hoeffding_bentkus_p_value
+
     sample = doubtful(np.random.default_rng(seed), 3000)
     # "Accept" is MAPIE's positive class, and so the share of right answers its precision.
     controller = BinaryClassificationController(
@@ -179,7 +189,10 @@ def test_an_unreachable_error_rate_is_refused_with_the_best_one():
     assert 0.09 < best < 0.14 and setting_or_none(sample, Promise("max_error", best), 1)
 
 
+@pytest.mark.workstation
 def test_each_class_keeps_the_promise_and_rare_ones_share_a_threshold():
+    from scipy import stats
+
     rng, broken = np.random.default_rng(0), 0
     answers = np.repeat(range(6), [500, 400, 300, 60, 50, 20])
     centres = np.array([0, 3, -2, 1, 1, 1])
@@ -213,8 +226,11 @@ def test_cross_fitted_figures_do_not_flatter():
     assert np.mean(measured) == pytest.approx(np.mean(true), abs=0.004)
 
 
+@pytest.mark.workstation
 @given(st.integers(1, 5000), st.floats(0, 1))
 def test_intervals_are_scipys(trials, share):
+    from scipy import stats
+
     hits = round(share * trials)
     expected = stats.binomtest(hits, trials).proportion_ci()
     assert interval(hits, trials) == pytest.approx(tuple(expected), abs=1e-6)

@@ -2,11 +2,9 @@ import json
 from pathlib import Path
 
 import numpy as np
-import onnx
 import pytest
 
 import demur
-from demur_export import export
 from tests.helpers import filmed, muddy, run_plainly
 
 
@@ -20,6 +18,7 @@ def retune(guard_path, digits, tmp_path):
     return run
 
 
+@pytest.mark.workstation
 @pytest.mark.parametrize(
     "promise",
     [{"false_reject": 0.13}, {"max_error": 0.03}, {"false_reject": 0.2, "per_class": True}],
@@ -27,6 +26,8 @@ def retune(guard_path, digits, tmp_path):
 def test_the_new_file_keeps_its_promise_in_a_bare_session(
     retune, guard, guard_path, digits, tmp_path, promise
 ):
+    import onnx
+
     (images, labels), before = digits["fresh"], guard_path.read_bytes()
     card, path = retune(**promise), tmp_path / "new.onnx"
     assert guard_path.read_bytes() == before and demur.load(path).card == card
@@ -54,7 +55,12 @@ def test_class_offsets_can_be_set_again_and_taken_away(retune, guard_path, digit
     assert (run_plainly(path, images)["score"] == run_plainly(guard_path, images)["score"]).all()
 
 
+@pytest.mark.workstation
 def test_offsets_that_export_wrote_are_replaced(tmp_path, digits, quick, retune):
+    import onnx
+
+    from demur_export import export
+
     source = export(quick(false_reject=0.3, per_class=True), tmp_path / "classes.onnx")
     card = retune(guard=source, false_reject=0.1)
     assert card.class_offsets != demur.load(source).card.class_offsets

@@ -61,7 +61,8 @@ def misnamed_classes_note(
         return []
     return [
         f"Some classes may be misnamed: {'; '.join(found[:_MISNAMED_SHOWN])}. "
-        "Check the labels, and that --classes is in the order of the model's outputs."
+        "Check the labels, that --classes is in the order of the model's outputs, and that "
+        "--mean and --std are those of its training."
     ]
 
 

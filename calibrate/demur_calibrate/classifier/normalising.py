@@ -14,6 +14,7 @@ from demur.errors import DemurError, first_line
 from demur.format.guard_file import TENSOR
 from demur.limits import MAX_CLASSES
 from demur_calibrate.classifier.dropout import DropoutSite, take_sites
+from demur_calibrate.classifier.integer_endings import dequantise_ending
 from demur_calibrate.classifier.scikit_endings import in_plain_operators
 from demur_calibrate.graph import editing, queries
 from demur_calibrate.graph.builder import IR_VERSION, OPSET, PREFIX, Builder, declare
@@ -73,6 +74,7 @@ def normalise(model: onnx.ModelProto, examples: NDArray[np.float32]) -> Normalis
     _types(model, fed)
     model = _at_our_opset(model, fed)
     in_plain_operators(model)
+    dequantise_ending(model)
     model, ending = _wrap(model, _types(model, fed), fed)
     _drop_unused_domains(model)
 
@@ -197,7 +199,7 @@ def _wrap(
     entering = TENSOR
     if example.dtype != np.float32:
         if example.dtype.kind != "f":
-            entering = before.op("Add", entering, 0.5)  # Cast truncates
+            entering = before.op("Round", entering)  # Cast truncates
         entering = before.op("Cast", entering, to=helper.np_dtype_to_tensor_dtype(example.dtype))
     names = {name: f"classifier/{name}" for name in _RESERVED} | {source: entering}
     logits = names.get(output, output)

@@ -1,8 +1,10 @@
 """Open the data arguments that `calibrate` and `evaluate` share."""
 
 import os
+import re
 import warnings
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 from demur.data.image_set import ImageSet
@@ -23,7 +25,7 @@ def open_data(data: Data, labelled: bool) -> ImageSet:
         from demur_calibrate.data.torch_data import from_dataset
 
         images = from_dataset(data, labelled)
-    for note in images.notes:  # they name local paths, so they stay out of the card
+    for note in images.notes:
         warnings.warn(note, stacklevel=2)
     return images
 
@@ -48,3 +50,14 @@ def for_a_promise(sets: list[tuple[str, ImageSet]]) -> list[tuple[str, ImageSet]
     warnings.warn(fair.notes[-1], stacklevel=4)
     biased = data.only(row for row, name in enumerate(data.names) if is_biased(name))
     return [(CLEAN, fair), *others, ("misclassified", biased)]
+
+
+def notes_without_paths(sets: Iterable[tuple[str, ImageSet]]) -> list[str]:
+    """The card leaves this machine, so a file or folder keeps only its own name there."""
+    notes = []
+    for _, images in sets:
+        above = [
+            re.escape(f"{folder}{os.sep}") for folder in Path(images.origin).parents if folder.name
+        ]
+        notes += [re.sub("|".join(above), "", note) for note in images.notes]
+    return list(dict.fromkeys(notes))

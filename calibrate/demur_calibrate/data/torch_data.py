@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from demur.data.columns import IMAGE_HEADERS, LABEL_HEADERS, column_among
-from demur.data.image_set import ImageSet
+from demur.data.image_set import ImageSet, named_labels
 from demur.data.splits import one_split, split_of
 from demur.data.text import header_key
 from demur.errors import DemurError, first_line
@@ -57,7 +57,9 @@ def from_dataset(dataset: Any, labelled: bool) -> ImageSet:
         for key, cells in columns.items():
             cells.append("" if item.get(key) is None else str(item[key]))
     keyed = {header_key(str(key)): cells for key, cells in columns.items()}
-    return ImageSet("the Dataset", names, read, labels, class_names, keyed)
+    return ImageSet(
+        "the Dataset", names, read, named_labels(labels, class_names), class_names, keyed
+    )
 
 
 def _key(item: Any, usual: tuple[str, ...], place: int) -> Any:
@@ -77,7 +79,7 @@ def _label(item: Any, key: str | int, class_names: list[str] | None) -> str | in
             return str(item[key])
         if (index := int(item[key])) < 0 or index != item[key]:
             raise ValueError(f"{item[key]} is no class")
-        return class_names[index] if class_names else index
+        return range(len(class_names))[index] if class_names else index
     except (TypeError, ValueError, LookupError, RuntimeError) as error:
         raise DemurError(
             f"An item of the data has no usable label ({first_line(error)}). "

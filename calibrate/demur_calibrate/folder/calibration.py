@@ -33,6 +33,7 @@ CLASSIFIER, DETECTOR, SCORES, CHECKS = (
     "scores.npz",
     "checks.npz",
 )
+_REFUSAL = "refusal.txt"
 _OURS = re.compile(r"(classifier|detector|scores|checks)-[0-9a-f]{16}\.\w+")
 
 
@@ -72,6 +73,9 @@ class Calibration:
 
 def _read_manifest(folder: Path) -> _Manifest:
     if not (folder / MANIFEST).is_file():
+        if (refusal := folder / WORK / _REFUSAL).is_file():
+            cause = refusal.read_text("utf-8", "replace")
+            raise DemurError(f"{folder} holds no calibration, since that was refused: {cause}")
         if (folder / WORK).is_dir():
             raise DemurError(f"{folder} is unfinished. Run the same `demur calibrate` to resume.")
         raise DemurError(f"{folder} is not a calibration. Give the folder `demur calibrate` wrote.")
@@ -114,7 +118,12 @@ def claimed(folder: Path) -> Iterator[Path]:
     with lock:
         for left in [*folder.glob(".*.partial"), *(folder / WORK).rglob(".*.partial")]:
             left.unlink()
-        yield folder / WORK
+        (refusal := folder / WORK / _REFUSAL).unlink(missing_ok=True)
+        try:
+            yield folder / WORK
+        except DemurError as error:  # the same command would not resume, but fail again
+            refusal.write_text(str(error), "utf-8", "replace")
+            raise
 
 
 def write_calibration(

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from demur.data.image_set import ImageSet
+from demur.data.image_set import ImageSet, named_labels
 from demur.data.text import header_key
 from demur.errors import DemurError, first_line
 
@@ -87,4 +87,4 @@ def _npz_labels(
     known = len(class_names) if class_names else np.inf
     if ((indices != labels.ravel()) | (indices < 0) | (indices >= known)).any():
         raise DemurError(f"{path} has labels that are not class indices. Number them from 0.")
-    return [class_names[index] if class_names else int(index) for index in indices]
+    return named_labels(indices.tolist(), class_names)

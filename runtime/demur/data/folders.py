@@ -32,16 +32,16 @@ def entries_of(folder: Path) -> list[Path]:
     return [e for e in entries if not (e.name.startswith(".") or e.name.lower() in _LITTER)]
 
 
-def _walk(folder: Path, parents: tuple[Path, ...] = ()) -> Iterator[Path]:
+def walk(folder: Path, parents: tuple[Path, ...] = ()) -> Iterator[Path]:
     if folder.resolve() in parents:
         return  # a link back up the tree
     for entry in entries_of(folder):
-        yield from _walk(entry, (*parents, folder.resolve())) if entry.is_dir() else [entry]
+        yield from walk(entry, (*parents, folder.resolve())) if entry.is_dir() else [entry]
 
 
 def list_folder(folder: Path) -> Listing:
     files, others = [], Counter[str]()
-    for file in _walk(folder):
+    for file in walk(folder):
         if file.suffix.lower() in SUFFIXES or is_video(file):
             files.append(file)
         else:

@@ -1,5 +1,6 @@
 """A set of images and their labels, in whatever form it came. Pixels are read on demand."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -11,7 +12,7 @@ class ImageSet:
     origin: str
     names: Sequence[str]
     read: Callable[[int], ImageLike]
-    # A string names a class; an integer is the index of one of the classifier's outputs.
+    # A string names a class. An integer counts `class_names`, or else the classifier's outputs.
     labels: Sequence[str | int] | None = None
     class_names: Sequence[str] | None = None
     columns: Mapping[str, Sequence[str]] = field(default_factory=dict)
@@ -34,3 +35,12 @@ class ImageSet:
             groups=self.groups and [self.groups[row] for row in kept],
             notes=[*self.notes, *notes],
         )
+
+
+def named_labels(stored: Sequence[str | int], class_names: Sequence[str] | None) -> list[str | int]:
+    """The names of stored labels. One whose name two classes share keeps its number."""
+    uses = Counter(class_names or ())
+    names: dict[str | int, str] = {
+        index: name for index, name in enumerate(class_names or ()) if uses[name] == 1
+    }
+    return [names.get(label, label) for label in stored]

@@ -4,7 +4,7 @@ import difflib
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -37,11 +37,23 @@ def class_indices(
     counts_from_zero = all(str(index) in exact for index in range(len(classes)))
     are_names = not counts_from_zero and all(str(label) in classes for label in set(labels))
 
+    def called(name: str) -> set[int]:
+        return exact.get(name) or folded.get(folded_name(name), set())
+
+    own = list(images.class_names or ())
+    in_order = len(own) == len(classes) and all(
+        at in called(name) or _is_twin(name, classes[at], called) for at, name in enumerate(own)
+    )
+
     def index_of(label: str | int) -> int:
+        # Where both list the same classes, their order tells ImageNet's `crane` from `crane2`.
+        if in_order and (isinstance(label, int) or label in own):
+            return label if isinstance(label, int) else own.index(label)
+        label = own[label] if own and isinstance(label, int) else label
         if isinstance(label, int) and not are_names:
             found = {label} if 0 <= label < len(classes) else set()
         else:
-            found = exact.get(str(label)) or folded.get(folded_name(str(label)), set())
+            found = called(str(label))
         if len(found) == 1:
             return next(iter(found))
         if found:
@@ -58,3 +70,8 @@ def class_indices(
 
     matched = {label: index_of(label) for label in dict.fromkeys(labels)}
     return np.array([matched[label] for label in labels], np.int64)
+
+
+def _is_twin(name: str, stem: str, called: Callable[[str], set[int]]) -> bool:
+    """Whether it is a name that several of the model's classes share, with something added."""
+    return not called(name) and len(called(stem)) > 1 and name.startswith(stem)

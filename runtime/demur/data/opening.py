@@ -6,10 +6,10 @@ from pathlib import Path
 
 from demur.data import kept
 from demur.data.arrays import from_npz
-from demur.data.folders import Listing, entries_of, from_files, list_folder
+from demur.data.folders import Listing, entries_of, from_files, list_folder, walk
 from demur.data.image_set import ImageSet
-from demur.data.parquet import from_parquet
-from demur.data.splits import chosen_split, one_split, rows_to_read, split_of
+from demur.data.parquet import from_parquet, holds_images, partitions
+from demur.data.splits import SPLIT_HEADERS, chosen_split, one_split, rows_to_read, split_of
 from demur.data.tables import from_table
 from demur.errors import DemurError
 from demur.images.files import SUFFIXES
@@ -61,14 +61,36 @@ def _from_folder(folder: Path, labelled: bool) -> ImageSet:
         name, note = one_split(splits, folder)
         images = _from_folder(folder / name, labelled)
         return replace(images, notes=[note, *images.notes])
-    listing = list_folder(folder)
-    if listing.files or not (shards := sorted(folder.rglob("*.parquet"))):
+    listing, shards = list_folder(folder), _shards(folder)
+    with_images = [shard for shard in shards if holds_images(folder / shard)]
+    if not with_images and (listing.files or not shards):
         return from_files(folder, listing, labelled)
-    names, notes = [str(shard.relative_to(folder)) for shard in shards], []
-    if labelled and any(map(split_of, names)):
-        names, note = chosen_split(names, folder)
-        notes = [note]
-    return replace(from_parquet(folder, [folder / name for name in names], labelled), notes=notes)
+    shards, notes = with_images or shards, []
+    if listing.files:
+        notes.append(
+            f"The Parquet files in {folder} were read, and not the {len(listing.files):,} "
+            "pictures or videos beside them."
+        )
+    if labelled and any(split_of(_split_name(shard)) for shard in shards):
+        names, note = chosen_split([*map(_split_name, shards)], folder)
+        shards, notes = [shard for shard in shards if _split_name(shard) in names], [*notes, note]
+    return replace(from_parquet(folder, [folder / one for one in shards], labelled), notes=notes)
+
+
+def _shards(folder: Path) -> list[Path]:
+    """Without Spark's `_temporary` and its kin, or the table that describes a folder of images."""
+    files = [file.relative_to(folder) for file in walk(folder) if file.suffix.lower() == ".parquet"]
+    return [
+        file
+        for file in files
+        if file.name != "metadata.parquet" and not any(p.startswith("_") for p in file.parts)
+    ]
+
+
+def _split_name(shard: Path) -> str:
+    """A partition such as `label=train` names no split."""
+    others = [name for name in partitions(shard) if name.casefold() not in SPLIT_HEADERS]
+    return "/".join(part for part in shard.parts if part.partition("=")[0] not in others)
 
 
 def _split_folders(folder: Path) -> list[str]:

@@ -1,6 +1,7 @@
 """A CSV of images and their labels."""
 
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -40,6 +41,8 @@ def read_table(path: Path) -> Table:
     text = read_text(path)
     readings = [_find_header(rows_of(text, delimiter, path)) for delimiter in DELIMITERS]
     header, rows = max(readings, key=lambda reading: len(reading[0]))
+    if len(header) < 2 and (spaced := _spaced_rows(text)):
+        header, rows = _find_header(spaced)
     rows = [(line, row) for line, row in rows if row != header]  # files joined end to end
     for line, row in rows:
         if any(row[len(header) :]):
@@ -53,6 +56,19 @@ def read_table(path: Path) -> Table:
         if name and columns.setdefault(name, cells) != cells:
             raise DemurError(f"{path} has two columns called {name!r}. Rename or remove one.")
     return Table(path, [line for line, _ in rows], columns)
+
+
+def _spaced_rows(text: str) -> Rows:
+    """Caffe's and PaddleClas's `path label`. Both may hold spaces, so the suffix parts them."""
+    rows = []
+    for number, line in enumerate(text.splitlines(), 1):
+        words = line.split()
+        ends = [found.end() for found in re.finditer(r"\S+", line) if _is_image(found[0])]
+        if ends:
+            rows.append((number, [line[: ends[-1]].strip(), line[ends[-1] :].strip()]))
+        elif words:
+            rows.append((number, words if column_among(words[:1], PATH_HEADERS) else [line]))
+    return rows if any(row[-1] and _is_image(row[0]) for _, row in rows if row[1:]) else []
 
 
 def _find_header(rows: Rows) -> tuple[list[str], Rows]:

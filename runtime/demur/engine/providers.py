@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import platform
 from functools import cache
 from typing import Any
 
@@ -21,8 +22,8 @@ def onnx_runtime() -> Any:
         ) from error
     except (ImportError, AttributeError) as error:
         raise DemurError(
-            f"ONNX Runtime cannot be imported ({first_line(error)}). Before 1.19 it needs NumPy 1: "
-            'upgrade it, or pip install "numpy<2".'
+            f"ONNX Runtime cannot be imported ({first_line(error)}). It may need NumPy 1, as "
+            'builds for JetPack 6 and releases before 1.19 do: pip install "numpy<2".'
         ) from error
     if os.environ.get("ORT_DISABLE_TELEMETRY") == "1":
         onnxruntime.disable_telemetry_events()  # for a program that imported it before us
@@ -40,16 +41,22 @@ def candidates(name: str) -> list[str]:
         return [provider for provider in AUTO_ORDER if provider in installed]
     matching = [provider for provider in installed if short_name(provider) == short_name(name)]
     if not matching:
-        fix = (
-            "Replace the `onnxruntime` package with `onnxruntime-gpu` (demur's `gpu` extra)."
-            if short_name(name) in ("cuda", "tensorrt")
-            else "Choose one of those, or install a build that has it."
-        )
         raise DemurError(
             f"This ONNX Runtime has no {name} provider, only "
-            f"{', '.join(map(short_name, installed))}. {wheel_conflict() or fix}"
+            f"{', '.join(map(short_name, installed))}. {wheel_conflict() or _install_advice(name)}"
         )
     return matching
+
+
+def _install_advice(provider: str) -> str:
+    if short_name(provider) not in ("cuda", "tensorrt"):
+        return "Choose one of those, or install a build that has it."
+    if platform.machine() == "aarch64":
+        return (
+            "On a Jetson, replace it with NVIDIA's `onnxruntime-gpu` for that JetPack. The Arm "
+            "wheel that demur's `gpu` extra brings has CUDA 13 only, and no TensorRT."
+        )
+    return "Replace the `onnxruntime` package with `onnxruntime-gpu` (demur's `gpu` extra)."
 
 
 def wheel_conflict() -> str | None:

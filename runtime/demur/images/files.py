@@ -3,9 +3,10 @@
 import contextlib
 import functools
 import os
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image, UnidentifiedImageError
 
 from demur.errors import ImageError
@@ -34,6 +35,7 @@ def open_image(file: str | os.PathLike[str] | IO[bytes]) -> Image.Image:
     with contextlib.ExitStack() as stack:
         stack.enter_context(picture)
         _refuse_pages(picture)
+        refuse_hdr(picture.info.get("nclx_profile", {}).get("transfer_characteristics"))
         stack.pop_all()
     return picture
 
@@ -73,17 +75,32 @@ def stored_bits(picture: Image.Image) -> int:
     return 16 if deep else 8
 
 
-def refuse_unscaled(picture: Image.Image) -> None:
-    """Cameras put 10, 12 or 14 bits at the bottom of 16, and the file does not say so."""
-    grey = picture.mode.startswith("I")
-    values = np.asarray(picture) if grey else np.asarray(picture.convert("RGB"))
-    top = int(values.max()) * (1 if grey else 257)
-    if not 0 < top < 2**14:
-        return
-    if grey and not ((values % 257).any() and (values % 4).any()):
-        return  # fewer bits that were scaled up: the picture really is dark
+def is_scaled(values: NDArray[Any], exact: bool = True) -> bool:
+    """Whether 16-bit values use their range. Those that seem never to have been scaled are refused:
+    cameras put 10, 12 or 14 bits at the bottom of 16, and the file does not say so."""
+    top = int(values.max())
+    if top >= 2**14:
+        return True
+    if not top or (exact and not ((values % 257).any() and (values % 4).any())):
+        return False  # black, or fewer bits that were scaled up: the picture really is dark
     raise ImageError(
         f"The image has 16 bits but no value above {top:,} of 65,535, so it is either very dark "
         f"or {top.bit_length()}-bit data that was never scaled. Scale it to the full range, or "
         "save it with 8 bits."
     )
+
+
+def refuse_unscaled(picture: Image.Image) -> None:
+    if picture.mode.startswith("I"):
+        is_scaled(np.asarray(picture))
+    else:  # Pillow keeps only the upper 8 bits of colour
+        is_scaled(257 * np.asarray(picture.convert("RGB")).max(keepdims=True).astype(int), False)
+
+
+def refuse_hdr(transfer: int | None) -> None:
+    """By ITU-T H.273's code for the transfer function."""
+    if name := {16: "PQ", 18: "HLG"}.get(transfer or 0):
+        raise ImageError(
+            f"The picture is HDR ({name}), and would look washed out to the classifier. Turn HDR "
+            "off in the camera, or export the file as SDR."
+        )

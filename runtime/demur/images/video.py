@@ -1,17 +1,17 @@
 """The frames of a video file, upright and in RGB, one at a time."""
 
 import contextlib
+import heapq
+import math
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from demur.errors import DemurError, ImageError, first_line
-from demur.images.decoding import check_size
 from demur.images.preparing import Pixels
+from demur.images.video_pictures import Pictures
 
 VIDEO_SUFFIXES = frozenset(
     [
@@ -20,7 +20,10 @@ VIDEO_SUFFIXES = frozenset(
         *(".ogv", ".ts", ".webm", ".wmv", ".y4m"),
     ]
 )
-_SLACK_FRAMES = 3  # by which an intact file's stated length may exceed what it holds
+_SLACK_SECONDS = 1  # muxers count a sound track's delay and padding in a file's length
+_UNKNOWN_LENGTH = 2**30  # what an AVI states that was written to a pipe
+_IN_DECODING_ORDER = ("avi", "asf")  # these store no time of showing
+_FLAG_DAMAGE = ("h264", "hevc")
 
 
 @dataclass(frozen=True)
@@ -35,15 +38,13 @@ def is_video(path: Path) -> bool:
 
 
 def read_video(path: str | os.PathLike[str]) -> Iterator[Frame]:
-    """A damaged or truncated file gives the frames that it has, and then raises `ImageError`."""
-    count, first, problem = 0, None, "it holds no frame"
+    """A damaged or truncated file gives the frames that are whole, and then raises `ImageError`."""
+    count, problem = 0, "it holds no frame"
     with _opened(Path(path)) as stream:
+        pictures = Pictures(stream)
         try:
-            for frame in _decoded(stream):
-                check_size(frame.width, frame.height)
-                time = frame.time if frame.time is not None else count / _rate(stream)
-                first = time if first is None else first
-                yield Frame(count, round(time - first, 6), _upright(frame))
+            for frame, time in _from_zero(_decoded(stream), _rate(stream)):
+                yield Frame(count, time, pictures(frame))
                 count += 1
         except (_pyav().FFmpegError, EOFError) as error:
             problem = getattr(error, "strerror", None) or first_line(error)
@@ -56,12 +57,12 @@ def read_video(path: str | os.PathLike[str]) -> Iterator[Frame]:
 
 
 def count_frames(path: Path) -> int:
-    """Without decoding them. A fault counts as one more, so that reading them all meets it."""
+    """Only the decoder knows. A fault counts as one more, so that reading them all meets it."""
     count = 0
     try:
         with _opened(path) as stream:
-            for packet in _packets(stream):
-                count += not packet.is_discard
+            for _ in _decoded(stream):
+                count += 1
     except (_pyav().FFmpegError, EOFError, ImageError):
         count += 1
     return max(count, 1)
@@ -79,12 +80,13 @@ def _pyav() -> Any:
 def _opened(path: Path) -> Iterator[Any]:
     if not path.exists():
         raise ImageError(f"{path} does not exist. Check the path.")
+    av = _pyav()
+    # Before 19, a title that is not UTF-8 stops PyAV unless it is told otherwise.
+    lenient = {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
     try:
         # A playlist under a video's name must not reach the network.
-        container = _pyav().open(
-            str(path.absolute()), options={"protocol_whitelist": "file"}, metadata_errors="replace"
-        )
-    except _pyav().FFmpegError as error:
+        container = av.open(str(path.absolute()), options={"protocol_whitelist": "file"}, **lenient)
+    except av.FFmpegError as error:
         raise ImageError(
             f"Cannot open the video ({error.strerror}). If its recording or copying was cut "
             "short, its index may be missing. Copy it again."
@@ -92,62 +94,97 @@ def _opened(path: Path) -> Iterator[Any]:
     with container:
         if not container.streams.video:
             raise ImageError("The file holds no video. Check the path.")
-        yield container.streams.best("video")
+        stream = container.streams.best("video")
+        if stream is None or stream.codec_context is None:
+            raise ImageError("PyAV has no decoder for this video. Save it as H.264.")
+        decoder = stream.codec_context
+        decoder.thread_count = 1  # with more, H.264's decoder flags no damage
+        # Others paint over damage unless told to stop. These would also stop at a clean cut.
+        stop = "" if decoder.name in _FLAG_DAMAGE else "+explode"
+        decoder.options = {"err_detect": f"crccheck+buffer{stop}"}
+        yield stream
 
 
 def _rate(stream: Any) -> float:
     return float(stream.average_rate or stream.guessed_rate or 25)
 
 
-def _decoded(stream: Any) -> Iterator[Any]:
-    """It goes on past a fault, and raises it last."""
+_Timed = Iterator[tuple[Any, float | None]]
+
+
+def _from_zero(frames: _Timed, rate: float) -> Iterator[tuple[Any, float]]:
+    """Where a time is missing, or starts again as in joined recordings, it goes on at the rate."""
+    last, shift = -1 / rate, math.inf
+    for frame, stamp in frames:
+        if stamp is None or not last < stamp + shift < math.inf:
+            last += 1 / rate
+            shift = shift if stamp is None else last - stamp
+        else:
+            last = stamp + shift
+        yield frame, round(last, 6)
+
+
+def _decoded(stream: Any) -> _Timed:
+    """It goes on past a fault, and raises it last. Frames are built on those before them, so after
+    a fault none is given until the next key frame."""
     faults: list[Exception] = []
-    try:
-        for packet in _packets(stream):
-            try:
-                yield from stream.decode(packet)
-            except _pyav().FFmpegError as error:
-                faults = faults or [error]
-    except (_pyav().FFmpegError, EOFError) as error:
-        faults.append(error)
-    yield from stream.decode(None)  # the frames that the decoder still holds
+    spoilt, stamps = False, list[int]()
+    reordered = stream.container.format.name in _IN_DECODING_ORDER
+    for packet in _decodable(stream, faults):
+        try:
+            frames = stream.decode(packet)
+        except _pyav().FFmpegError as error:
+            faults[:], spoilt = faults or [error], True
+            continue
+        if reordered and packet and packet.dts is not None:
+            heapq.heappush(stamps, packet.dts)
+        for frame in frames:
+            stamp = heapq.heappop(stamps) if stamps else None if reordered else frame.pts
+            spoilt = frame.is_corrupt or (spoilt and not frame.key_frame)
+            if not spoilt:
+                yield frame, None if stamp is None else float(stamp * stream.time_base)
+            elif not faults:
+                faults.append(EOFError("the decoder had to patch a frame"))
     if faults:
         raise faults[-1]
 
 
+def _decodable(stream: Any, faults: list[Exception]) -> Iterator[Any]:
+    """The packets, then None for the frames that the decoder still holds. A clip that was cut from
+    a longer one may start with frames that lean on what was cut off, which is no damage."""
+    start = None
+    try:
+        for packet in _packets(stream):
+            if start is None and packet.is_keyframe:
+                start = -math.inf if packet.pts is None else packet.pts
+            if start is not None and (packet.pts is None or packet.pts >= start):
+                yield packet
+    except (_pyav().FFmpegError, EOFError) as error:
+        faults.append(error)
+    yield None
+
+
 def _packets(stream: Any) -> Iterator[Any]:
-    """Most demuxers end quietly where a file does, so the length that it states is checked."""
-    container, count, start, end = stream.container, 0, np.inf, 0.0
-    broken = False
+    """Most demuxers end quietly where a file does, so what it says of its length is checked."""
+    container, count, end, broken = stream.container, 0, 0.0, False
+    listed = sum(entry.size > 0 for entry in stream.index_entries)
     for packet in container.demux():
         if not packet.size:
             continue
         if (stamp := packet.dts if packet.pts is None else packet.pts) is not None:
-            start = min(start, float(stamp * packet.time_base))
             end = max(end, float((stamp + (packet.duration or 0)) * packet.time_base))
         if packet.stream is stream:
             count, broken = count + 1, broken or packet.is_corrupt
             if not packet.is_corrupt:
                 yield packet
-    rate, stated = _rate(stream), (container.duration or 0) / 1e6
-    if "mp4" in container.format.name and stream.frames:
-        # An edit list may leave stored frames unread, but then the duration is shorter too.
-        short = count < stream.frames and end + 1 / rate < stated
-    else:
-        stated = max(stated, stream.frames / rate)
-        short = start < end < stated - _SLACK_FRAMES / rate
-    if short:
-        raise EOFError(f"it ends at {end:.1f} of {stated:.1f} seconds")
+    if count < listed:
+        raise EOFError(f"it holds {count:,} of the {listed:,} frames in its index")
+    if container.format.name == "avi":  # FFmpeg shortens the duration of one that lacks bytes
+        if (stream.duration or 0) < stream.frames < _UNKNOWN_LENGTH:
+            raise EOFError("it is shorter than its header says")
+    elif "mp4" not in container.format.name:
+        stated = (container.duration or 0) / 1e6
+        if 0 < end < stated - _SLACK_SECONDS:
+            raise EOFError(f"it ends at {end:.1f} of {stated:.1f} seconds")
     if broken:
         raise EOFError("a frame is incomplete")
-
-
-def _upright(frame: Any) -> Pixels:
-    pixels: Pixels = frame.to_ndarray(format="rgb24")
-    if (stored := frame.side_data.get("DISPLAYMATRIX")) is None:
-        return pixels
-    # A pixel at (x, y) is shown at (a x + c y, b x + d y).
-    a, b, _, c, d = np.frombuffer(bytes(stored), np.int32)[:5].tolist()
-    if abs(b) > abs(a):
-        pixels, a, d = pixels.transpose(1, 0, 2), c, b
-    return pixels[:: -1 if d < 0 else 1, :: -1 if a < 0 else 1]

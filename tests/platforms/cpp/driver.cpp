@@ -17,7 +17,8 @@ int main(int, char** argv) {
   for (std::string line; std::getline(std::cin, line);) {
     const json request = json::parse(line);
     const std::string bytes = demur::detail::read_file(request.at("file").get<std::string>());
-    const demur::Frame frame{reinterpret_cast<const std::uint8_t*>(bytes.data()),
+    const char* data = request.contains("null") ? nullptr : bytes.data();
+    const demur::Frame frame{reinterpret_cast<const std::uint8_t*>(data),
                              request.at("width"), request.at("height"), request.at("order"),
                              request.at("stride")};
     if (request.contains("preparation")) {
@@ -28,7 +29,13 @@ int main(int, char** argv) {
     for (const auto& box : request.at("boxes")) boxes.push_back({box[0], box[1], box[2], box[3]});
     demur::Monitor monitor = guard.monitor(demur::Monitor::kDefaultFrames, state);
     json answers = json::array();
-    for (const demur::Verdict& verdict : guard.predict_regions(frame, boxes)) {
+    std::vector<demur::Verdict> verdicts;
+    try {
+      verdicts = guard.predict_regions(frame, boxes);
+    } catch (const demur::Error& error) {
+      answers = {{"error", error.what()}};
+    }
+    for (const demur::Verdict& verdict : verdicts) {
       const auto alarm = monitor.update(verdict);
       answers.push_back({{"verdict", described(verdict)},
                          {"track", described(track.update(verdict))},

@@ -23,6 +23,14 @@ def from_hugging_face(name: str, state: State | None) -> SourceModel:
     network, loading = transformers.AutoModelForImageClassification.from_pretrained(
         name, output_loading_info=True
     )
+    task = network.config.problem_type
+    if task == "regression" or (
+        task == "multi_label_classification" and network.config.num_labels > 1
+    ):
+        raise DemurError(
+            f"{name} was trained for {task.replace('_', ' ')}, so it does not choose one class for "
+            "an image. demur guards single-label classifiers: choose one of those."
+        )
     if state is not None:
         load_weights(network, state)
     elif loading["missing_keys"]:

@@ -24,7 +24,9 @@ def from_timm(name: str, state: State | None) -> SourceModel:
     if count != network.pretrained_cfg.get("num_classes"):
         return model
     if names := network.pretrained_cfg.get("label_names"):
-        return replace(model, classes=list(names))
+        if isinstance(names, Mapping):  # by index, which JSON turns into text; it may have gaps
+            names = [names.get(str(at), names.get(at, at)) for at in range(count)]
+        return replace(model, classes=[*map(str, names)])
     subset = timm.data.infer_imagenet_subset(network)
     return with_imagenet_names(model, subset) if subset else model
 

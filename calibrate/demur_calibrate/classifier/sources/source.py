@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import onnx
 from torch import nn
 
+from demur.images.preparing import Resize
 from demur_calibrate.classifier.own_preparation import OwnPreprocessing
 
 
@@ -17,3 +18,4 @@ class SourceModel:
     # The input that a saved graph declares, batch first; None where a size is free.
     input_shape: list[int | None] | None = None
     size: tuple[int, int] | None = None  # that it was trained at, where the graph takes any
+    resize: Resize = "crop"  # where it has no preprocessing to show it

@@ -6,11 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from demur.errors import DemurError, first_line
+from demur.images.preparing import Resize
 from demur_calibrate.classifier.sources.source import SourceModel
 
 
 def with_metadata(model: SourceModel, metadata: Mapping[str, object], path: Path) -> SourceModel:
-    """Its classifiers crop the centre and take pixels in 0..1, which are demur's defaults."""
+    """Its classifiers take pixels in 0..1. A square one crops the centre; any other stretches."""
     if not {"imgsz", "names"} <= metadata.keys():
         return model
     if (task := metadata.get("task", "classify")) != "classify":
@@ -29,4 +30,5 @@ def with_metadata(model: SourceModel, metadata: Mapping[str, object], path: Path
         raise DemurError(
             f"The `imgsz` or `names` in {path} is damaged ({first_line(error)}). Export it again."
         ) from error
-    return replace(model, classes=classes, size=(height, width))
+    resize: Resize = "crop" if height == width else "stretch"
+    return replace(model, classes=classes, size=(height, width), resize=resize)

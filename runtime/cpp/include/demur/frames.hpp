@@ -5,6 +5,9 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <cstdlib>
+
+#include "verdict.hpp"
 
 namespace demur {
 
@@ -28,18 +31,29 @@ struct Frame {
     return stride ? stride : static_cast<std::ptrdiff_t>(width) * pixel_bytes();
   }
 
+  bool empty() const { return width <= 0 || height <= 0; }
+
+  // An empty frame is never read, so it passes.
+  void check() const {
+    if (empty()) return;
+    if (!data || std::abs(row_bytes()) < static_cast<std::ptrdiff_t>(width) * pixel_bytes()) {
+      throw Error("The frame has no pixels, or its rows overlap. Give its stride in bytes.");
+    }
+  }
+
   // Edges are rounded to whole pixels and clipped to the frame.
   Frame crop(const Box& box) const {
-    const Frame empty{data, 0, 0, order, stride};
+    check();  // a crop would hide both faults
+    const Frame nothing{data, 0, 0, order, stride};
     for (const double value : {box.left, box.top, box.right, box.bottom}) {
-      if (std::isnan(value)) return empty;
+      if (std::isnan(value)) return nothing;
     }
     const auto edge = [](double value, int size) {
       return static_cast<int>(std::nearbyint(std::clamp<double>(value, 0, std::max(size, 0))));
     };
     const int left = edge(box.left, width), top = edge(box.top, height);
     const int across = edge(box.right, width) - left, down = edge(box.bottom, height) - top;
-    if (across <= 0 || down <= 0) return empty;
+    if (across <= 0 || down <= 0) return nothing;
     return {data + top * row_bytes() + left * pixel_bytes(), across, down, order, row_bytes()};
   }
 };

@@ -86,7 +86,7 @@ class Guard {
       std::vector<std::size_t> places;
       std::vector<std::uint8_t> pixels;
       for (; next < frames.size() && places.size() < static_cast<std::size_t>(max_batch_); ++next) {
-        if (frames[next].width <= 0 || frames[next].height <= 0) continue;
+        if (frames[next].empty()) continue;
         const std::vector<std::uint8_t> prepared = prepare(frames[next]);
         pixels.insert(pixels.end(), prepared.begin(), prepared.end());
         places.push_back(next);
@@ -99,6 +99,7 @@ class Guard {
   }
 
   std::vector<Verdict> predict_regions(const Frame& frame, const std::vector<Box>& boxes) const {
+    frame.check();
     std::vector<Frame> crops;
     for (const Box& box : boxes) crops.push_back(frame.crop(box));
     return predict_batch(crops);

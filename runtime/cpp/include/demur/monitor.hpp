@@ -12,6 +12,7 @@
 #include <string>
 #include <vector>
 
+#include "fields.hpp"
 #include "verdict.hpp"
 
 namespace demur {
@@ -30,7 +31,16 @@ struct Alarm {
     return words.str();
   }
 
-  NLOHMANN_DEFINE_TYPE_INTRUSIVE(Alarm, cause, since, frame, rejected, expected, shift)
+  using HasFields = void;
+  template <class Self, class Visit>
+  static void fields(Self& self, Visit visit) {
+    visit("cause", self.cause);
+    visit("since", self.since);
+    visit("frame", self.frame);
+    visit("rejected", self.rejected);
+    visit("expected", self.expected);
+    visit("shift", self.shift);
+  }
 };
 
 // Watches one stream, in order. Guard::monitor makes one.
@@ -113,7 +123,15 @@ class Monitor {
     std::int64_t since = 0, frames = 0, rejected = 0;
     double levels = 0;
     Alarm alarm;
-    NLOHMANN_DEFINE_TYPE_INTRUSIVE(Stretch, since, frames, rejected, levels, alarm)
+    using HasFields = void;
+    template <class Self, class Visit>
+    static void fields(Self& self, Visit visit) {
+      visit("since", self.since);
+      visit("frames", self.frames);
+      visit("rejected", self.rejected);
+      visit("levels", self.levels);
+      visit("alarm", self.alarm);
+    }
   };
 
   struct State {
@@ -122,8 +140,19 @@ class Monitor {
     std::int64_t frames = 0;
     Stretch drift, repeats;
     std::vector<std::array<std::uint32_t, 3>> recent;
-    NLOHMANN_DEFINE_TYPE_INTRUSIVE(State, edges, level, fast_roughness, slow_roughness, total,
-                                   frames, drift, repeats, recent)
+    using HasFields = void;
+    template <class Self, class Visit>
+    static void fields(Self& self, Visit visit) {
+      visit("edges", self.edges);
+      visit("level", self.level);
+      visit("fast_roughness", self.fast_roughness);
+      visit("slow_roughness", self.slow_roughness);
+      visit("total", self.total);
+      visit("frames", self.frames);
+      visit("drift", self.drift);
+      visit("repeats", self.repeats);
+      visit("recent", self.recent);
+    }
   };
 
   bool is_repeat(const Verdict& verdict) {

@@ -37,11 +37,8 @@ class Preparation {
   }
 
   std::vector<std::uint8_t> operator()(const Frame& frame) const {
-    if (!frame.data || frame.width <= 0 || frame.height <= 0 ||
-        std::abs(frame.row_bytes()) <
-            static_cast<std::ptrdiff_t>(frame.width) * frame.pixel_bytes()) {
-      throw Error("The frame has no pixels, or its rows overlap. Give its stride in bytes.");
-    }
+    if (frame.empty()) throw Error("The frame has no pixels. Check its width and height.");
+    frame.check();
     const auto [scaled_height, scaled_width] = scaled_size(frame);
     const int top = margin(scaled_height, height), left = margin(scaled_width, width);
     if (!staged_) {

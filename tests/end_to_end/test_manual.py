@@ -1,0 +1,71 @@
+"""Every `demur` command in the README and the docs runs as it is written, on stand-in files."""
+
+import csv
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from tests.helpers import filmed, write_folders, write_video
+from tests.workstation import Wrapped, save_onnx, without_report
+
+CHECKOUT = Path(__file__).parents[2]
+COMMANDS = [
+    command
+    for page in (CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md")))
+    for block in re.findall(r"```(?:sh|console)\n(.*?)```", page.read_text("utf-8"), re.S)
+    for command in re.findall(r"^(?:\$ )?demur (.*)", block.replace("\\\n", ""), re.M)
+]
+# The tests reach no model hub.
+STAND_INS = {"timm:resnet18.a1_in1k": "net.onnx", "MODEL": "net.onnx", "DATA": "fresh.npz"}
+NAMES = np.array([f"sign {letter}" for letter in "abcdefghij"])
+
+
+@pytest.fixture(scope="module")
+def workspace(once, files, network, digits, guard_path, small_calibration):
+    def write(folder):
+        shutil.copytree(small_calibration.path, folder / "cal")
+        shutil.copy(files / "net.onnx", folder)
+        for name in ("guard.onnx", "update.onnx"):
+            shutil.copy(guard_path, folder / name)
+        images, labels = digits["fresh"]
+        np.savez(folder / "fresh.npz", images=images[:700], labels=labels[:700], track=range(700))
+        write_folders(folder / "photos/imagenet", images[:200], labels[:200])
+        write_folders(folder / "photos/ood", 255 - images[:40], ["strangers"] * 40)
+        for name in ("new", "images-or-video", "labelled-images"):
+            write_folders(folder / name, images[:60], labels[:60])
+
+        # Like most ONNX files, it knows neither its scaling nor its classes.
+        save_onnx(Wrapped(network, before=lambda x: x * 0.27 + 0.35), folder / "signs.onnx")
+        (folder / "classes.txt").write_text("\n".join(NAMES))
+        for at in range(240):
+            clip = folder / "clips" / NAMES[labels[at]] / f"{at}.mkv"
+            write_video(clip, filmed(images[at : at + 1], 2))
+
+        (folder / "DIR").mkdir()
+        kept = [(images[at], labels[at], "random") for at in range(700, 1000)]
+        kept += [(255 - image, "ood", "rejected") for image in images[:20]]
+        with (folder / "DIR/kept-verdicts.csv").open("w", newline="") as file:
+            csv.writer(file).writerow(["path", "label", "group"])
+            for at, (image, label, why) in enumerate(kept):
+                Image.fromarray(image[..., 0]).save(folder / "DIR" / f"kept-{at:07}-{why}.png")
+                csv.writer(file).writerow([f"kept-{at:07}-{why}.png", label, at])
+
+    return once("manual", write)
+
+
+def test_the_commands_are_found():
+    assert {"calibrate", "export", "run", "retune"} <= {line.split()[0] for line in COMMANDS}
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_a_command_of_the_manual_runs(cli, workspace, tmp_path, monkeypatch, command):
+    monkeypatch.chdir(shutil.copytree(workspace, tmp_path / "here"))
+    words = [STAND_INS.get(word, word) for word in shlex.split(command, comments=True)]
+    with without_report():
+        result = cli(*words, *["--seconds", "0"] * (words[0] == "survey"))
+    assert result.exit_code == 0, result.output
