@@ -4,6 +4,7 @@ BIN := $(VENV)/bin
 # Compiling every file of torch and its kin takes longer than all the rest of an install.
 INSTALL := $(BIN)/python -m pip install --no-compile
 EXTRAS := cpu,workstation,video,heic,parquet,hf,demo,dev
+COMMA := ,
 TEST := pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 export ORT_DISABLE_TELEMETRY := 1
 
@@ -24,7 +25,8 @@ floors:
 	$(PYTHON) -m venv --clear build/floors
 	build/floors/bin/python -m pip install uv
 	build/floors/bin/uv pip install --python build/floors --resolution lowest-direct \
-	  --only-binary :all: -e ".[$(EXTRAS)]"
+	  --only-binary :all: -r pyproject.toml --extra $(subst $(COMMA), --extra ,$(EXTRAS))
+	build/floors/bin/uv pip install --python build/floors --no-deps -e .
 	build/floors/bin/python -m $(TEST)
 
 benchmarks-tiny: $(VENV)/.benchmarks

@@ -94,6 +94,7 @@ _no_thumbnails = click.option("--no-thumbnails", is_flag=True, help="Keep no ima
 )
 @click.option("--tap", "taps", multiple=True, metavar="NAME", help="Layers for `bank` to read.")
 @click.option("--looks", default=1, metavar="1|2", help="2 also runs a changed view of each image.")
+@click.option("--refit", is_flag=True, help="Answer with a last layer that is refitted on DATA.")
 @click.option("--reference", type=PATH, help="Training images, for `feinman`.")
 @click.option("--bandwidth", type=float, help="Of `feinman`'s density. Default: the likeliest.")
 @promise_options(str(DEFAULT_RATE))
@@ -117,7 +118,10 @@ def calibrate_command(no_thumbnails: bool, **arguments: Any) -> None:
     result = calibrate(thumbnails=not no_thumbnails, **arguments)
     for note in (*result.notes, *result.card.class_notes):
         click.echo(f"Note: {printable(note)}")
-    click.echo(summary(result.figures, result.card.promise))
+    card = result.card
+    click.echo(summary(card.figures, card.promise, card.skipped))
+    if card.refit_note:
+        click.echo(card.refit_note)
     kept = "" if no_thumbnails else " (with thumbnails of your images)"
     click.echo(f"Report: {result.path / REPORT}{kept}", err=True)
 
@@ -150,9 +154,8 @@ def evaluate_command(
     if as_json:
         click.echo(json.dumps(figures))
     else:
-        click.echo(
-            summary(figures, Promise(figures["promise"], figures["promised"], figures["per_class"]))
-        )
+        promise = Promise(figures["promise"], figures["promised"], figures["per_class"])
+        click.echo(summary(figures, promise, figures["skipped"]))
         rejected = [
             f"{c['class']} {c['rejected']}/{c['good']}" for c in figures["most_rejected_classes"]
         ]

@@ -10,6 +10,7 @@ from demur.files import write_atomically
 from demur.guard import load
 from demur_calibrate.data.catalogue import catalogue
 from demur_calibrate.data.inputs import Data, Errors, open_sets
+from demur_calibrate.families.corruptions import CORRUPTIONS
 from demur_calibrate.families.family import unskipped
 from demur_calibrate.figures.held_out import held_out_figures
 from demur_calibrate.figures.paired import Side
@@ -57,6 +58,7 @@ def evaluate(
         everything, notes = replace(everything, group=numbers[everything.group]), [*notes, note]
     scored = counted(everything)
     figures = held_out_figures(scored, card.classes)
+    figures["skipped"] = [] if wanted & set(CORRUPTIONS) else ["corrupted"]
     if video:
         figures["tracks"] = None  # a stretch of frames is not one object
     if old and old_images:

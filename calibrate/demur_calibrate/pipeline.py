@@ -1,5 +1,6 @@
 """`calibrate`: from a model and labelled images to a calibration folder, stage by stage."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,10 +11,12 @@ from demur.arguments import understanding
 from demur.data.group_names import group_names
 from demur.format.card import Precision
 from demur.images.preparing import Resize
-from demur.promises.promise import Promise
+from demur.promises.promise import Mask, Promise
 from demur_calibrate.activations.collection import Collection
 from demur_calibrate.activations.harvest import Harvest
 from demur_calibrate.classifier.loading import ClassNames
+from demur_calibrate.classifier.lowered import Lowered
+from demur_calibrate.classifier.refitted import as_classifier, with_refit
 from demur_calibrate.classifier.second_look import with_second_look
 from demur_calibrate.classifier.sources.table import ModelLike
 from demur_calibrate.data.catalogue import catalogue
@@ -25,11 +28,14 @@ from demur_calibrate.data.inputs import (
     open_data,
     open_sets,
 )
+from demur_calibrate.detectors.second_opinion import Opinion
 from demur_calibrate.devices import torch_device
-from demur_calibrate.families.family import DEAD_FRAMES, INPUT_CHECK, given_families
+from demur_calibrate.families.attacks.table import ATTACKS
+from demur_calibrate.families.family import DEAD_FRAMES, INPUT_CHECK, given_families, skipped_kinds
 from demur_calibrate.families.plan import Planner, Wanted
 from demur_calibrate.figures.outcomes import CLEAN
 from demur_calibrate.folder.calibration import Calibration, check_output, claimed, write_calibration
+from demur_calibrate.folder.tensor_names import OWN_LOGITS
 from demur_calibrate.options import InputOptions, PathLike, check_detector, check_settings
 from demur_calibrate.stages.card import self_test_vectors, write_card
 from demur_calibrate.stages.check import check_input, tell_time_left
@@ -39,6 +45,7 @@ from demur_calibrate.stages.fit import fit_detector, reject_dead_frames, trainin
 from demur_calibrate.stages.load import load_and_lower
 from demur_calibrate.stages.look import choose_view, forecast
 from demur_calibrate.stages.make import attack_images, change_cameras, corrupt_images, match_noise
+from demur_calibrate.stages.refit import NOTHING_TO_GAIN, better_answer, lessons_note, refit_gain
 from demur_calibrate.stages.score import score_held_out
 from demur_calibrate.stages.ship import (
     accuracy_notes,
@@ -69,6 +76,7 @@ def calibrate(
     degraded: str | None = None,
     taps: Sequence[str] = (),
     looks: int = 1,
+    refit: bool = False,
     reference: Data = None,
     bandwidth: float | None = None,
     false_reject: float | None = None,
@@ -116,43 +124,58 @@ def calibrate(
         tell_time_left(rough, seconds, looks)
 
     with claimed(folder) as work:
-        given, first = (
-            given_families(images),
-            Harvest(work, lowered, images, processor, seed, progress),
-        )
+
+        @functools.cache
+        def harvest_of(graph: Lowered) -> Harvest:
+            harvests.append(Harvest(work, graph, images, processor, seed, progress))
+            return harvests[-1]
+
+        def planner_for(correct: Mask) -> Planner:
+            return Planner(images, split, correct, lowered.multiply_adds, wanted, seed, bank)
+
+        def refit_of(graph: Lowered) -> Opinion | None:
+            taught = given + planner_for(right).changed_copies(given)
+            harvest_of(graph).gather("Refitting", taught)
+            return better_answer(Collection(images, parts, harvest_of(graph), taught))
+
+        harvests: list[Harvest] = []
+        given, first = given_families(images), harvest_of(lowered)
         originals = classify(first, images, given[:1])
         if not grouped:
             images = find_groups(first, images, given[0])
             split = deal(images, lowered.widths, promise, seed)
+        right = originals == images.labels
+        parts = split.widened(right, promise)
 
         shipped = at_precision(lowered, precision, images, split, progress)
         converted = None if shipped is lowered else precision
+        answer, victim = refit_of(shipped) if refit else None, classifier
+        if answer:
+            # Attacks need gradients, so they aim at the float network's own refit.
+            if in_float := refit_of(lowered) if converted and wanted.attacks else answer:
+                victim = as_classifier(with_refit(lowered, in_float.layer), classifier)
+            shipped = with_refit(shipped, answer.layer)
         if looks == 2:
-            right = originals == images.labels
-            view = choose_view(first, given[0], split.widened(right, promise), right)
+            view = choose_view(first, given[0], parts, right)
             shipped = with_second_look(shipped, view, classifier.preparation, classifier.tensor)
-        harvest = (
-            first
-            if shipped is lowered
-            else Harvest(work, shipped, images, processor, seed, progress)
-        )
+        harvest = harvest_of(shipped)
         answers = classify(harvest, images, given)
+        own_answers = classify(harvest, images, given, OWN_LOGITS) if answer else answers
         inaccuracy = accuracy_notes(
-            images, classifier.classes, split, answers, originals, converted
+            images, classifier.classes, split, own_answers, originals, converted
         )
         correct = answers == images.labels
-        parts = split.widened(correct, promise)
 
-        planner = Planner(images, split, correct, shipped.multiply_adds, wanted, seed, bank)
+        planner = planner_for(correct)
         harmless = given + change_cameras(harvest, planner, given)
         so_far = Collection(images, parts, harvest, harmless)
         corrupted = corrupt_images(so_far, planner)
-        attacked, unattacked = attack_images(so_far, planner, classifier, processor)
+        attacked, unattacked = attack_images(so_far, planner, victim, processor)
         noisy = match_noise(harvest, planner, attacked) if feinman else []
         collection = replace(so_far, families=harmless + corrupted + attacked + noisy)
 
         training, doubts = training_for(
-            collection, shipped, keep_degraded, references, bandwidth, seed
+            collection, shipped, keep_degraded, references, bandwidth, seed, answer
         )
         fitted = fit_detector(detector, training, shipped.own_dropout, progress)
         if DEAD_FRAMES in wanted.families:
@@ -162,6 +185,13 @@ def calibrate(
 
         notes = [*notes_without_paths(sets + reference_sets), *misfit, *images.notes]
         notes += [*harvest.notes, *inaccuracy, *unattacked, *doubts, *fitted.notes]
+        notes += lessons_note(collection, bool(answer or fitted.opinion))
+        notes += [NOTHING_TO_GAIN] if refit and not answer else []
+        promised |= {
+            "refit": "answer" if answer else "confidence" if fitted.opinion else None,
+            "refit_gain": refit_gain(collection, None if refit else fitted.opinion),
+            "skipped": skipped_kinds(wanted.families, ATTACKS),
+        }
         self_test = self_test_vectors(
             harvest, fitted.model, classifier.preparation, scores.sample, shipped.precision
         )
@@ -182,5 +212,5 @@ def calibrate(
         calibration = write_calibration(
             folder, card, shipped.model, fitted.model, scores, checks, report
         )
-        harvest.discard_others(first)
+        harvest.discard_others(*harvests)
     return calibration

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 @dataclass(frozen=True)
 class Verdict:
-    """One answer. `label` is the classifier's own, whether or not it is rejected."""
+    """One answer. `label` is given whether or not it is rejected."""
 
     label: str
     index: int

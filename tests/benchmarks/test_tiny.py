@@ -20,6 +20,10 @@ RUNS = {
         "--models resnet20 --variants looks",
         "detection-runs detection-resnet20 headline caught mistakes cameras reasons further-sets",
     ),
+    "own_camera": (
+        "--cameras boards",
+        "own-camera own-camera-changes strangers refit absent labels",
+    ),
     "parity": ("--models resnet20 resnet18", "parity"),
     "precision": ("--models resnet18 --precisions fp32 int8", "precision"),
     "promises": ("--sets signs cifar10 resnet18", "video stills dead-frames"),

@@ -78,7 +78,7 @@ def test_an_update_is_compared_image_by_image(
     first = against["changed"][0]["image"]
     assert first in (tmp_path / "new-evaluation.html").read_text()
     text = cli(*words, "--no-thumbnails").stdout
-    assert "Clearly worse than guard.onnx: good images rejected" in text and first in text
+    assert "Clearly worse than guard.onnx: right answers rejected" in text and first in text
     assert first not in (tmp_path / "new-evaluation.html").read_text()
 
 

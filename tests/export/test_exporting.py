@@ -40,7 +40,7 @@ def test_export_at_another_rate(calibration, guard, tmp_path):
     loose = demur.load(export(calibration, tmp_path / "loose.onnx", false_reject=0.15))
     assert loose.false_reject == 0.15 and loose.threshold < guard.threshold
     assert 0.06 < loose.card.figures["false_reject"]["value"] < 0.2
-    with pytest.raises(demur.DemurError, match="needs 2,995 good images"):
+    with pytest.raises(demur.DemurError, match="needs 2,995 right answers"):
         export(calibration, tmp_path / "strict.onnx", false_reject=0.001)
     assert not (tmp_path / "strict.onnx").exists()
 

@@ -155,7 +155,7 @@ def test_interleaved_calls_each_get_their_own_time(monkeypatch):
 def test_inspect_shows_the_card(cli, guard, guard_path):
     assert json.loads(cli("inspect", guard_path, "--json").stdout)["card"]["detector"] == "bank"
     text = cli("inspect", guard_path).stdout
-    assert "at most 5% of good images" in text and f"{guard.threshold:.4f}" in text
+    assert "at most 5% of right answers" in text and f"{guard.threshold:.4f}" in text
 
 
 def test_a_rejection_is_a_result(cli, guard_path, tmp_path):

@@ -136,7 +136,7 @@ def test_too_few_groups_are_refused_with_the_number_needed():
         return setting_for(sample_of(np.arange(len(groups)) * 1.0, groups=groups), FALSE_REJECT, 1)
 
     with pytest.raises(
-        DemurError, match="groups of good images to set the threshold, and they have 80"
+        DemurError, match="groups of right answers to set the threshold, and they have 80"
     ) as refusal:
         setting(80)
     needed = int(re.search(r"needs (\d+)", str(refusal.value))[1])

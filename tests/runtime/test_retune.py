@@ -73,7 +73,7 @@ def test_what_it_refuses(retune, guard_path, files, digits, tmp_path):
     video = filmed(images[:60], 10), labels[:60].repeat(10), np.arange(60).repeat(10)
     for arguments, options, message in (
         (digits["data"], {}, r"calibrated on 1,500 of these images, such as new\.npz\[0\]"),
-        ((images[:40], labels[:40]), {}, "needs 59 good images"),
+        ((images[:40], labels[:40]), {}, "needs 59 right answers"),
         (video, {"group": "track"}, r"needs \d+ groups"),
         (video, {}, "as frames of a video do"),
         ((muddy(images), labels), {}, "look degraded.*--max-error"),
@@ -115,7 +115,7 @@ def test_a_guard_of_video_stays_one(retune, digits, tmp_path):
 def test_the_command_and_what_follows_it(cli, guard_path, files, tmp_path):
     new = tmp_path / "fleet" / "new.onnx"
     result = cli("retune", guard_path, files / "fresh.npz", "--false-reject", "0.1", "-o", new)
-    assert result.exit_code == 0 and "at most 10% of good images" in result.stdout
+    assert result.exit_code == 0 and "at most 10% of right answers" in result.stdout
     result = cli("retune", guard_path, files / "fresh.npz", "-o", new, "--json")
     assert json.loads(result.stdout)["threshold"] == demur.load(new).threshold
     assert "set again on 1,000 images" in cli("inspect", new).stdout

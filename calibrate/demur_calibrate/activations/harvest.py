@@ -124,8 +124,8 @@ class Harvest:
     def run(self, images: NDArray[np.uint8]) -> Features:
         return self._session({INPUT: images})
 
-    def discard_others(self, kept: "Harvest") -> None:
+    def discard_others(self, *kept: "Harvest") -> None:
         """Shards of another model or other data will not be asked for again."""
         for folder in self.folder.parent.iterdir():
-            if folder.is_dir() and folder not in (self.folder, kept.folder):
+            if folder.is_dir() and folder not in [one.folder for one in (self, *kept)]:
                 shutil.rmtree(folder)

@@ -10,7 +10,7 @@ import onnx
 import torch
 
 from demur.data.class_lists import ClassList, read_class_list
-from demur.data.image_set import ImageSet
+from demur.data.image_set import OOD_LABEL, ImageSet
 from demur.errors import DemurError
 from demur.format.card import TensorInput
 from demur.format.guard_file import TENSOR
@@ -114,6 +114,7 @@ def _class_names(source: SourceModel, data: ImageSet, given: ClassNames, count: 
         if names and len(names) == count:
             return ClassList(list(names))
     named = [x for x in data.labels or [] if isinstance(x, str) and not x[:1].isdigit()]
+    named = [name for name in named if name.casefold() != OOD_LABEL]
     if named:
         raise DemurError(
             f"The model does not name its {count} classes, so the label {named[0]!r} means nothing "

@@ -27,7 +27,7 @@ from demur_calibrate.graph.builder import Builder, declare
 from demur_calibrate.graph.running import Session
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Lowered:
     model: onnx.ModelProto
     one_at_a_time: bool

@@ -11,7 +11,7 @@ from demur.format.guard_file import BOTH_LOOKS, TENSOR
 from demur.images.preparing import Preparation
 from demur_calibrate.classifier.lowered import Lowered
 from demur_calibrate.classifier.views import VIEWS, View
-from demur_calibrate.folder.tensor_names import DEPTHS, FRAME, PENULTIMATE, second
+from demur_calibrate.folder.tensor_names import DEPTHS, FRAME, OWN_LOGITS, PENULTIMATE, second
 from demur_calibrate.graph import editing, queries
 from demur_calibrate.graph.builder import Builder, declare
 
@@ -21,7 +21,7 @@ def with_second_look(
 ) -> Lowered:
     """Each tap keeps its name and meaning, and `second(tap)` is the view's."""
     widths, batch = lowered.widths, 1 if lowered.one_at_a_time else "N"
-    taps = {name: widths[name] for name in ("logits", PENULTIMATE, DEPTHS) if name in widths}
+    taps = {n: widths[n] for n in ("logits", PENULTIMATE, DEPTHS, OWN_LOGITS) if n in widths}
     builder = Builder("view", queries.opset_of(lowered.model))
     viewed = _add_view(builder, VIEWS[view], preparation, tensor)
     join = _in_turn if lowered.one_at_a_time else _as_one_batch

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from demur.data.group_names import group_names
 from demur.data.image_set import ImageSet
-from demur.data.kept import is_biased
+from demur.data.kept import is_biased, why_kept
 from demur.data.labels import class_indices
 from demur.errors import DemurError, ImageError
 from demur.format.fingerprints import fingerprint
@@ -49,6 +49,10 @@ class Catalogue:
     def is_biased(self, set_index: int) -> bool:
         """Whether it holds frames that a keeper chose for their scores."""
         return any(map(is_biased, self.sets[set_index][1].names))
+
+    def is_only_fitted(self, set_index: int) -> bool:
+        """Kept frames that are given as errors to learn from are no fair sample of those."""
+        return set_index > 0 and any(map(why_kept, self.sets[set_index][1].names))
 
     def entries(self, set_index: int) -> Indices:
         return np.flatnonzero(self.set_of == set_index)

@@ -8,8 +8,10 @@ import onnx
 from numpy.typing import NDArray
 
 from demur_calibrate.arrays import Features
+from demur_calibrate.classifier.refitted import Layer
 from demur_calibrate.figures.outcomes import ERRORS
 
+FOLDS = 4
 FEWEST_ERRORS = 12  # of one family, below which a head would learn only noise
 
 
@@ -34,7 +36,7 @@ class Examples:
 
     def folds(self, count: int) -> NDArray[np.int64]:
         """An image and its variants share a fold."""
-        return np.unique(self.group, return_inverse=True)[1] % count
+        return self.group % count
 
 
 @dataclass(frozen=True)
@@ -52,3 +54,4 @@ class Training:
 class Fitted:
     model: onnx.ModelProto
     notes: list[str]
+    opinion: Layer | None = None  # the second opinion that it takes its confidence from

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from sklearn.svm import LinearSVC
 
-from demur_calibrate.detectors.examples import FEWEST_ERRORS, Examples
+from demur_calibrate.detectors.examples import Examples
 from demur_calibrate.detectors.heads import Linear, Matrix, Scaler, fit_linear
 from demur_calibrate.detectors.hinges import Hinges
 from demur_calibrate.detectors.signals.joining import Signals
@@ -18,13 +18,12 @@ from demur_calibrate.detectors.signals.signal import Role, Rows
 from demur_calibrate.figures.outcomes import DEGRADED, GOOD, STAND_IN
 
 # Beside confidence's 1. Members of one kind or role divide its share.
-KIND_SHARES = {"corrupted": 0.04, "ood": 0.03, STAND_IN: 0.03, "adversarial": 0.04}
+KIND_SHARES = {"corrupted": 0.04, "ood": 0.12, STAND_IN: 0.03, "adversarial": 0.04}
 DISTANCE_SHARE = 0.005
 ATTACK_SHARES = {Role.SURENESS: 0.001, Role.DISAGREEMENT: 0.02}
 STRENGTH = 0.01  # the SVMs' C
 # Of all degraded images together, beside the clean ones' 1: in the SVMs, and in the tails.
 DEGRADED_WEIGHT, DEGRADED_TAIL_WEIGHT = 0.6, 0.03
-_DOUBTED = 0.2  # measures of confidence are compared on this share of good images
 
 
 @dataclass(frozen=True)
@@ -34,33 +33,9 @@ class Member:
     kept: Matrix  # how much each row counts among the images that it should pass
 
 
-def confidence_member(
-    hinges: Hinges, signals: Matrix, stage: Signals, examples: Examples
-) -> tuple[Member, list[str]]:
-    """The first measure, unless another clearly tells mistakes better, and corruptions as well."""
-    usual, *others = stage.having(Role.CONFIDENCE)
-    good, best, best_gain = examples.outcome == GOOD, usual, 0.0
-
-    def gains(column: int, kind: str) -> Matrix:
-        """For each group: how many more of the doubted good images its errors rank above."""
-        errors = examples.outcome == kind
-        old, new = (
-            np.minimum(
-                np.searchsorted(np.sort(values[good]), values[errors]) / good.sum(), _DOUBTED
-            )
-            for values in signals[:, [usual, column]].T
-        )
-        groups = np.unique(examples.group[errors], return_inverse=True)[1]
-        return np.asarray(np.bincount(groups, old - new))
-
-    for column in others:
-        found = gains(column, "misclassified")
-        clear = len(found) >= FEWEST_ERRORS and found.mean() > 2 * found.std() / len(found) ** 0.5
-        if clear and found.mean() > best_gain and gains(column, "corrupted").sum() >= 0:
-            best, best_gain = column, found.mean()
-    names = list(stage.columns)
-    note = f"Confidence is read as {names[best]}, which told mistakes better than {names[usual]}."
-    return Member(hinges.line(best, -1), 1.0, 1.0 * good), [note] if best != usual else []
+def confidence_member(hinges: Hinges, stage: Signals, examples: Examples) -> Member:
+    column = stage.having(Role.CONFIDENCE)[0]
+    return Member(hinges.line(column, -1), 1.0, 1.0 * (examples.outcome == GOOD))
 
 
 def learnt_members(

@@ -4,13 +4,15 @@ The member that objects most would be a poor guess: a corrupted image is mostly 
 unsure, so it would be called misclassified.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.svm import LinearSVC
 
 from demur.format.card import KINDS
 from demur_calibrate.detectors.heads import Linear, Matrix, Scaler, fit_linear, side_by_side
-from demur_calibrate.figures.outcomes import DEGRADED, GOOD, reason_for
+from demur_calibrate.figures.outcomes import CONFIRMED, DEGRADED, GOOD, reason_for
 
 STRENGTH = 0.01  # the SVMs' C
 SUSPECT_QUANTILE = 0.85  # of good images' scores: a little below any usual threshold
@@ -18,14 +20,18 @@ SUSPECT_QUANTILE = 0.85  # of good images' scores: a little below any usual thre
 # rejects, this share of the fit part's is called so, which keeps fresh ones under 5%.
 FALSE_ACCUSATIONS, REJECTED_QUANTILE = 0.002, 0.96
 _TOP = 0.1
+_STRANGE_QUANTILE, _NUDGE = 0.9, 0.01
 _HARMLESS = ((GOOD, "misclassified"), (DEGRADED, "corrupted"))
 _ADVERSARIAL = KINDS.index("adversarial")
 # They differ from these errors only by luck, and so teach what the input looks like.
-_LOOKS_LIKE = {GOOD: "misclassified", DEGRADED: "corrupted"}
+_LOOKS_LIKE = {GOOD: "misclassified", CONFIRMED: "misclassified", DEGRADED: "corrupted"}
 
 
-def fit_reasons(x: Matrix, scores: Matrix, outcomes: NDArray[np.str_]) -> Linear:
-    """One margin for each of KINDS, against the rest, among images that may be rejected."""
+def fit_reasons(
+    x: Matrix, scores: Matrix, outcomes: NDArray[np.str_], strangeness: Sequence[Linear]
+) -> tuple[Linear, list[int]]:
+    """Margins, of which the largest gives the reason, and the index in KINDS that each stands for.
+    Each kind has one, against the rest, among images that may be rejected."""
     suspect, rejected = (
         scores >= np.quantile(scores[outcomes == GOOD], quantile)
         for quantile in (SUSPECT_QUANTILE, REJECTED_QUANTILE)
@@ -35,7 +41,20 @@ def fit_reasons(x: Matrix, scores: Matrix, outcomes: NDArray[np.str_]) -> Linear
     lead = margins[:, _ADVERSARIAL] - np.delete(margins, _ADVERSARIAL, 1).max(1)
     leads = [lead[rejected & np.isin(outcomes, sort)] for sort in _HARMLESS]
     bar = max([0.0, *(_rarely_passed(some) for some in leads if len(some))])
-    return Linear(head.weights, head.bias - bar * np.eye(len(KINDS))[_ADVERSARIAL])
+    head = Linear(head.weights, head.bias - bar * np.eye(len(KINDS))[_ADVERSARIAL])
+    familiar = x[rejected & np.isin(outcomes, _HARMLESS[0])]
+    strangers = [_stranger_than_most(head, measure, familiar) for measure in strangeness]
+    kinds = [*range(len(KINDS)), *[KINDS.index("ood")] * len(strangers)]
+    return side_by_side([head, *strangers]), kinds
+
+
+def _stranger_than_most(head: Linear, measure: Linear, familiar: Matrix) -> Linear:
+    """Stand-ins are far stranger than a real stranger, which would pass for a plain mistake. This
+    margin just overtakes that of a mistake where few of the rejected known images come."""
+    values = measure(familiar)
+    slope, at = _NUDGE / (values.std() + 1e-6), KINDS.index("misclassified")
+    bias = slope * (measure.bias - np.quantile(values, _STRANGE_QUANTILE))
+    return Linear(head.weights[:, [at]] + slope * measure.weights, head.bias[at] + bias)
 
 
 def _rarely_passed(leads: Matrix) -> float:

@@ -15,7 +15,7 @@ from demur_calibrate.data.catalogue import Catalogue
 from demur_calibrate.families.cameras import CHANGES, any_change
 from demur_calibrate.families.corruptions import CORRUPTIONS, SEVERITIES, corrupt
 from demur_calibrate.families.stand_ins import STAND_INS, stand_in
-from demur_calibrate.figures.outcomes import CHANGED, STAND_IN
+from demur_calibrate.figures.outcomes import CHANGED, GIVEN, STAND_IN
 
 # Not families of errors, but `--skip` turns them off in the same way.
 DEAD_FRAMES, CAMERAS, INPUT_CHECK = "dead-frames", "camera-changes", "input-check"
@@ -55,7 +55,7 @@ def given_families(images: Catalogue) -> list[Family]:
 
     def family(index: int, kind: str) -> Family:
         entries = images.entries(index)
-        name = kind if index == 0 else f"given {kind}"
+        name = kind if index == 0 else GIVEN + kind
         member = kind if kind in ("ood", "misclassified") else name
         return Family(
             name,
@@ -64,7 +64,7 @@ def given_families(images: Catalogue) -> list[Family]:
             entries,
             entries,
             lambda at: images.pixels(entries[at]),
-            only_fitted=images.is_biased(index),
+            only_fitted=images.is_only_fitted(index),
         )
 
     return [family(index, kind) for index, (kind, _) in enumerate(images.sets)]
@@ -128,6 +128,11 @@ def drawing_from(*shares: tuple[Indices, int]) -> Draw:
         return sample(), sample()
 
     return draw
+
+
+def skipped_kinds(left: Collection[str], attacks: Collection[str]) -> tuple[str, ...]:
+    made = {STAND_IN: {*STAND_INS}, "corrupted": {*CORRUPTIONS}, "adversarial": {*attacks}}
+    return tuple(kind for kind, names in made.items() if names.isdisjoint(left))
 
 
 def unskipped(skip: Collection[str], attacks: Collection[str]) -> set[str]:

@@ -97,7 +97,7 @@ class Planner:
         return tuple(held_out + max(round(share * fitted), _FEWEST_FITTED) for share in _STOPS)
 
     def _draw(self, budget: _Budget, only_correct: bool = False) -> Draw:
-        usable = self.split.labelled & (self.correct | (not only_correct))
+        usable = self.split.labelled & (self.correct if only_correct else self.images.labels >= 0)
         fit, test = (
             np.flatnonzero(usable & (self.split.parts == part)) for part in (FIT, HELD_OUT)
         )
@@ -124,8 +124,11 @@ class Planner:
             return []
         held_out = np.flatnonzero(self.split.labelled & (self.split.parts == HELD_OUT))
         sources = generator(self.seed, CAMERAS).permutation(held_out)[: round(self._count(_CAMERA))]
-        copies = [self._changed_copy(family) for family in given if self.teach_cameras]
-        return camera_families(self.images, sources, self.seed) + copies
+        return camera_families(self.images, sources, self.seed) + self.changed_copies(given)
+
+    def changed_copies(self, given: Sequence[Family]) -> list[Family]:
+        taught = self.teach_cameras and CAMERAS in self.wanted.families
+        return [self._changed_copy(family) for family in given if taught]
 
     def _changed_copy(self, given: Family) -> Family:
         sources = given.sources[self.split.parts[given.sources] == FIT]

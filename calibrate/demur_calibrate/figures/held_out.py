@@ -28,6 +28,11 @@ def held_out_figures(scored: Scored, classes: Sequence[str]) -> Figures:
     real = [kinds[kind] for kind in kinds if kind != STAND_IN]
     return {
         "caught": _mean([kind["caught"]["value"] for kind in real]),
+        "per_thousand": {
+            "no guard": _per_thousand(clean, np.zeros(len(clean), bool)),
+            "softmax": _per_thousand(clean, clean.msp_score > msp_limit),
+            "demur": _per_thousand(clean, clean.rejected),
+        },
         "false_reject": share(good.rejected, good.group),
         "degraded_rejected": share(degraded.rejected, degraded.group),
         "accuracy": share(clean.outcome == GOOD, clean.group),
@@ -60,6 +65,13 @@ def _mean(values: ArrayLike) -> float | None:
     return float(np.mean(np.asarray(values))) if np.size(values) else None
 
 
+def _per_thousand(clean: Scored, rejected: NDArray[np.bool_]) -> Figures:
+    right = clean.outcome == GOOD
+    shares = {"rejected": rejected, "right_rejected": rejected & right}
+    shares["wrong_accepted"] = ~rejected & ~right
+    return {name: 1000 * float(rows.mean()) for name, rows in shares.items()}
+
+
 def _kind_figures(both: Scored, kind: str, msp_limit: float) -> Figures:
     is_error = both.outcome == kind
     errors, ranking = both[is_error], Ranking(both.score, is_error)
@@ -67,6 +79,7 @@ def _kind_figures(both: Scored, kind: str, msp_limit: float) -> Figures:
     lows, highs = np.nanpercentile(resampled, _TAILS, axis=0).tolist()
     figures: Figures = {
         "count": len(errors),
+        "generated": int(errors.generated.sum()),
         "caught": share(errors.rejected, errors.group),
     }
     names = "auroc", "aupr", "fpr_at_95_tpr"

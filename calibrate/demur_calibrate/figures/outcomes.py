@@ -4,7 +4,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 CLEAN, STAND_IN, NOISY, CHANGED = "clean", "synthetic-ood", "noisy", "changed"
+GIVEN = "given "  # begins the name of each of the user's own sets of errors
 GOOD, DEGRADED, IGNORED = "good", "degraded", "ignored"
+CONFIRMED = "confirmed"  # given as a likely mistake, yet right: it teaches, but is not typical
 ERRORS = ("misclassified", "ood", STAND_IN, "corrupted", "adversarial")
 
 # kind of image -> (what it is when classified correctly, when not)
@@ -21,8 +23,9 @@ _OUTCOMES = {
 }
 
 
-def outcomes(kind: str, correct: NDArray[np.bool_]) -> NDArray[np.str_]:
-    return np.where(correct, *_OUTCOMES[kind])
+def outcomes(kind: str, answers: NDArray[np.int64], labels: NDArray[np.int64]) -> NDArray[np.str_]:
+    """An image with no class is out of distribution, in whichever set it came."""
+    return np.where(labels < 0, "ood", np.where(answers == labels, *_OUTCOMES[kind]))
 
 
 def reason_for(outcome: str) -> str:

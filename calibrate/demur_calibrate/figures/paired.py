@@ -62,7 +62,7 @@ _MEASURES = {
 def compare(new: Side, old: Side, given: int, name: Callable[[int, int], str]) -> Figure:
     """`given` families are the user's own, whose images `name` finds by family and position."""
     clean, classes = (new.scored.clean, old.scored.clean), {}
-    for label in np.unique(clean[0].label):
+    for label in np.unique(clean[0].label[clean[0].label >= 0]):
         own = [side[clean[0].label == label] for side in clean]
         classes[new.classes[label]] = _differences(_OF_CLEAN, *own)
     overall = _differences(_MEASURES, new.scored, old.scored)

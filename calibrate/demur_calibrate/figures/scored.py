@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from demur_calibrate.arrays import Indices
-from demur_calibrate.figures.outcomes import ERRORS
+from demur_calibrate.figures.outcomes import CLEAN, ERRORS, GIVEN
 
 
 @dataclass(frozen=True)
@@ -44,6 +44,11 @@ class Scored:
     @property
     def rejected(self) -> NDArray[np.bool_]:
         return self.score > self.limit
+
+    @property
+    def generated(self) -> NDArray[np.bool_]:
+        """Those that demur made, from the user's own."""
+        return np.asarray((self.family != CLEAN) & ~np.char.startswith(self.family, GIVEN))
 
     @property
     def clean(self) -> "Scored":

@@ -25,7 +25,7 @@ from demur_calibrate.arrays import Features
 from demur_calibrate.folder.scores import Scores
 from demur_calibrate.npz import npz_bytes
 
-FORMAT = 3
+FORMAT = 4
 MANIFEST, REPORT, WORK = "calibration.json", "report.html", "demur-work"
 CLASSIFIER, DETECTOR, SCORES, CHECKS = (
     "classifier.onnx",

@@ -8,6 +8,7 @@ PIXELS = f"{PREFIX}pixels"  # the input as floats, not yet normalised
 PENULTIMATE, DEPTHS, UNCERTAINTY, FRAME = (
     f"{PREFIX}tap/{name}" for name in ("penultimate", "depths", "uncertainty", "frame")
 )
+OWN_LOGITS = f"{PREFIX}tap/own logits"  # where `logits` are a refitted layer's
 OUTPUT_TYPES = {
     "label": np.int32,
     "confidence": np.float32,

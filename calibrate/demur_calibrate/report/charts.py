@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
+from demur.format.card import shown_name
 from demur.promises.threshold import rankable
 from demur_calibrate.figures.held_out import risk_coverage
 from demur_calibrate.figures.metrics import Ranking
@@ -59,7 +60,7 @@ def histograms(scored: Scored, threshold: float) -> bytes:
         axes.hist(np.clip(own.score, low, high), np.linspace(low, high, 80), color=_COLOURS[name])
         axes.axvline(threshold, color="black", linewidth=1.2, linestyle="--")
         axes.set_ylabel(
-            f"{name}\n{own.rejected.mean():.1%} rejected",
+            f"{shown_name(name)}\n{own.rejected.mean():.1%} rejected",
             rotation=0,
             ha="right",
             va="center",
@@ -71,7 +72,7 @@ def histograms(scored: Scored, threshold: float) -> bytes:
 
 
 def roc_curves(scored: Scored) -> bytes:
-    figure, axes = _share_axes("good images rejected", "errors caught")
+    figure, axes = _share_axes("right answers rejected", "errors caught")
     for kind in scored.error_kinds:
         both = scored.only(GOOD, kind)
         is_error, rejected = both.outcome == kind, both.rejected

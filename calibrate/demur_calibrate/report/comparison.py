@@ -1,5 +1,6 @@
 """A comparison of two guards, in words."""
 
+from demur.format.card import shown_name
 from demur.promises.intervals import Figure
 
 _SHOWN = 10
@@ -7,7 +8,9 @@ _SHOWN = 10
 
 def conclusion(against: Figure) -> str:
     better, worse = (
-        ", ".join(name for name, one in against["overall"].items() if one["change"] == change)
+        ", ".join(
+            shown_name(name) for name, one in against["overall"].items() if one["change"] == change
+        )
         for change in ("better", "worse")
     )
     text = f"Clearly worse than {against['guard']}: {worse or 'nothing'}. "
@@ -30,9 +33,9 @@ def comparison_lines(against: Figure) -> list[str]:
         return f"{name:28} {one['old']:7.1%}{one['new']:8.1%}  {in_points(one):26}{change}".rstrip()
 
     lines = [f"{'Against ' + against['guard']:28} {'old':>7}{'new':>8}  points (95% interval)"]
-    lines += [line(name, one) for name, one in against["overall"].items()]
+    lines += [line(shown_name(name), one) for name, one in against["overall"].items()]
     clear = [
-        line(f"{label}: {name}", one)
+        line(f"{label}: {shown_name(name)}", one)
         for label, figures in against["classes"].items()
         for name, one in figures.items()
         if one["change"] != "unclear"

@@ -11,18 +11,20 @@ import jinja2
 import numpy as np
 from PIL import Image
 
-from demur.format.card import Card
+from demur.format.card import Card, shown_name
 from demur.images.decoding import decode
 from demur.promises.intervals import with_interval
 from demur.version import __version__
 from demur_calibrate.data.catalogue import Catalogue
 from demur_calibrate.families.corruptions import CORRUPTIONS, SEVERITIES
 from demur_calibrate.families.family import Family
+from demur_calibrate.figures.confusion import confusion
 from demur_calibrate.figures.outcomes import GOOD, STAND_IN
 from demur_calibrate.figures.scored import Scored
 from demur_calibrate.report import charts
 from demur_calibrate.report.comparison import conclusion, in_points, in_words
 from demur_calibrate.report.summary import (
+    by_origin,
     few_errors_caution,
     headline,
     promised_figure,
@@ -48,6 +50,7 @@ def render_report(
         loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
     )
     environment.filters |= {"interval": with_interval, "percent": "{:.1%}".format}
+    environment.filters |= {"named": shown_name}
     environment.filters |= {"points": in_points, "words": in_words, "conclusion": conclusion}
     drawn = {
         "histograms": charts.histograms(scored, card.threshold),
@@ -62,6 +65,8 @@ def render_report(
         promised=promised_figure(card.figures, card.promise),
         headline=headline(card.figures),
         caution=few_errors_caution(card.figures),
+        tables=by_origin(card.figures, card.skipped),
+        confusion=confusion(scored, card.classes),
         method=method,
         advice=advice,
         fair=fair,
@@ -127,7 +132,7 @@ def _galleries(
         rows = rows[rows.rejected == (kind == GOOD)]
         worst = np.argsort(-rows.score if kind == GOOD else rows.score, kind="stable")
         title = (
-            "False alarms: good images with the highest scores"
+            "False alarms: right answers with the highest scores"
             if kind == GOOD
             else f"Missed: {kind}"
         )

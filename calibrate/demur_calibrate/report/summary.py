@@ -1,19 +1,34 @@
 """The figures as text, for the terminal."""
 
+from collections.abc import Collection, Sequence
+from itertools import zip_longest
+
 from demur.promises.intervals import with_interval
 from demur.promises.promise import Promise
 from demur_calibrate.figures.held_out import Figures
-from demur_calibrate.figures.outcomes import STAND_IN
+from demur_calibrate.figures.outcomes import ERRORS
 
 FEW_ERRORS = 30
+_YOURS, _GENERATED = "Errors in your images", "Errors that demur generated"
 
 
 def headline(figures: Figures) -> str:
-    alarms = f"{figures['false_reject']['value']:.1%} of good images"
-    if figures["caught"] is None:
-        return f"Rejects {alarms}; there were no real errors to catch"
-    msp = figures["msp"]["caught"]
-    return f"Catches {figures['caught']:.0%} of errors (softmax: {msp:.0%}) for {alarms}"
+    bare, softmax, own = (round(one["wrong_accepted"]) for one in figures["per_thousand"].values())
+    return (
+        f"Of 1,000 of your images, {figures['per_thousand']['demur']['rejected']:.0f} are rejected "
+        f"and {own} wrong answers get through (with softmax {softmax}, with no guard {bare})"
+    )
+
+
+def by_origin(figures: Figures, skipped: Collection[str]) -> dict[str, dict[str, Figures | str]]:
+    """Each kind's figures, or why it has none. One with any generated image counts as generated."""
+    tables: dict[str, dict[str, Figures | str]] = {_YOURS: {}, _GENERATED: {}}
+    for name in ERRORS:
+        kind = figures["kinds"].get(name)
+        generated = kind["generated"] if kind else name not in ("misclassified", "ood")
+        lack = "skipped" if name in skipped else "none to test" if name != "ood" else "none given"
+        tables[_GENERATED if generated else _YOURS][name] = kind or lack
+    return tables
 
 
 def few_errors_caution(figures: Figures) -> str | None:
@@ -32,25 +47,44 @@ def promised_figure(figures: Figures, promise: Promise) -> Figures | None:
     return figure
 
 
-def summary(figures: Figures, promise: Promise) -> str:
-    kinds = figures["kinds"]
-    rows = [("Held out", "images", "AUROC (95% interval)", "caught", "msp AUROC", "msp caught")]
-    for name, kind in kinds.items():
-        msp = f"{kind['msp']['auroc']:.3f}", f"{kind['msp']['caught']:.1%}"
-        auroc, caught = with_interval(kind["auroc"], ".3f"), f"{kind['caught']['value']:.1%}"
-        rows.append((name, f"{kind['count']:,}", auroc, caught, *msp))
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = [
+def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip_longest(*rows, fillvalue="")]
+    return [
         "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows
     ]
-    lines += [
-        "msp is softmax confidence, rejecting as many good images.",
+
+
+def _tables(figures: Figures, skipped: Collection[str]) -> list[str]:
+    outcomes: list[Sequence[str]] = [
+        ("Of 1,000 of your images", "rejected", "right but rejected", "wrong but accepted")
+    ]
+    outcomes += [
+        (name, *(f"{count:.0f}" for count in counts.values()))
+        for name, counts in figures["per_thousand"].items()
+    ]
+    rows: list[Sequence[str]] = []
+    for title, kinds in by_origin(figures, skipped).items():
+        rows.append((title, "images", "caught", "by softmax", "AUROC (95% interval)", "softmax's"))
+        for name, kind in kinds.items():
+            if isinstance(kind, str):
+                rows.append((f"  {name}", kind))
+                continue
+            caught = f"{kind['caught']['value']:.1%}", f"{kind['msp']['caught']:.1%}"
+            areas = with_interval(kind["auroc"], ".3f"), f"{kind['msp']['auroc']:.3f}"
+            rows.append((f"  {name}", f"{kind['count']:,}", *caught, *areas))
+    return [*_aligned(outcomes), "", *_aligned(rows)]
+
+
+def summary(figures: Figures, promise: Promise, skipped: Collection[str]) -> str:
+    lines = [
+        *_tables(figures, skipped),
+        "Held out. Softmax is a threshold on confidence, rejecting as many right answers.",
         "",
         f"Promised: {promise}",
-        f"Good images rejected: {with_interval(figures['false_reject'])}",
-        f"Accuracy: {figures['accuracy']['value']:.1%} on all clean images, "
+        f"Right answers rejected: {with_interval(figures['false_reject'])}",
+        f"Accuracy: {figures['accuracy']['value']:.1%} on all of your images, "
         f"{with_interval(figures['accepted_accuracy'])} on those accepted",
-        f"AUGRC (lower is better): {figures['augrc']:.4f}; msp {figures['msp']['augrc']:.4f}",
+        f"AUGRC (lower is better): {figures['augrc']:.4f}; softmax {figures['msp']['augrc']:.4f}",
     ]
     if promise.reads_mistakes:
         lines.append(
@@ -60,7 +94,7 @@ def summary(figures: Figures, promise: Promise) -> str:
         lines.append(
             "Corrupted but still correct images rejected: "
             f"{with_interval(figures['degraded_rejected'])}; "
-            f"msp {figures['msp']['degraded_rejected']:.1%}"
+            f"softmax {figures['msp']['degraded_rejected']:.1%}"
         )
     if tracks := figures["tracks"]:
         whole, last = (
@@ -69,8 +103,6 @@ def summary(figures: Figures, promise: Promise) -> str:
             for one in (tracks["whole"], tracks["last_frame"])
         )
         lines.append(f"{tracks['count']:,} whole tracks: {whole} (last frame alone: {last})")
-    scope = " (mean of the kinds" + (f", without {STAND_IN})" if STAND_IN in kinds else ")")
-    lines.append(headline(figures) + (scope if figures["caught"] is not None else "") + ".")
     if caution := few_errors_caution(figures):
         lines.append(caution)
     return "\n".join(lines)

@@ -34,7 +34,7 @@ def write_card(
     detector: str,
     provider: str,
     self_test: tuple[SelfTestVector, ...],
-    promised: Mapping[str, Any],
+    fields: Mapping[str, Any],
     seen: Iterable[bytes],
     notes: Sequence[str],
 ) -> Card:
@@ -54,10 +54,10 @@ def write_card(
         provider=short_name(provider),
         confidence=CONFIDENCE,
         notes=tuple(notes),
-        self_test=offset_self_test(self_test, (), promised["class_offsets"]),
+        self_test=offset_self_test(self_test, (), fields["class_offsets"]),
         fingerprints=fingerprints.pack(seen),
         view=shipped.view,
-        **promised,
+        **fields,
     )
     if len(card.to_json().encode()) > MAX_CARD_BYTES:
         raise DemurError("The class names make the card too large. Give shorter --classes.")

@@ -90,7 +90,7 @@ def check_input(
 
 def _sample(classifier: Classifier, data: ImageSet, seed: int) -> Iterator[tuple[Pixels, Indices]]:
     labels = class_indices(data, classifier.classes, classifier.aliases)
-    rows = np.random.default_rng(seed).permutation(len(data))
+    rows = np.random.default_rng(seed).permutation(np.flatnonzero(labels >= 0))
     if data.has_video:
         groups = np.array(data.groups)
         early = (groups == "") | (groups != np.roll(groups, _FIRST_FRAMES))

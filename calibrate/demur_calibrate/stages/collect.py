@@ -30,7 +30,9 @@ def find_groups(harvest: Harvest, images: Catalogue, data: Family) -> Catalogue:
             np.nan_to_num(taps[:, :: 1 + taps.shape[1] // _MOST_CHANNELS], posinf=0, neginf=0)
         )
     entries = data.sources
-    found = alike_pairs(np.concatenate(rows), images.labels[entries], [*map(images.name, entries)])
+    found = alike_pairs(
+        np.concatenate(rows), images.labels[entries] + 1, [*map(images.name, entries)]
+    )
     groups, reasons = images.groups, list[str]()
     for what, (first, second) in found.items():
         merged = connected(groups[entries[first]], groups[entries[second]], groups.max() + 1)[
@@ -67,15 +69,20 @@ def _past_the_usual_number(copies: Indices) -> NDArray[np.bool_]:
 
 def deal(images: Catalogue, widths: Mapping[str, int], promise: Promise, seed: int) -> Split:
     most_fitted = min(MOST_FITTED, MOST_FITTED_VALUES // sum(widths.values()))
-    return split_groups(
-        images.groups, (images.set_of == 0) & ~images.surplus, most_fitted, promise, seed
-    )
+    labelled = (images.set_of == 0) & ~images.surplus
+    split = split_groups(images.groups, labelled, most_fitted, promise, seed)
+    # Kept frames count in no figure, so none is held out unless DATA shares its group.
+    kept = np.array([*map(images.is_only_fitted, range(len(images.sets)))])[images.set_of]
+    spare = np.isin(images.groups, images.groups[kept]) & (split.places >= split.length)
+    return replace(split, places=np.where(spare, -1, split.places))
 
 
-def classify(harvest: Harvest, images: Catalogue, given: Sequence[Family]) -> Indices:
+def classify(
+    harvest: Harvest, images: Catalogue, given: Sequence[Family], logits: str = "logits"
+) -> Indices:
     """The answer to each entry of DATA, and -2 for the rest, which is no label."""
     harvest.gather("Classifying", given)
     answers = np.full(len(images.labels), -2)
     for entries, features in harvest.read(given[0]):
-        answers[entries] = features["logits"].argmax(1)
+        answers[entries] = features[logits].argmax(1)
     return answers

@@ -77,6 +77,7 @@ def evaluation_report(
         card,
         threshold=guard.threshold,
         figures=figures,
+        skipped=tuple(figures["skipped"]),
         **guard.promise.as_fields,
         operating_points=tuple(points),
         notes=(*notes, *(f"At calibration: {note}" for note in card.notes)),

@@ -14,12 +14,14 @@ from demur_calibrate.data.catalogue import Catalogue
 from demur_calibrate.data.split import FIT
 from demur_calibrate.detectors.dead_frames import with_dead_frame_rule
 from demur_calibrate.detectors.density import points_a_class
-from demur_calibrate.detectors.examples import Examples, Fitted, Training
+from demur_calibrate.detectors.examples import FOLDS, Examples, Fitted, Training
+from demur_calibrate.detectors.second_opinion import Opinion
 from demur_calibrate.detectors.table import DETECTORS
 from demur_calibrate.families.family import Family
 from demur_calibrate.figures.outcomes import (
     CHANGED,
     CLEAN,
+    CONFIRMED,
     DEGRADED,
     GOOD,
     IGNORED,
@@ -37,8 +39,9 @@ def training_for(
     reference: Catalogue | None,
     bandwidth: float | None,
     seed: int,
+    refit: Opinion | None,
 ) -> tuple[Training, list[str]]:
-    examples = _fit_examples(collection, keep_degraded)
+    examples = fit_examples(collection, keep_degraded, refit)
     if (examples.outcome == GOOD).sum() < 10:
         raise DemurError("The fit part has under 10 correctly classified images. Give more images.")
     points, notes = (
@@ -67,17 +70,21 @@ def reject_dead_frames(fitted: Fitted, examples: Examples, promise: Promise) -> 
     return with_dead_frame_rule(fitted, examples.features[FRAME][as_given], rate)
 
 
-def _fit_examples(collection: Collection, keep_degraded: bool) -> Examples:
+def fit_examples(collection: Collection, keep_degraded: bool, refit: Opinion | None) -> Examples:
     images, batches = collection.images, []
     left_out = (IGNORED,) if keep_degraded else (IGNORED, DEGRADED)
     for family in collection.families:
         for positions, features in collection.harvest.read(family, collection.in_part(family, FIT)):
             sources = family.sources[positions]
-            outcome = outcomes(family.kind, features["logits"].argmax(1) == images.labels[sources])
+            if refit and not family.attack:  # an attack is aimed at the layer that ships
+                features = refit.as_if_unseen(features, images.groups[sources] % FOLDS)
+            outcome = outcomes(family.kind, features["logits"].argmax(1), images.labels[sources])
+            if family.kind == "misclassified":
+                outcome = np.where(outcome == IGNORED, CONFIRMED, outcome)
             finite = np.all([np.isfinite(values).all(1) for values in features.values()], 0)
             columns = {
                 "outcome": outcome,
-                "member": np.full(len(sources), family.member),
+                "member": np.where(outcome == "ood", "ood", family.member),
                 "label": images.labels[sources],
                 "group": images.groups[sources],
             }

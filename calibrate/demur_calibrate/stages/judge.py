@@ -58,7 +58,7 @@ def families_of(images: Catalogue, wanted: set[str], seed: int) -> list[Family]:
 
 def _corruptions(images: Catalogue, wanted: set[str], seed: int) -> list[Family]:
     count = int(np.clip(len(images.entries(0)) // 7, _FEWEST_CORRUPTED, _MOST_CORRUPTED))
-    draw = drawing_from((images.entries(0), count))
+    draw = drawing_from((np.flatnonzero((images.set_of == 0) & (images.labels >= 0)), count))
     return [
         corruption_family(images, name, draw, abs(seed)) for name in CORRUPTIONS if name in wanted
     ]

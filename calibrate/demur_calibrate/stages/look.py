@@ -47,7 +47,7 @@ def forecast(collection: Collection, correct: NDArray[np.bool_]) -> str | None:
     alone, both = ((d[wrong] > limit_rejecting(_FORECAST_RATE, d[~wrong])).mean() for d in doubts)
     return (
         f"With a second look ({view}), softmax confidence catches {both:.0%} of {wrong.sum():,} "
-        f"held-out mistakes for {_FORECAST_RATE:.0%} of good images, and with one {alone:.0%}. "
+        f"held-out mistakes for {_FORECAST_RATE:.0%} of right answers, and with one {alone:.0%}. "
         "That is a rough guide to --looks 2, which helps most on attacks, for twice the latency."
     )
 

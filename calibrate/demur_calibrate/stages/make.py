@@ -10,12 +10,12 @@ from demur_calibrate.activations.harvest import CHANGE, Harvest
 from demur_calibrate.activations.learning_curve import LearningCurve, Rows
 from demur_calibrate.classifier.gradients import NoGradientsError, differentiable_twin
 from demur_calibrate.classifier.loading import Classifier
+from demur_calibrate.classifier.refitted import taps_of
 from demur_calibrate.data.split import FIT
 from demur_calibrate.families.attacks.attacker import Attacker
 from demur_calibrate.families.family import Family
 from demur_calibrate.families.plan import ROUNDS, Planner
 from demur_calibrate.figures.outcomes import CLEAN, ERRORS, GOOD, outcomes
-from demur_calibrate.folder.tensor_names import DEPTHS, PENULTIMATE
 
 _PROBE = 24
 _FEWEST_TO_JUDGE = 32  # errors, and good images, that a learning curve needs
@@ -37,6 +37,7 @@ def attack_images(
     if not planner.wanted.attacks:
         return [], []
     images, fitted = planner.images, planner.split.always_fitted()
+    fitted = fitted[images.labels[fitted] >= 0]
     probe = fitted[np.argsort(~planner.correct[fitted], kind="stable")][:_PROBE]
     pixels = images.batch(probe)
     try:
@@ -93,11 +94,7 @@ def _activations(collection: Collection, families: Sequence[Family], wanted: Seq
     parts = []
     for family in families:
         for positions, features in collection.harvest.read(family, collection.in_part(family, FIT)):
-            right = (
-                features["logits"].argmax(1) == collection.images.labels[family.sources[positions]]
-            )
-            rows = np.hstack([features[tap] for tap in (PENULTIMATE, DEPTHS) if tap in features])
-            parts.append(
-                rows[np.isin(outcomes(family.kind, right), wanted) & np.isfinite(rows).all(1)]
-            )
+            labels, rows = collection.images.labels[family.sources[positions]], taps_of(features)
+            found = outcomes(family.kind, features["logits"].argmax(1), labels)
+            parts.append(rows[np.isin(found, wanted) & np.isfinite(rows).all(1)])
     return np.concatenate(parts) if parts else np.zeros((0, 0))

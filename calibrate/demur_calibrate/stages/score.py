@@ -64,7 +64,7 @@ def scored_rows(
     family = families[family_index]
     sources = family.sources[positions]
     return Scored(
-        outcomes(family.kind, verdicts["label"] == images.labels[sources]),
+        outcomes(family.kind, verdicts["label"], images.labels[sources]),
         np.full(len(positions), family.name),
         family.severities()[positions],
         images.labels[sources],

@@ -43,7 +43,8 @@ def accuracy_notes(
     converted_to: Precision | None,
 ) -> list[str]:
     """Of classes that seem misnamed, and of what converting has cost against the `originals`."""
-    data, labels = images.entries(0), images.labels
+    labels = images.labels
+    data = np.flatnonzero((images.set_of == 0) & (labels >= 0))
     if problem := sanity.chance_accuracy(originals[data], labels[data], len(classes)):
         raise DemurError(problem)
     notes = sanity.misnamed_classes_note(answers[data], labels[data], classes)

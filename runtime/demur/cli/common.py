@@ -29,7 +29,7 @@ def promise_options(default: str) -> Callable[[_Command], _Command]:
     false_reject = click.option(
         "--false-reject",
         type=RATE,
-        help=f"The share of good images that may be rejected. Default: {default}.",
+        help=f"The share of right answers that may be rejected. Default: {default}.",
     )
     max_error = click.option(
         "--max-error", type=RATE, help="Instead, the share of accepted answers that may be wrong."

@@ -14,7 +14,14 @@ from demur.cli.common import (
     provider_option,
     rate_options,
 )
+from demur.format.card import shown_name
 from demur.guard import load
+
+_ANSWERS = {
+    None: "the classifier's own",
+    "confidence": "the classifier's own, judged by a refitted last layer",
+    "answer": "a refitted last layer's (--refit), not the classifier's own",
+}
 
 
 @click.command("inspect")
@@ -41,6 +48,7 @@ def inspect_command(guard_path: Path, as_json: bool, **options: Any) -> None:
         + (", ..." if len(card.classes) > 5 else ""),
         "Input": f"{card.input}, {size}, {card.preparation.resize}",
         "Detector": f"{card.detector}, {card.precision}, calibrated on {card.provider}",
+        "Answer": _ANSWERS[card.refit],
         "Looks": f"2, the second at the view {card.view!r}" if card.view else "1",
         "Promise": f"{guard.promise}, with "
         f"{card.confidence:.0%} confidence (threshold {guard.threshold:.4f})",
@@ -52,9 +60,11 @@ def inspect_command(guard_path: Path, as_json: bool, **options: Any) -> None:
         click.echo(f"{name:12}{printable(text)}")
     columns = list(card.operating_points[0].rejected)
     click.echo("\nShare of held-out images rejected:")
-    click.echo(f"{'promise':>8}{'threshold':>11}" + "".join(f"{name:>15}" for name in columns))
+    click.echo(
+        f"{'promise':>8}{'threshold':>11}" + "".join(f"{shown_name(name):>15}" for name in columns)
+    )
     for point in card.operating_points:
         shares = "".join(f"{point.rejected[name]:15.1%}" for name in columns)
         click.echo(f"{point.promise.rate:8g}{point.threshold:11.3f}{shares}")
-    for note in (*card.notes, *card.class_notes):
+    for note in filter(None, (*card.notes, *card.class_notes, card.refit_note)):
         click.echo(f"Note: {printable(note)}")

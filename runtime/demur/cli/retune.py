@@ -41,7 +41,7 @@ def retune_command(guard_path: Path, as_json: bool, **options: Any) -> None:
         click.echo(printable(note))
     click.echo(
         f"Promised: {card.promise}, on {card.provider} (threshold {card.threshold:.4f})\n"
-        f"Good images rejected: {with_interval(figures['false_reject'])}\n"
+        f"Right answers rejected: {with_interval(figures['false_reject'])}\n"
         f"Wrong among the {figures['coverage']:.1%} accepted: {with_interval(figures['error'])}\n"
         f"Wrote {printable(options['output'])}."
     )

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field, replace
 
 from demur.images.decoding import ImageLike
 
+OOD_LABEL = "ood"  # of an image of none of the classes, unless a class is called that
+
 
 @dataclass(frozen=True)
 class ImageSet:

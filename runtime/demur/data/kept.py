@@ -6,13 +6,12 @@ Why each was kept is in its name, so that sorting them into class folders cannot
 import re
 from pathlib import Path
 
-from demur.data.image_set import ImageSet
+from demur.data.image_set import OOD_LABEL, ImageSet
 from demur.data.tables import read_table
 from demur.data.text import header_key
 from demur.errors import DemurError
 
 REJECTED, NEAR, RANDOM = "rejected", "near", "random"
-OOD_LABEL = "ood"
 TABLES = "kept-verdicts*.csv"
 FRAME_NAME = re.compile(rf"kept-(\d+)-({REJECTED}|{NEAR}|{RANDOM})\.png$")
 
@@ -26,7 +25,7 @@ def is_biased(name: str) -> bool:
 
 
 def from_kept(origin: Path, tables: list[Path], labelled: bool) -> ImageSet:
-    """The rows labelled with a class; or, where no label is wanted, those labelled `ood`."""
+    """The labelled rows; or, where no label is wanted, those labelled `ood`."""
     rows: list[dict[str, str]] = []
     for path in tables:
         columns = {header_key(name): cells for name, cells in read_table(path).columns.items()}
@@ -37,10 +36,10 @@ def from_kept(origin: Path, tables: list[Path], labelled: bool) -> ImageSet:
         ]
     blank = [row["path"] for row in rows if not row["label"]]
     rows = [row for row in rows if row["label"]]
-    rows = [row for row in rows if (row["label"].casefold() == OOD_LABEL) != labelled]
+    rows = [row for row in rows if labelled or row["label"].casefold() == OOD_LABEL]
     if not rows:
         raise DemurError(
-            f"No frame in {origin} is labelled {'with a class' if labelled else OOD_LABEL}. Fill "
+            f"No frame in {origin} is labelled{'' if labelled else ' ood'}. Fill "
             f"in the `label` column of {tables[0].name}: a class, or {OOD_LABEL} for none of them."
         )
     folder = tables[0].parent

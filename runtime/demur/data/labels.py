@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from demur.data.image_set import ImageSet
+from demur.data.image_set import OOD_LABEL, ImageSet
 from demur.errors import DemurError
 
 
@@ -22,20 +22,25 @@ def folded_name(name: str) -> str:
 def class_indices(
     images: ImageSet, classes: Sequence[str], aliases: Mapping[str, int]
 ) -> NDArray[np.int64]:
+    """An image of none of the classes gets -1."""
     exact: dict[str, set[int]] = defaultdict(set)
     folded: dict[str, set[int]] = defaultdict(set)
     for name, index in [*zip(classes, range(len(classes)), strict=True), *aliases.items()]:
         exact[name].add(index)
         folded[folded_name(name)].add(index)
-    labels = images.labels or []
+    given = images.labels or []
+    strangers = {
+        x for x in set(given) if folded_name(str(x)) == OOD_LABEL and OOD_LABEL not in folded
+    }
+    labels = [label for label in dict.fromkeys(given) if label not in strangers]
     # A number is an index only where it cannot be taken for a class's name.
-    named = any(folded_name(str(label)) in folded for label in set(labels))
+    named = any(folded_name(str(label)) in folded for label in labels)
     if not named and not any(name.isdigit() for name in folded):
         folded.update({str(index): {index} for index in range(len(classes))})
 
     # Where the classes are called 1, 2 and 3, a stored 3 is no index either.
     counts_from_zero = all(str(index) in exact for index in range(len(classes)))
-    are_names = not counts_from_zero and all(str(label) in classes for label in set(labels))
+    are_names = not counts_from_zero and all(str(label) in classes for label in labels)
 
     def called(name: str) -> set[int]:
         return exact.get(name) or folded.get(folded_name(name), set())
@@ -65,11 +70,11 @@ def class_indices(
         raise DemurError(
             f"The label {label!r} in {images.origin} is not one of the model's {len(classes)} "
             f"classes; the nearest is {nearest!r}. Rename it, give the model's class names with "
-            "--classes, or pass images of other classes as --ood."
+            "--classes, or label images of none of its classes `ood`."
         )
 
-    matched = {label: index_of(label) for label in dict.fromkeys(labels)}
-    return np.array([matched[label] for label in labels], np.int64)
+    matched = {label: index_of(label) for label in labels} | dict.fromkeys(strangers, -1)
+    return np.array([matched[label] for label in given], np.int64)
 
 
 def _is_twin(name: str, stem: str, called: Callable[[str], set[int]]) -> bool:

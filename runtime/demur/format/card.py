@@ -16,10 +16,17 @@ from demur.limits import MAX_CARD_BYTES, MAX_CLASSES
 from demur.promises.promise import Promise
 from demur.promises.threshold import ALWAYS_REJECTED
 
-FORMAT = 3
+FORMAT = 4
 KINDS = ("misclassified", "ood", "corrupted", "adversarial")
 Precision = Literal["fp32", "fp16", "int8", "int8-tensorrt"]
 Layout = Literal["nchw", "nhwc"]
+
+
+def shown_name(name: str) -> str:
+    """Figures call a right answer `good`, which a reader would take for the name of a class."""
+    return {"good": "right answers", "good images rejected": "right answers rejected"}.get(
+        name, name
+    )
 
 
 @dataclass(frozen=True)
@@ -93,6 +100,14 @@ class Baseline:
 
 
 @dataclass(frozen=True)
+class RefitGain:
+    """The share of held-out images that each last layer gets right."""
+
+    own: float
+    refitted: float
+
+
+@dataclass(frozen=True)
 class Card:
     format: int
     demur_version: str
@@ -123,6 +138,10 @@ class Card:
     # From format 3 on:
     baseline: Baseline | None = None
     retuned_on: bytes = b""  # fingerprints of the images that set the threshold again
+    # From format 4 on:
+    refit: Literal["confidence", "answer"] | None = None  # what a refitted last layer gives
+    refit_gain: RefitGain | None = None
+    skipped: tuple[str, ...] = ()  # kinds of error that were not to be made
 
     def __post_init__(self) -> None:
         if not 2 <= len(self.classes) <= MAX_CLASSES:
@@ -163,6 +182,15 @@ class Card:
         return [
             f"These classes {what}: {', '.join(names)}." for what, names in groups.items() if names
         ]
+
+    @property
+    def refit_note(self) -> str | None:
+        if self.refit_gain is None:
+            return None
+        change = f"from {self.refit_gain.own:.1%} to {self.refit_gain.refitted:.1%}"
+        if self.refit == "answer":
+            return f"The answer is a refitted last layer's, which took held-out accuracy {change}."
+        return f"--refit would take held-out accuracy {change}, by answering with a refitted layer."
 
     def operating_point(self, asked: Promise | None) -> OperatingPoint:
         """The guard's own point, or the listed one with the highest rate that keeps `asked`."""

@@ -115,7 +115,7 @@ def _refuse_degraded(old: Card, sample: Sample, setting: Setting) -> None:
     alarms = share(rejected[good], sample.group[good]), old.figures.get("false_reject")
     accuracies = share(good, sample.group), _first_accuracy(old)
     for words, (now, then), worse in (
-        ("good images rejected", alarms, 1),
+        ("right answers rejected", alarms, 1),
         ("accuracy", accuracies, -1),
     ):
         if now and then and _clearly_above(*(now, then)[::worse]):

@@ -11,7 +11,7 @@ from demur.errors import DemurError
 Mask = NDArray[np.bool_]
 Kind = Literal["false_reject", "max_error"]
 DEFAULT_RATE = 0.05
-_WORDS = {"false_reject": "good images are rejected", "max_error": "accepted answers are wrong"}
+_WORDS = {"false_reject": "right answers are rejected", "max_error": "accepted answers are wrong"}
 
 
 @dataclass(frozen=True)

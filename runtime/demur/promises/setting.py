@@ -98,7 +98,7 @@ def setting_for(sample: Sample, promise: Promise, classes: int) -> Setting:
     if not is_enough(sizes, promise.rate):
         needed, what = (
             groups_needed(sizes, promise.rate),
-            "images" if promise.reads_mistakes else "good images",
+            "images" if promise.reads_mistakes else "right answers",
         )
         what = f"groups of {what}" if sizes.max(initial=1) > 1 else what
         cause = f"it needs {needed:,} {what} to set the threshold, and they have {len(sizes):,}"
@@ -106,7 +106,7 @@ def setting_for(sample: Sample, promise: Promise, classes: int) -> Setting:
         cause = "too many of the answers with the best scores are wrong"
     else:
         cause = (
-            "too many good images look dead, or get a score that is not finite. Check --mean and "
+            "too many right answers look dead, or get a score that is not finite. Check --mean and "
             "--std, or use --precision fp32 or --skip dead-frames"
         )
     raise DemurError(f"These images cannot promise {promise.as_option}: {cause}. {offer}")

@@ -28,12 +28,12 @@ def confidence(evidence: Evidence) -> Signal:
 
     columns = {
         "log odds": Column({LOG_ODDS: 1.0}, role=Role.SURENESS | Role.CONFIDENCE),
-        "top logit": of_logits(logit(0)),
-        "lead over second": of_logits(logit(0) - logit(1), Role.CONFIDENCE),
+        "top logit": of_logits(logit(0), Role.SUPPORT),
+        "lead over second": of_logits(logit(0) - logit(1)),
         "lead over third": of_logits(logit(0) - logit(2)),
         "logit norm": Column({"logits norm": 1.0}),
         "hidden norm": Column({"hidden norm": 1.0}),
-        "top over logit norm": Column({"top norm": 1.0, "logits norm": -1.0}, role=Role.CONFIDENCE),
+        "top over logit norm": Column({"top norm": 1.0, "logits norm": -1.0}),
         "top over hidden norm": Column({"top norm": 1.0, "hidden norm": -1.0}),
     }
     sums: dict[str, Weights] = {f"{name} norm": {name: 1.0} for name in ("hidden", "logits", "top")}

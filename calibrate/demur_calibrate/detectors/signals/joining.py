@@ -7,6 +7,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from demur_calibrate.classifier.refitted import Layer
 from demur_calibrate.detectors.examples import Examples, Training
 from demur_calibrate.detectors.heads import Matrix, Scaler
 from demur_calibrate.detectors.signals.signal import (
@@ -47,7 +48,14 @@ class Signals:
     signals: list[Signal]
 
     @classmethod
-    def fitted(cls, training: Training, x: Matrix, good: Rows, errors: Sequence[Rows]) -> "Signals":
+    def fitted(
+        cls,
+        training: Training,
+        x: Matrix,
+        good: Rows,
+        errors: Sequence[Rows],
+        opinion: Layer | None,
+    ) -> "Signals":
         """From the rows of x that `good` and each of `errors` mark."""
         edges = np.cumsum([0, training.widths[PENULTIMATE], *training.tap_widths])
         blocks = [slice(start, stop) for start, stop in pairwise(edges)]
@@ -58,7 +66,16 @@ class Signals:
         )
         examples, widths, seed = training.examples, training.widths, training.seed
         evidence = Evidence(
-            x, examples.features, blocks, scaler, good, errors, examples.label, widths, seed
+            x,
+            examples.features,
+            blocks,
+            scaler,
+            good,
+            errors,
+            examples.label,
+            widths,
+            seed,
+            opinion,
         )
         return cls(scaler.mean, [fit(evidence) for fit in SIGNALS])
 

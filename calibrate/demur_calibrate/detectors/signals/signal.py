@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from demur_calibrate.arrays import Features, Indices
+from demur_calibrate.classifier.refitted import Layer
 from demur_calibrate.detectors.heads import Matrix, Scaler
 from demur_calibrate.detectors.verdict import DetectorGraph
 
@@ -35,6 +36,7 @@ class Evidence:
     labels: Indices
     widths: Mapping[str, int]  # of the taps and the logits
     seed: int
+    opinion: Layer | None  # that saw no other rows
 
 
 class Role(enum.Flag):
@@ -42,7 +44,8 @@ class Role(enum.Flag):
 
     NONE = 0
     SURENESS = enum.auto()  # gets a "too sure" member of its own
-    CONFIDENCE = enum.auto()  # may be chosen to tell mistakes; the first is the default
+    CONFIDENCE = enum.auto()  # the first that has it tells mistakes
+    SUPPORT = enum.auto()  # for the answer; where it is very low, the reason is `ood`
     DISTANCE = enum.auto()  # gets a "too far" member of its own
     DISAGREEMENT = enum.auto()  # of two looks; gets a member of its own
     FLOORED = enum.auto()  # held at its least cross-fitted value

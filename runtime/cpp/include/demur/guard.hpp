@@ -24,7 +24,7 @@
 
 namespace demur {
 
-// With `confidence`, at most `rate` of good images are rejected, or of accepted answers are wrong.
+// With `confidence`, at most `rate` of right answers are rejected, or of accepted answers are wrong.
 struct Promise {
   enum class Kind { FalseReject, MaxError } kind;
   double rate;
@@ -34,7 +34,7 @@ struct Promise {
   std::string text() const {
     std::ostringstream words;
     words << "at most " << 100 * rate << "% of "
-          << (kind == Kind::MaxError ? "accepted answers are wrong" : "good images are rejected")
+          << (kind == Kind::MaxError ? "accepted answers are wrong" : "right answers are rejected")
           << (per_class ? ", in each class (rare ones together)" : "");
     return words.str();
   }
@@ -130,7 +130,7 @@ class Guard {
   const nlohmann::json& card() const { return card_; }
 
  private:
-  static constexpr int kFormat = 3;
+  static constexpr int kFormat = 4;
 
   // TensorRT needs the card's shape before its session exists, so a plain session reads it.
   void read_card(const std::string& content, const std::filesystem::path& path) {

@@ -1,0 +1,189 @@
+"""A last layer that is refitted on the user's own labels, as a correction to the logits z:
+
+    z' = a z + b + W x
+
+x is the penultimate layer and the taps. The loss is cross-entropy with an L2 penalty on W and b,
+whose strength is chosen by cross-validation over groups. A camera unlike the training set's causes
+systematic mistakes, which z' shows and z cannot.
+
+It must not learn DATA's mix of classes. So every class weighs about alike, and the refit only moves
+probability among the classes that are common in DATA: the others keep what z gives them.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.optimize import minimize, minimize_scalar
+from scipy.special import log_softmax
+
+from demur.promises.promise import DEFAULT_RATE
+from demur_calibrate.arrays import Features, Indices
+from demur_calibrate.classifier.refitted import TAPS, Layer, taps_of
+from demur_calibrate.detectors.examples import FOLDS, Examples
+from demur_calibrate.detectors.heads import Linear, Matrix, Scaler
+from demur_calibrate.figures.metrics import augrc, softmax_doubt
+from demur_calibrate.figures.outcomes import CONFIRMED, GOOD
+from demur_calibrate.folder.tensor_names import OWN_LOGITS, second
+
+# A class is rare under a third of the usual number of groups, within these limits.
+_RARE, _FEWEST_GROUPS, _AMPLE_GROUPS = 1 / 3, 2, 100
+_IMAGINED = 5  # images added to each class's count, so that a handful does not weigh as a thousand
+_PENALTIES = 10 ** np.arange(3.5, -1, -0.5)  # against the summed loss, strongest first
+
+
+@dataclass(frozen=True)
+class Opinion:
+    layer: Layer
+    unaware: list[Layer]  # for each fold, one that never saw it
+    answers_better: bool  # than the classifier does
+
+    def as_if_unseen(self, features: Features, folds: Indices) -> Features:
+        """The layer is too often right on the images that it learnt. A detector of its mistakes
+        must learn from the answers of one that did not see them."""
+        features = dict(features)
+        for look in (str, second) if second("logits") in features else (str,):
+            x = taps_of({tap: features[look(tap)] for tap in TAPS if tap in features})
+            features[look("logits")] = _cross_fitted(
+                self.unaware, x, features[look(OWN_LOGITS)], folds
+            )
+        return features
+
+
+def _both_looks(features: Features) -> tuple[Matrix, Matrix]:
+    """The taps and the logits; with a second look, their means."""
+    names = [name for name in ("logits", *TAPS) if name in features]
+    means = {n: (features[n] + features.get(second(n), features[n])) / 2 for n in names}
+    return taps_of(means), means["logits"]
+
+
+def fit_opinion(examples: Examples) -> Opinion | None:
+    """None unless it is clearly likelier than the logits on groups that it did not see, and tells
+    the classifier's mistakes at least as well."""
+    examples = examples[np.isin(examples.outcome, (GOOD, "misclassified", CONFIRMED))]
+    features, labels, groups = examples.features, examples.label, examples.group
+    (x, logits), folds = _both_looks(features), examples.folds(FOLDS)
+    in_groups = np.bincount(np.unique(np.c_[labels, groups], axis=0)[:, 0], None, logits.shape[1])
+    usual = np.median(in_groups[in_groups > 0])
+    known = in_groups >= np.clip(_RARE * usual, _FEWEST_GROUPS, _AMPLE_GROUPS)
+    rows = known[labels]
+    # Each fold leaves out a quarter, so with fewer groups a class than folds it can show nothing.
+    if known.sum() < 2 or in_groups[known].mean() < FOLDS or np.ptp(folds[rows]) == 0:
+        return None
+
+    def problem(chosen: NDArray[np.bool_]) -> _Problem:
+        return _Problem(x[chosen], logits[chosen], labels[chosen], known)
+
+    def losses(refitted: Matrix) -> Matrix:
+        logs: Matrix = log_softmax(refitted, 1)[np.arange(len(labels)), labels]
+        return -_class_weights(labels) * logs
+
+    problems = [problem(rows & (folds != fold)) for fold in range(FOLDS)]
+    tried: list[tuple[float, list[Layer], Matrix]] = []
+    for penalty in _PENALTIES:
+        layers = [one.solved(penalty) for one in problems]
+        refitted = _cross_fitted(layers, x, logits, folds)
+        if tried and losses(refitted).sum() > losses(tried[-1][2]).sum():
+            break
+        tried.append((penalty, layers, refitted))
+    penalty, layers, refitted = tried[-1]
+
+    plain = np.array([layer.own_scale for layer in layers])[folds, None] * logits
+    answers = features["logits"].argmax(1)
+    ours, theirs = (augrc(softmax_doubt(z, answers), answers != labels) for z in (refitted, logits))
+    if ours > theirs or not is_clear(losses(plain) - losses(refitted), groups):
+        return None
+    gains = 1.0 * (refitted.argmax(1) == labels) - (answers == labels)
+    layers.append(problem(rows).solved(penalty))
+    if not known.all():
+        right = rows & (answers == labels)
+        among = softmax_doubt(np.where(known, refitted, -np.inf)[right], answers[right])
+        scale = _scale_as_sure(among, logits[right], layers[-1].own_scale)
+        layers = [replace(layer, own_scale=scale) for layer in layers]
+    return Opinion(layers[-1], layers[:-1], is_clear(gains, groups))
+
+
+def _scale_as_sure(doubts: Matrix, logits: Matrix, least: float) -> float:
+    """The refit makes right answers surer, and the threshold follows. The logits, which judge the
+    rare classes, are sharpened until their least sure right answers keep up."""
+    wanted, answers = np.quantile(doubts, 1 - DEFAULT_RATE), logits.argmax(1)
+    for scale in least * np.geomspace(1, 30, 50):
+        if np.quantile(softmax_doubt(scale * logits, answers), 1 - DEFAULT_RATE) <= wanted:
+            break
+    return float(scale)
+
+
+def is_clear(gains: Matrix, groups: Indices) -> bool:
+    """Whether their sum lies two standard errors above 0."""
+    sums = np.bincount(np.unique(groups, return_inverse=True)[1], gains)
+    return bool(sums.sum() > 2 * sums.std() * len(sums) ** 0.5)
+
+
+def _cross_fitted(layers: list[Layer], x: Matrix, logits: Matrix, folds: Indices) -> Matrix:
+    refitted = np.empty_like(logits)
+    for fold in np.unique(folds):
+        refitted[folds == fold] = layers[fold](x[folds == fold], logits[folds == fold])
+    return refitted
+
+
+class _Problem:
+    """One set of labelled rows, in the coordinates in which the solver is quick."""
+
+    def __init__(
+        self, x: Matrix, logits: Matrix, labels: Indices, known: NDArray[np.bool_]
+    ) -> None:
+        self._known, self._scaler = known, Scaler.of(x, 0.1)
+        self._labels = (np.cumsum(known) - 1)[labels]
+        weights = _class_weights(labels)
+        self._weights = (weights / weights.mean()).astype(np.float32)
+        centred = logits[:, known] - logits[:, known].mean(1, keepdims=True)
+        self._spread = float(centred.std()) + 1e-12  # some networks' logits run to thousands
+        self._logits = centred / self._spread
+        standard = np.c_[self._scaler(x), np.ones(len(x), np.float32)]
+        self._energies, self._axes = np.linalg.eigh(standard.T @ standard)
+        self._x = standard @ self._axes
+        self._own = float(
+            np.exp(
+                minimize_scalar(
+                    lambda log: self._loss(np.exp(log) * self._logits)[0], bounds=(-4, 6)
+                ).x
+            )
+        )
+        self._scale, self._turned = self._own, np.zeros((len(self._axes), known.sum()))
+
+    def _loss(self, refitted: Matrix) -> tuple[float, Matrix]:
+        """With its gradient."""
+        logs, own = log_softmax(refitted, 1), (np.arange(len(refitted)), self._labels)
+        slopes = np.exp(logs)
+        slopes[own] -= 1
+        return -float(self._weights @ logs[own].astype(float)), slopes * self._weights[:, None]
+
+    def solved(self, penalty: float) -> Layer:
+        """It starts from the last solution."""
+        count, classes = self._logits.shape
+        # The loss bends by roughly this much along each axis.
+        steps = (np.maximum(self._energies, 0) * 0.1 / classes + penalty)[:, None] ** -0.5
+        step = 5 / count**0.5
+
+        def objective(values: Matrix) -> tuple[float, Matrix]:
+            turned = values[1:].reshape(-1, classes) * steps
+            refitted = np.float32(values[0] * step) * self._logits + self._x @ turned.astype(
+                np.float32
+            )
+            loss, slopes = self._loss(refitted)
+            by_weight = (self._x.T @ slopes + penalty * turned) * steps
+            gradient = np.r_[np.vdot(slopes, self._logits) * step, by_weight.ravel()]
+            return loss + penalty / 2 * float(np.vdot(turned, turned)), gradient
+
+        start = np.r_[self._scale / step, (self._turned / steps).ravel()]
+        options = {"maxiter": 100, "ftol": 1e-5}
+        found = minimize(objective, start, jac=True, method="L-BFGS-B", options=options).x
+        self._scale, self._turned = float(found[0] * step), found[1:].reshape(-1, classes) * steps
+        weights = self._axes @ self._turned
+        correction = Linear(weights[:-1], weights[-1]).after(self._scaler)
+        scale, own = self._scale / self._spread, self._own / self._spread
+        return Layer(scale, correction.weights, correction.bias, self._known, own)
+
+
+def _class_weights(labels: Indices) -> Matrix:
+    return np.asarray(1 / (np.bincount(labels) + _IMAGINED)[labels])

@@ -1,0 +1,66 @@
+"""Refit the last layer as the answer, and tell what the user's labels have taught."""
+
+import numpy as np
+
+from demur.format.card import RefitGain
+from demur_calibrate.activations.collection import Collection
+from demur_calibrate.arrays import joined
+from demur_calibrate.classifier.refitted import Layer, taps_of
+from demur_calibrate.data.split import FIT, HELD_OUT
+from demur_calibrate.detectors.second_opinion import Opinion, fit_opinion, is_clear
+from demur_calibrate.folder.tensor_names import OWN_LOGITS
+from demur_calibrate.stages.fit import fit_examples
+
+NOTHING_TO_GAIN = (
+    "--refit found no last layer that is clearly right more often, so the answer is the "
+    "classifier's own."
+)
+
+
+def better_answer(taught: Collection) -> Opinion | None:
+    """By cross-validation in the fit part."""
+    opinion = fit_opinion(fit_examples(taught, keep_degraded=False, refit=None))
+    return opinion if opinion and opinion.answers_better else None
+
+
+def refit_gain(collection: Collection, layer: Layer | None) -> RefitGain | None:
+    """On the held-out part: of the refitted answer, or else of `layer` if it is clear."""
+    data, images = collection.families[0], collection.images
+    held_out = collection.in_part(data, HELD_OUT)
+    labels, groups = (values[data.sources[held_out]] for values in (images.labels, images.groups))
+    found, answers = [], False
+    for _, features in collection.harvest.read(data, held_out):
+        own = refitted = features["logits"]
+        if answers := OWN_LOGITS in features:
+            own = features[OWN_LOGITS]
+        elif layer:
+            refitted = layer(taps_of(features), own)
+        found.append({"own": own.argmax(1), "refitted": refitted.argmax(1)})
+    before, after = (values == labels for values in joined(found).values())
+    if not (answers or is_clear(1.0 * after - before, groups)):
+        return None
+    return RefitGain(float(before.mean()), float(after.mean()))
+
+
+def lessons_note(collection: Collection, refitted: bool) -> list[str]:
+    """What became of kept frames, and of other images that were given as mistakes."""
+    images, seen = collection.images, dict[bytes, str]()
+    for index, (kind, _) in enumerate(images.sets):
+        if kind == "misclassified" or images.is_only_fitted(index):
+            family = collection.families[index]
+            for entry, fitted in zip(family.sources, collection.in_part(family, FIT), strict=True):
+                use = "ood" if images.labels[entry] < 0 else kind
+                seen[images.fingerprints[entry]] = use if fitted else "held out"
+    if not seen:
+        return []
+    uses, counts = np.unique(list(seen.values()), return_counts=True)
+    labelled = "taught the refitted last layer" if refitted else "gave no clearly better last layer"
+    words = {"misclassified": f"with a class {labelled}", "held out": "were held out"}
+    parts = [
+        f"{count:,} {words.get(use, f'were learnt as {use}')}"
+        for use, count in sorted(zip(uses, counts, strict=True), key=lambda pair: -pair[1])
+    ]
+    return [
+        f"Of {len(seen):,} kept frames and given mistakes, {', and '.join(parts)}. "
+        "None has a say in the promise."
+    ]
