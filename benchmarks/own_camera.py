@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from sklearn.linear_model import LogisticRegressionCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -39,8 +40,8 @@ def caught(scores: np.ndarray, wrong: np.ndarray) -> float:
     return over(scores[wrong], scores[~wrong])
 
 
-def percent(shares: Sequence[float]) -> str:
-    return f"{np.mean(shares):.1%}"
+def percent(shares: ArrayLike) -> str:
+    return f"{np.mean(np.asarray(shares)):.1%}"
 
 
 def probe_doubt(pool: Arrays, labels: np.ndarray, test: Arrays) -> np.ndarray:
@@ -102,8 +103,13 @@ def strangers(run: Run, camera: Camera, seeds: range) -> None:
     if camera.unknown is None or camera.unknown_test is None:
         return
     rows, sets = [], (camera.test, camera.unknown_test)
+    none: dict[str, Arrays] = {}
     given = {"ood": {"images": camera.unknown["images"]}}
-    ways = ("Softmax", "softmax", {}), ("demur", "score", {}), ("demur, `--ood`", "score", given)
+    ways = (
+        ("Softmax", "softmax", none),
+        ("demur", "score", none),
+        ("demur, `--ood`", "score", given),
+    )
     for name, column, options in ways:
         guards = [camera.guard(run.cache, seed, **options) for seed in seeds]
         pairs = [[outputs(guard, images) for images in sets] for guard in guards]

@@ -67,3 +67,24 @@ def muddy(images):
     dirty = images.copy()
     dirty[:, 10:19, 8:17] = 70
     return dirty
+
+
+def tilted(images):
+    """As a camera that is mounted askew sees them."""
+    turned = [
+        Image.fromarray(image[..., 0]).rotate(28, Image.Resampling.BILINEAR) for image in images
+    ]
+    return np.stack(turned)[..., None]
+
+
+def write_kept(folder, images, labels, why="random"):
+    """As a keeper leaves them, once labelled."""
+    folder.mkdir(exist_ok=True)
+    table = folder / "kept-verdicts.csv"
+    rows = table.read_text().splitlines() if table.exists() else ["path,label,group"]
+    for image, label in zip(images, labels, strict=True):
+        name = f"kept-{len(rows):07}-{why}.png"
+        Image.fromarray(image.squeeze()).save(folder / name)
+        rows.append(f"{name},{label},{len(rows)}")
+    table.write_text("\n".join(rows))
+    return folder

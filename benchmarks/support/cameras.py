@@ -69,6 +69,6 @@ def _camera_guards(
         files = {"data": data} | {name: options[name] for name in options.keys() & {"ood"}}
         for name, arrays in files.items():
             np.savez(Path(scratch, name), allow_pickle=False, **arrays)
-        arguments = options | {name: Path(scratch, f"{name}.npz") for name in files}
+        arguments: dict[str, Any] = options | {n: Path(scratch, f"{n}.npz") for n in files}
         folder = cache.folder / "calibrations" / harvest
         export(calibrate(output=folder, seed=seed, thumbnails=False, **arguments), path)

@@ -38,4 +38,9 @@ PIPELINES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 
 
 def changed_copies(clean: Arrays, name: str) -> Arrays:
-    return clean | {"images": np.stack([*map(PIPELINES[name], clean["images"])])}
+    images = clean["images"]
+    # OpenCV reads any file back in colour.
+    changed = np.stack([*map(PIPELINES[name], images.repeat(3 // images.shape[3], 3))])
+    if images.shape[3] == 1:
+        changed = changed[..., 1:2]
+    return clean | {"images": changed}

@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
 from typing import Any, get_args
@@ -17,12 +18,14 @@ from demur.cli.common import (
     promise_options,
     provider_option,
     rate_options,
+    setting_options,
     workstation_imports,
 )
 from demur.errors import DemurError
 from demur.format.card import Precision
+from demur.format.guard_file import read_guard
 from demur.images.preparing import Resize
-from demur.promises.promise import DEFAULT_RATE, Promise
+from demur.promises.promise import DEFAULT_RATE
 from demur_calibrate.options import DEGRADED_CHOICES, DETECTOR_OPTIONS
 
 
@@ -98,7 +101,7 @@ _no_thumbnails = click.option("--no-thumbnails", is_flag=True, help="Keep no ima
 @click.option("--reference", type=PATH, help="Training images, for `feinman`.")
 @click.option("--bandwidth", type=float, help="Of `feinman`'s density. Default: the likeliest.")
 @promise_options(str(DEFAULT_RATE))
-@click.option("--per-class", is_flag=True, help="Keep the promise for each class.")
+@setting_options
 @_no_thumbnails
 @click.option("--precision", default="fp32", type=click.Choice(get_args(Precision)))
 @_seed
@@ -119,9 +122,8 @@ def calibrate_command(no_thumbnails: bool, **arguments: Any) -> None:
     for note in (*result.notes, *result.card.class_notes):
         click.echo(f"Note: {printable(note)}")
     card = result.card
-    click.echo(summary(card.figures, card.promise, card.skipped))
-    if card.refit_note:
-        click.echo(card.refit_note)
+    lines = summary(card.figures, card.promise, card.skipped)
+    click.echo("\n".join(map(printable, [*lines, *filter(None, [card.refit_note])])))
     kept = "" if no_thumbnails else " (with thumbnails of your images)"
     click.echo(f"Report: {result.path / REPORT}{kept}", err=True)
 
@@ -154,8 +156,9 @@ def evaluate_command(
     if as_json:
         click.echo(json.dumps(figures))
     else:
-        promise = Promise(figures["promise"], figures["promised"], figures["per_class"])
-        click.echo(summary(figures, promise, figures["skipped"]))
+        promise = read_guard(guard_path)[1].promise
+        lines = summary(figures, replace(promise, rate=figures["promised"]), figures["skipped"])
+        click.echo("\n".join(map(printable, lines)))
         rejected = [
             f"{c['class']} {c['rejected']}/{c['good']}" for c in figures["most_rejected_classes"]
         ]

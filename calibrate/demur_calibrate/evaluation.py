@@ -1,7 +1,6 @@
 """`evaluate`: score an exported guard on new data, stage by stage."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +16,7 @@ from demur_calibrate.figures.paired import Side
 from demur_calibrate.options import PathLike
 from demur_calibrate.stages.compare import catalogue_for, comparison
 from demur_calibrate.stages.draw import check_report_path, evaluation_report
-from demur_calibrate.stages.judge import counted, families_of, judge, regrouped, warn_of
+from demur_calibrate.stages.judge import counted, families_of, judge, warn_of
 
 
 @understanding
@@ -53,17 +52,11 @@ def evaluate(
 
     families = families_of(images, wanted, seed)
     everything = judge(loaded, images, families, progress)
-    if video := group is None and regrouped(images, everything):
-        numbers, note = video
-        everything, notes = replace(everything, group=numbers[everything.group]), [*notes, note]
     scored = counted(everything)
-    figures = held_out_figures(scored, card.classes)
+    figures = held_out_figures(scored, card.classes, loaded.promise)
     figures["skipped"] = [] if wanted & set(CORRUPTIONS) else ["corrupted"]
-    if video:
-        figures["tracks"] = None  # a stretch of frames is not one object
     if old and old_images:
         before = judge(old, old_images, families_of(old_images, wanted, seed), progress)
-        before = replace(before, group=numbers[before.group]) if video else before
         sides = Side(everything, card.classes), Side(before, old.classes)
         figures["against"] = comparison(*sides, images, families, Path(str(against)).name)
 

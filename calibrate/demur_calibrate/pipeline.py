@@ -1,13 +1,12 @@
 """`calibrate`: from a model and labelled images to a calibration folder, stage by stage."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
 from demur.arguments import understanding
+from demur.data.alike import are_grouped
 from demur.data.group_names import group_names
 from demur.format.card import Precision
 from demur.images.preparing import Resize
@@ -39,7 +38,7 @@ from demur_calibrate.folder.tensor_names import OWN_LOGITS
 from demur_calibrate.options import InputOptions, PathLike, check_detector, check_settings
 from demur_calibrate.stages.card import self_test_vectors, write_card
 from demur_calibrate.stages.check import check_input, tell_time_left
-from demur_calibrate.stages.collect import classify, deal, find_groups
+from demur_calibrate.stages.collect import classify, deal, independent
 from demur_calibrate.stages.draw import calibration_report
 from demur_calibrate.stages.fit import fit_detector, reject_dead_frames, training_for
 from demur_calibrate.stages.load import load_and_lower
@@ -81,7 +80,9 @@ def calibrate(
     bandwidth: float | None = None,
     false_reject: float | None = None,
     max_error: float | None = None,
-    per_class: bool = False,
+    per_class: bool | None = False,
+    confidence: float | None = None,
+    max_escape: Mapping[str, float] | None = None,
     thumbnails: bool = True,
     precision: Precision = "fp32",
     seed: int = 0,
@@ -97,7 +98,7 @@ def calibrate(
     input_options = InputOptions.of(size, resize, mean, std, bgr)
     check_detector(detector, degraded, taps, looks, reference, bandwidth)
     check_settings(precision, seed)
-    promise = replace(Promise.asked(false_reject, max_error) or Promise(), per_class=per_class)
+    promise = Promise().changed(false_reject, max_error, per_class, confidence)
     wanted = Wanted.of(attacks, skip)
     bank, feinman, keep_degraded = detector == "bank", detector == "feinman", degraded != "reject"
     processor, folder = torch_device(device), Path(output)
@@ -110,15 +111,13 @@ def calibrate(
         model, sets[0][1], input_options, weights, classes, taps, feinman, seed, progress
     )
     check_convertible(lowered, precision)
+    promise = promise.with_escapes(max_escape, classifier.classes)
     doubt = INPUT_CHECK in wanted.families and not classifier.input_is_proven
     seconds, misfit = check_input(classifier, lowered, sets[0][1], doubt, seed, progress)
     known = classifier.preparation, classifier.classes, classifier.aliases
-    images = catalogue(sets, *known, group, progress)
-    references = catalogue(reference_sets, *known, None, progress) if reference_sets else None
-    grouped = bool(group) or all(sets[0][1].groups or [""])
-    # Too few images are refused at once. Groups that are still to be found can only be fewer.
-    at_best = images if grouped else replace(images, groups=np.arange(len(images.groups)))
-    split = deal(at_best, lowered.widths, promise, seed)
+    images = independent(catalogue(sets, *known, group, progress))
+    references = catalogue(reference_sets, *known, ".*", progress) if reference_sets else None
+    split = deal(images, lowered.widths, promise, seed)
     if progress:
         rough = Planner(images, split, split.labelled, lowered.multiply_adds, wanted, seed, bank)
         tell_time_left(rough, seconds, looks)
@@ -141,11 +140,8 @@ def calibrate(
         harvests: list[Harvest] = []
         given, first = given_families(images), harvest_of(lowered)
         originals = classify(first, images, given[:1])
-        if not grouped:
-            images = find_groups(first, images, given[0])
-            split = deal(images, lowered.widths, promise, seed)
         right = originals == images.labels
-        parts = split.widened(right, promise)
+        parts = split.widened(originals, images.labels, promise)
 
         shipped = at_precision(lowered, precision, images, split, progress)
         converted = None if shipped is lowered else precision
@@ -190,6 +186,7 @@ def calibrate(
         promised |= {
             "refit": "answer" if answer else "confidence" if fitted.opinion else None,
             "refit_gain": refit_gain(collection, None if refit else fitted.opinion),
+            "grouped": are_grouped(images.groups[split.labelled]),
             "skipped": skipped_kinds(wanted.families, ATTACKS),
         }
         self_test = self_test_vectors(

@@ -1,16 +1,20 @@
 """`demur export`."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
-from demur.cli.common import PATH, promise_options, workstation_imports
+from demur.cli.common import PATH, printable, promise_options, setting_options, workstation_imports
+from demur.format.guard_file import read_guard
+from demur.promises.measuring import promise_lines
 
 
 @click.command("export")
 @click.argument("calibration", metavar="DIR", type=PATH)
 @click.option("-o", "--output", required=True, type=PATH, help="The guard file to write.")
 @promise_options("the calibration's promise")
+@setting_options
 @click.option(
     "--input",
     "input_type",
@@ -18,13 +22,14 @@ from demur.cli.common import PATH, promise_options, workstation_imports
     type=click.Choice(["uint8", "float"]),
     help="uint8 images (default), or the classifier's own normalised tensor.",
 )
-def export_command(
-    calibration: Path, output: Path, input_type: str, **promise: float | None
-) -> None:
+def export_command(calibration: Path, output: Path, input_type: str, **promise: Any) -> None:
     """Fuse classifier, detector and threshold into one checked ONNX file."""
     with workstation_imports("export"):
         from demur_export.exporting import export
 
     export(calibration, output, input=input_type, **promise)
+    card = read_guard(output)[1]
+    for line in (f"Promised: {card.promise}", *promise_lines(card.figures), *card.class_notes):
+        click.echo(printable(line))
     size = output.stat().st_size / 1e6
     click.echo(f"Wrote {output} ({size:.1f} MB). Its scores and decisions match the calibration's.")

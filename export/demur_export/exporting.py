@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
@@ -30,6 +31,9 @@ def export(
     *,
     false_reject: float | None = None,
     max_error: float | None = None,
+    per_class: bool | None = None,
+    confidence: float | None = None,
+    max_escape: Mapping[str, float] | None = None,
     input: str = "uint8",
 ) -> Path:
     """Write the guard to `path`, once it has passed every check. A failure leaves `path` as it was.
@@ -43,12 +47,10 @@ def export(
         calibration = Calibration(calibration)
     check_target(path)
     card = replace(calibration.card, format=FORMAT, input=cast(Any, input))
-    promise = Promise.asked(false_reject, max_error)
-    if promise or not card.baseline:
-        card = _promising(
-            card, promise or card.promise, Scores.from_bytes(calibration.read(SCORES))
-        )
-
+    promise = card.promise.changed(false_reject, max_error, per_class, confidence)
+    promise = promise.with_escapes(max_escape, card.classes)
+    if promise != card.promise or calibration.card.format < FORMAT:
+        card = _promising(card, promise, Scores.from_bytes(calibration.read(SCORES)))
     classifier = onnx.load_from_string(calibration.read(CLASSIFIER))
     detector = onnx.load_from_string(calibration.read(DETECTOR))
     notes = portability_notes(classifier)
@@ -66,6 +68,6 @@ def export(
 
 
 def _promising(card: Card, promise: Promise, scores: Scores) -> Card:
-    _, fields = scores.under(replace(promise, per_class=card.promise.per_class), card.classes)
+    _, fields = scores.under(promise, card.classes)
     self_test = offset_self_test(card.self_test, card.class_offsets, fields["class_offsets"])
     return replace(card, self_test=self_test, **fields)

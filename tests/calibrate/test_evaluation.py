@@ -85,7 +85,7 @@ def test_frames_with_no_group_get_the_intervals_of_their_tracks(cli, guard_path,
 def test_the_summary_gives_softmaxs_false_alarms_too(calibration):
     share = calibration.figures["msp"]["degraded_rejected"]
     line = rf"still correct images rejected: .*; msp {share:.1%}\n"
-    assert re.search(line, summary(calibration.figures, Promise()))
+    assert re.search(line, "\n".join(summary(calibration.figures, Promise(), ())))
 
 
 def test_the_report_is_one_file_that_answers_first(calibration):
@@ -121,7 +121,9 @@ def test_names_stay_text_and_thumbnails_are_a_choice(guard_path, digits, tmp_pat
 def test_figures_from_few_errors_are_called_rough(small_calibration):
     figures = small_calibration.figures
     count = figures["kinds"]["misclassified"]["count"]
-    assert f"Few errors were tested (misclassified: {count}" in summary(figures, Promise())
+    assert f"Few errors were tested (misclassified: {count}" in "".join(
+        summary(figures, Promise(), ())
+    )
     assert f"(misclassified: {count}" in Page(small_calibration.path / "report.html").text
     enough = {name: kind | {"count": 30} for name, kind in figures["kinds"].items()}
-    assert "Few errors" not in summary(figures | {"kinds": enough}, Promise())
+    assert "Few errors" not in "".join(summary(figures | {"kinds": enough}, Promise(), ()))

@@ -29,7 +29,7 @@ def test_no_group_is_in_two_parts(count, size, seed, rate):
     )
     labelled, correct = groups < count, rng.random(len(groups)) < 0.95
     first = split_groups(groups, labelled, 10_000, promise, seed)
-    split = first.widened(correct, promise)
+    split = first.widened(1 * correct, np.ones(len(groups), int), promise)
     parts = [set(groups[split.parts == part]) for part in (FIT, HELD_OUT)]
     assert all(parts) and sum(map(len, parts)) == count + 30
     setting = groups[labelled & correct & (split.parts == HELD_OUT)]

@@ -1,6 +1,5 @@
 """Every `demur` command in the README and the docs runs as it is written, on stand-in files."""
 
-import csv
 import re
 import shlex
 import shutil
@@ -8,9 +7,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
 
-from tests.helpers import filmed, write_folders, write_video
+from tests.helpers import filmed, write_folders, write_kept, write_video
 from tests.workstation import Wrapped, save_onnx, without_report
 
 CHECKOUT = Path(__file__).parents[2]
@@ -46,14 +44,8 @@ def workspace(once, files, network, digits, guard_path, small_calibration):
             clip = folder / "clips" / NAMES[labels[at]] / f"{at}.mkv"
             write_video(clip, filmed(images[at : at + 1], 2))
 
-        (folder / "DIR").mkdir()
-        kept = [(images[at], labels[at], "random") for at in range(700, 1000)]
-        kept += [(255 - image, "ood", "rejected") for image in images[:20]]
-        with (folder / "DIR/kept-verdicts.csv").open("w", newline="") as file:
-            csv.writer(file).writerow(["path", "label", "group"])
-            for at, (image, label, why) in enumerate(kept):
-                Image.fromarray(image[..., 0]).save(folder / "DIR" / f"kept-{at:07}-{why}.png")
-                csv.writer(file).writerow([f"kept-{at:07}-{why}.png", label, at])
+        write_kept(folder / "DIR", images[700:], labels[700:])
+        write_kept(folder / "DIR", 255 - images[:20], ["ood"] * 20, "rejected")
 
     return once("manual", write)
 

@@ -1,6 +1,7 @@
 """Both promises, and the promise for each class, from calibration to every command."""
 
 import json
+import re
 from functools import partial
 from pathlib import Path
 
@@ -10,10 +11,12 @@ import pytest
 
 import demur
 from demur.promises.promise import Promise
-from demur_calibrate import Calibration, calibrate
+from demur_calibrate import Calibration, calibrate, evaluate
+from demur_calibrate.classifier.tensors import to_unit
 from demur_calibrate.folder.calibration import CLASSIFIER, DETECTOR
+from demur_calibrate.report.summary import summary
 from demur_export import export
-from tests.helpers import filmed, run_plainly
+from tests.helpers import filmed, run_plainly, write_kept
 from tests.workstation import QUICK
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -163,3 +166,87 @@ def test_a_format_1_folder_gives_its_own_thresholds_and_says_what_it_lacks(tmp_p
         export(folder / "calibration", tmp_path / "g.onnx", max_error=0.05)
     with pytest.raises(demur.DemurError, match="it stores --false-reject"):
         demur.load(folder / "guard.onnx", max_error=0.05)
+
+
+def test_an_escape_rate_from_calibration_to_verification(cli, quick, files, digits, tmp_path):
+    images, labels = digits["fresh"]
+    np.savez(tmp_path / "ood.npz", images=255 - images[:100])
+    made = quick(
+        data=files / "data.npz",
+        max_escape={"9": 0.005},
+        confidence=0.9,
+        ood=[tmp_path / "ood.npz"],
+        report=True,
+    )
+    path = export(made, tmp_path / "g.onnx")
+    words = (
+        'at most 0.5% of images that are not "9" are accepted as it, and at most 5% of the other'
+    )
+    assert (
+        str(demur.load(path).promise)
+        == f"{words} right answers are rejected, each with 90% confidence"
+    )
+    assert words in cli("inspect", path).stdout
+    assert "OOD images accepted as &#34;9&#34;" in (made.path / "report.html").read_text("utf-8")
+
+    plain = run_plainly(export(made, tmp_path / "plain.onnx", max_escape={}), images)
+    found, nines = run_plainly(path, images), plain["label"] == 9
+    assert (found["reject"] >= plain["reject"])[nines].all()
+    escaped = [(nines & ~one["reject"])[labels != 9].mean() for one in (found, plain)]
+    assert escaped[0] <= 0.005 < escaped[1]
+    result = cli("verify", path, files / "fresh.npz", "--json")
+    assert json.loads(result.stdout)["escapes"][0]["escaped"]["value"] == pytest.approx(escaped[0])
+    np.savez(tmp_path / "bad.npz", images=images, labels=np.where(labels == 9, 4, labels))
+    result = cli("verify", path, tmp_path / "bad.npz")
+    assert result.exit_code == 1 and "Broken for: 9" in result.stdout
+
+
+@pytest.mark.parametrize("command", ["export", "retune"])
+def test_every_part_of_a_promise_can_be_set_later(
+    cli, calibration, guard_path, files, tmp_path, command
+):
+    source = [calibration.path] if command == "export" else [guard_path, files / "fresh.npz"]
+    options = [
+        "--per-class",
+        "--confidence",
+        "0.5",
+        "--max-escape",
+        "3=0.01",
+        "--false-reject",
+        "0.1",
+    ]
+    result = cli(command, *source, *options, "-o", tmp_path / "g.onnx")
+    card = demur.load(tmp_path / "g.onnx").card
+    assert (card.per_class, card.confidence, card.max_escape) == (True, 0.5, {"3": 0.01})
+    assert str(card.promise) in result.stdout and "50% confidence (on average)" in result.stdout
+
+
+def test_a_stranger_that_is_accepted_is_a_wrong_answer(cli, guard, guard_path, digits, tmp_path):
+    images, labels = digits["fresh"]
+    images, labels = (
+        np.r_[images[:600], images[600:, :, ::-1][:150]],
+        [*labels[:600], *["ood"] * 150],
+    )
+    folder, verdicts = write_kept(tmp_path / "kept", images, labels), guard.predict_batch(images)
+    wrong = [
+        v.label != str(label) for v, label in zip(verdicts, labels, strict=True) if not v.rejected
+    ]
+    assert json.loads(cli("verify", guard_path, folder, "--json").stdout)["error"] == np.mean(wrong)
+    figures = evaluate(guard_path, folder, skip=["corrupted", "camera-changes"], progress=False)
+    assert figures["error"]["value"] == np.mean(wrong) > 0.12
+    demur.retune(guard_path, folder, tmp_path / "new.onnx", max_error=0.12)
+    after = zip(demur.load(tmp_path / "new.onnx").predict_batch(images), labels, strict=True)
+    assert np.mean([v.label != str(label) for v, label in after if not v.rejected]) <= 0.12
+
+
+def test_a_class_that_pays_several_times_the_rate_is_named(quick, digits, network, tmp_path):
+    """The classifier is always right, but seldom sure of the rare class."""
+    images = np.r_[digits["data"][0], digits["fresh"][0]]
+    sure, answers = network(to_unit(images)).softmax(1).max(1)
+    rows = ((answers != 8) & (sure > 0.97)) | ((answers == 8) & (sure < 0.97))
+    np.savez(tmp_path / "d.npz", images=images[rows], labels=answers[rows])
+    made = quick(data=tmp_path / "d.npz", detector="msp", skip=["corrupted", "ood", "adversarial"])
+    assert [one["class"] for one in made.figures["overcharged"]] == ["8"]
+    assert re.search(
+        r'\d+% for "8". --per-class', "".join(summary(made.figures, made.card.promise, ()))
+    )

@@ -110,3 +110,20 @@ def test_paired_intervals_cover_the_truth_on_tracks():
         ]
         covered.append(found["low"] <= 0.1 <= found["high"])
     assert 0.93 <= np.mean(covered) < 1
+
+
+@pytest.mark.parametrize("names", [list("0123456789"), list("abcdefghij")])
+def test_numbers_as_labels_are_one_truth_for_both_guards(quick, network, digits, tmp_path, names):
+    images, labels = (values[:400] for values in digits["data"])
+    np.savez(tmp_path / "d.npz", images=images, labels=labels, class_names=names)
+    backwards = save_onnx(Wrapped(network, after=lambda y: y.flip(1)), tmp_path / "m.onnx")
+    options = {
+        "data": tmp_path / "d.npz",
+        "detector": "msp",
+        "skip": ["corrupted", "ood", "adversarial"],
+    }
+    new = export(quick(**options), tmp_path / "new.onnx")
+    old = export(quick(backwards, classes=names[::-1], **options), tmp_path / "old.onnx")
+    np.savez(tmp_path / "e.npz", images=digits["fresh"][0][:200], labels=digits["fresh"][1][:200])
+    figures = evaluate(new, tmp_path / "e.npz", against=old, skip=["corrupted", "camera-changes"])
+    assert figures["against"]["overall"]["accuracy"]["value"] == 0

@@ -16,7 +16,7 @@ from sklearn.datasets import load_sample_image
 import demur
 from demur.images.preparing import Preparation, prepare
 from demur_export import export
-from tests.helpers import muddy, save_good_images, write_folders, write_video
+from tests.helpers import muddy, save_good_images, tilted, write_folders, write_video
 from tests.workstation import ColourStem, flipped_copies, save_onnx, train, with_card
 
 CHECKOUT = Path(__file__).parents[2]
@@ -361,13 +361,19 @@ def test_cpp_names_either_promise_and_opens_every_format(
 
 
 def test_two_looks_run_everywhere(quick, cpp_example, frames, pictures, tmp_path):
-    path = export(quick(looks=2), tmp_path / "two.onnx")
+    assert_runs_everywhere(
+        export(quick(looks=2), tmp_path / "two.onnx"), cpp_example, frames, pictures
+    )
+
+
+def assert_runs_everywhere(path, cpp_example, frames, pictures):
     runs = [
         start(cpp_example, path, stdin=frames.tobytes()),
         start("node", "-e", IN_NODE, path, stdin=frames.tobytes(), folder=PLATFORMS / "web"),
         demur_in("old", "run", path, pictures, "--json"),
         demur_in("openvino", "run", path, pictures, "--json", "--provider", "openvino"),
     ]
+    assert f"Promise: {demur.load(path).promise}\n" in runs[0][2]
     for status, out, log in runs:
         assert status == 0, log
         assert_same_verdicts(out, demur.load(path), frames)
@@ -379,3 +385,18 @@ def test_the_file_runs_in_onnxruntime_web(guard, guard_path, frames):
     )
     assert status == 0, log
     assert_same_verdicts(out, guard, frames)
+
+
+@pytest.mark.parametrize("refit", [False, True])
+def test_a_refitted_layer_and_an_escape_rate_run_everywhere(
+    quick, cpp_example, digits, frames, pictures, tmp_path, refit
+):
+    images, labels = digits["data"]
+    rows = labels > 0  # a class that DATA lacks brings more nodes
+    np.savez(tmp_path / "d.npz", images=tilted(images[rows]), labels=labels[rows])
+    options = {"refit": refit, "max_escape": {"9": 0.02}, "confidence": 0.5}
+    made = quick(
+        data=tmp_path / "d.npz", skip=["corrupted", "ood", "adversarial", "input-check"], **options
+    )
+    assert made.card.refit
+    assert_runs_everywhere(export(made, tmp_path / "g.onnx"), cpp_example, frames, pictures)

@@ -29,7 +29,7 @@ def verdicts_of(scores):
 def baseline_for(rng, tracks, frames):
     scores = simulated(rng, tracks, frames)
     answers, groups = np.zeros(len(scores), int), np.arange(tracks).repeat(frames)
-    return baseline_of(Sample(scores, answers > 0, answers, groups), 0.045, 2)
+    return baseline_of(Sample(scores, answers, groups, 0 * answers), 0.045, 2)
 
 
 @pytest.mark.parametrize(("calibrated", "seen"), [(1, 1), (10, 10), (1, 30)])

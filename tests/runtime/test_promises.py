@@ -1,5 +1,6 @@
 import re
 from dataclasses import replace
+from statistics import NormalDist
 
 import numpy as np
 import pytest
@@ -8,10 +9,11 @@ from hypothesis import strategies as st
 
 from demur import DemurError
 from demur.promises.bound import Bound, groups_needed
-from demur.promises.intervals import interval
-from demur.promises.promise import Promise
+from demur.promises.intervals import grouped_interval, interval
+from demur.promises.measuring import clean_figures, unused_rate
+from demur.promises.promise import Escape, Promise
 from demur.promises.setting import setting_for, setting_or_none
-from demur.promises.threshold import ALWAYS_REJECTED, Sample, threshold_for
+from demur.promises.threshold import ALWAYS_REJECTED, Sample, escape_threshold, threshold_for
 
 FALSE_REJECT, MAX_ERROR = Promise(), Promise("max_error", 0.05)
 
@@ -19,7 +21,8 @@ FALSE_REJECT, MAX_ERROR = Promise(), Promise("max_error", 0.05)
 def sample_of(scores, wrong=False, answers=0, groups=None):
     count = len(scores)
     groups = np.arange(count) if groups is None else groups
-    return Sample(scores, np.broadcast_to(wrong, count), np.broadcast_to(answers, count), groups)
+    answers = np.broadcast_to(answers, count)
+    return Sample(scores, answers, groups, np.where(wrong, answers + 1, answers))
 
 
 def threshold_of(scores, rate=0.05):
@@ -176,7 +179,7 @@ def test_max_error_accepts_as_many_as_mapie(seed):
 
 def test_one_confident_mistake_does_not_end_the_search():
     sample = doubtful(np.random.default_rng(0), 3000)
-    spoilt = replace(sample, wrong=sample.wrong | (sample.score < 0.0015))
+    spoilt = replace(sample, truth=sample.truth | (sample.score < 0.0015))
     assert threshold_for(spoilt, Promise("max_error", 0.02)) > 0.5
 
 
@@ -185,7 +188,7 @@ def test_an_unreachable_error_rate_is_refused_with_the_best_one():
     sample = sample_of(rng.random(2000), rng.random(2000) < 0.1)
     with pytest.raises(DemurError, match="The best that they support is --max-error") as refusal:
         setting_for(sample, MAX_ERROR, 1)
-    best = float(str(refusal.value).split()[-1].rstrip("."))
+    best = float(re.search(r"support is --max-error ([\d.]*\d)", str(refusal.value))[1])
     assert 0.09 < best < 0.14 and setting_or_none(sample, Promise("max_error", best), 1)
 
 
@@ -239,6 +242,129 @@ def test_intervals_are_scipys(trials, share):
 def test_a_small_class_with_a_dead_image_shares_the_common_threshold():
     answers = np.repeat([0, 1, 2], [2000, 85, 2000])
     scores = np.random.default_rng(0).normal(size=len(answers))
-    sample = Sample(scores, answers < 0, answers, np.arange(len(answers)))
+    sample = Sample(scores, answers, np.arange(len(answers)), answers)
     scores[2000] = np.inf
     assert setting_for(sample, Promise(per_class=True), 3).pools[1] == 0
+
+
+def inspected(rng, count, size, defects):
+    """Half of the defects are called class 0, with a uniform score that their group shares."""
+    groups = np.arange(count).repeat(size)
+    truth = 1 * (rng.random(count) < defects)[groups]
+    answers = np.where(rng.random(count)[groups] < 0.5, 0, truth)
+    return Sample(rng.random(count)[groups] - 0.5 * (truth == 0), answers, groups, truth)
+
+
+@pytest.mark.parametrize("confidence", [0.95, 0.8, 0.5])
+@pytest.mark.parametrize(
+    ("count", "size", "defects"), [(800, 1, 0.5), (4000, 1, 0.1), (1500, 5, 0.5)]
+)
+def test_an_escape_rate_fails_no_more_often_than_it_may(count, size, defects, confidence):
+    rng, escape = np.random.default_rng(0), Escape("good", 0, 0.02)
+    samples = (inspected(rng, count, size, defects) for _ in range(400))
+    rates = np.array([escape_threshold(one, escape, 1 - confidence) for one in samples]) / 2
+    # 400 draws leave two standard errors of doubt on the share that fails.
+    allowed = 1 - confidence + 2 * (confidence * (1 - confidence) / 400) ** 0.5
+    assert np.mean(rates > 0.02) <= allowed and 0.004 < rates.mean() <= 0.0204
+
+
+@pytest.mark.parametrize("kind", ["false_reject", "max_error"])
+@pytest.mark.parametrize("per_class", [False, True])
+def test_an_escape_rate_tightens_one_answer_and_the_others_keep_their_promise(kind, per_class):
+    def drawn(count):
+        truth = rng.choice(3, count, p=[0.7, 0.15, 0.15])
+        answers = np.where(rng.random(count) < 0.15, rng.integers(3, size=count), truth)
+        scores = rng.normal(size=count) + 1.5 * (answers != truth) + (truth > 0)
+        return Sample(scores, answers, np.arange(count), truth)
+
+    rng, plain = np.random.default_rng(0), Promise(kind, 0.1, per_class)
+    promise, sample, fresh = plain.with_escapes({"a": 0.01}, "abc"), drawn(6000), drawn(100_000)
+    setting = setting_for(sample, promise, 3)
+    assert setting.limits(0) <= setting_for(sample, plain, 3).limits(0)
+    figures = clean_figures(fresh, fresh.score > setting.limits(fresh.answer), promise)
+    assert 0.004 < figures["escapes"][0]["escaped"]["value"] <= 0.01
+    assert 0.05 < figures["promised_share"]["value"] <= 0.1
+
+
+@pytest.mark.parametrize(
+    ("rates", "message"),
+    [
+        ({"god": 0.1}, "nearest is 'good'"),
+        ({"good": 5}, "between 0 and 1"),
+        ({"good": "x"}, "number"),
+    ],
+)
+def test_a_bad_escape_rate_is_named(rates, message):
+    with pytest.raises(DemurError, match=message):
+        Promise().with_escapes(rates, ["good", "dent"])
+
+
+def test_a_lower_confidence_needs_fewer_groups():
+    needed = [groups_needed(np.full(9, 15), 0.05, risk) for risk in (0.01, 0.05, 0.2, 0.5)]
+    assert needed == sorted(set(needed), reverse=True) and needed[-1] < 30
+    for confidence in (0.4, 1, 95, float("nan")):
+        with pytest.raises(DemurError, match="--confidence"):
+            Promise(confidence=confidence)
+
+
+@pytest.mark.parametrize("shared", [0.2, 1])
+@pytest.mark.parametrize("uneven", [False, True])
+def test_a_confidence_of_one_half_keeps_the_promise_on_average(shared, uneven):
+    rng, shares = np.random.default_rng(0), []
+    for _ in range(400):
+        groups = np.arange(120).repeat(rng.integers(1, 20, 120) if uneven else 10)
+        scores = shared**0.5 * rng.normal(size=120)[groups] + (1 - shared) ** 0.5 * rng.normal(
+            size=len(groups)
+        )
+        limit = threshold_for(sample_of(scores, groups=groups), Promise(confidence=0.5))
+        shares.append(1 - NormalDist().cdf(limit))
+    assert 0.03 < np.mean(shares) <= 0.05 and np.median(shares) <= 0.05
+
+
+def test_an_unused_rate_is_told_with_what_would_use_it():
+    rng = np.random.default_rng(0)
+    wrong = rng.random(1500) < 0.1
+    for size in (10, 1):
+        sample = sample_of(rng.normal(size=1500) + 2 * wrong, wrong, groups=np.arange(1500) // size)
+        setting = setting_for(sample, Promise(), 2)
+        ways = unused_rate(sample, setting, sample.score > setting.threshold)
+        if size > 1:
+            now, more, bolder = ways.values()
+            assert now["rejected"] < 0.025 < more["rejected"] < bolder["rejected"] <= 0.05
+            assert now["caught"] < more["caught"] <= bolder["caught"]
+    assert ways is None
+
+
+@pytest.mark.parametrize("count", [15, 40, 200])
+@pytest.mark.parametrize("rate", [0.01, 0.05, 0.3])
+@pytest.mark.parametrize("whole", [0, 0.5, 1])
+def test_grouped_intervals_cover_with_few_failures_too(count, rate, whole):
+    """`whole` of the failures come as entire groups."""
+    rng, covered = np.random.default_rng(0), []
+    for _ in range(100):
+        groups = np.arange(count).repeat(rng.integers(5, 30, count))
+        alone = 1 - (1 - rate) / (1 - whole * rate)
+        hits = (rng.random(count) < whole * rate)[groups] | (rng.random(len(groups)) < alone)
+        low, high = grouped_interval(hits, groups)
+        covered.append(low <= rate <= high)
+    assert np.mean(covered) >= 0.92  # 95%, less the doubt that 100 draws leave
+
+
+def test_forty_groups_with_no_failure_are_worth_forty_images():
+    found = grouped_interval(np.zeros(1200, bool), np.arange(40).repeat(30))
+    assert found == pytest.approx(interval(0, 40), abs=0.006)
+
+
+def test_the_best_error_rate_does_not_depend_on_the_one_asked_for():
+    rng, offers = np.random.default_rng(0), set()
+    wrong = rng.random(1200) < 0.05
+    sample = sample_of(rng.normal(size=1200) + wrong, wrong, groups=np.arange(1200) // 8)
+    for rate in (0.01, 0.02, 0.03):
+        with pytest.raises(DemurError, match="no better than no guard") as refusal:
+            setting_for(sample, Promise("max_error", rate), 2)
+        offers.add(float(re.search(r"support is --max-error ([\d.]+)", str(refusal.value))[1]))
+    [best] = offers
+    holding = [
+        r for r in range(10, 100) if setting_or_none(sample, Promise("max_error", r / 1000), 2)
+    ]
+    assert best == min(holding) / 1000

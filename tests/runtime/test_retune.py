@@ -133,3 +133,14 @@ def test_a_guard_of_the_first_format_can_be_retuned(tmp_path):
     new = demur.load(tmp_path / "new.onnx")
     assert [verdict.index for verdict in new.predict_batch(images)] == answers
     assert new.monitor().update(new.predict(images[0])) is None
+
+
+def test_a_guard_cannot_be_loosened_step_by_step(guard_path, digits, tmp_path):
+    """The first step is allowed outright. The same images must not then look usual."""
+    images, labels = digits["fresh"]
+    dirty = np.r_[images[:700], muddy(images[700:])]
+    np.savez(tmp_path / "d.npz", images=dirty, labels=labels)
+    first = demur.retune(guard_path, tmp_path / "d.npz", tmp_path / "1.onnx", allow_looser=True)
+    assert first.origin.threshold == demur.load(guard_path).threshold < first.threshold
+    with pytest.raises(demur.DemurError, match=r"right answers rejected: .* at calibration"):
+        demur.retune(tmp_path / "1.onnx", tmp_path / "d.npz", tmp_path / "2.onnx")

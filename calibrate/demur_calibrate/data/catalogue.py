@@ -10,15 +10,17 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from demur.data.alike import Alike, Sketch, find_alike, sketch
 from demur.data.group_names import group_names
 from demur.data.image_set import ImageSet
 from demur.data.kept import is_biased, why_kept
 from demur.data.labels import class_indices
+from demur.data.linking import sharing, united
 from demur.errors import DemurError, ImageError
 from demur.format.fingerprints import fingerprint
 from demur.images.preparing import Pixels, Preparation, prepare
 from demur_calibrate.arrays import Indices
-from demur_calibrate.data.groups import components, link_copies
+from demur_calibrate.data.groups import link_copies
 from demur_calibrate.data.spool import spooled
 from demur_calibrate.progress import progress_bar
 
@@ -45,6 +47,7 @@ class Catalogue:
     groups: Indices
     notes: list[str]
     surplus: NDArray[np.bool_]  # copies that take no part
+    alike: Alike | None  # what DATA's images show, where nothing names all of their groups
 
     def is_biased(self, set_index: int) -> bool:
         """Whether it holds frames that a keeper chose for their scores."""
@@ -91,12 +94,18 @@ def catalogue(
     set_of = np.repeat(np.arange(len(sets)), [len(images) for _, images in sets])
     row_of = np.concatenate([np.arange(len(images)) for _, images in sets])
 
+    grouped = group is not None or all(own[0])
+    sketches: dict[int, Sketch] = {}
+
     def examine(entry: int) -> bytes | str:
         images, row = sets[set_of[entry]][1], int(row_of[entry])
         try:
-            return fingerprint(prepare(images.read(row), preparation))
+            pixels = prepare(images.read(row), preparation)
         except ImageError as error:
             return f"Skipped {images.names[row]} in {images.origin}. {error}"
+        if not (grouped or set_of[entry]):
+            sketches[entry] = sketch(pixels)
+        return fingerprint(pixels)
 
     results: list[bytes | str] = []
     with progress_bar("Reading images", len(labels), progress) as bar:
@@ -118,13 +127,21 @@ def catalogue(
         links[entry] += [("group", named[index][row])] if named[index][row] else []
         links[entry] += [("own", own[index][row])] if own[index][row] else []
     link_copies(sets, set_of, row_of, labels, links)
-    groups = components(links)
+    groups = sharing(links)
     notes = [f"{len(problems):,} unreadable images were skipped."] if problems else []
+    alike = None
+    if not grouped:
+        data = np.flatnonzero(set_of == 0)
+        names = [sets[0][1].names[row] for row in row_of[data]]
+        found = find_alike([sketches[at] for at in sorted(sketches)], labels[data], names)
+        alike = found.beside(groups[data])
+        groups = united(groups, np.r_[found.groups, np.arange(len(data), len(groups))])
+        notes += filter(None, [alike.note])
     for index, (kind, _) in enumerate(sets):
-        grouped = np.array(
+        named_rows = np.array(
             [bool(named[index][row] or own[index][row]) for row in row_of[set_of == index]]
         )
-        loose = ~grouped & ~np.isin(groups[set_of == index], groups[set_of == 0])
+        loose = ~named_rows & ~np.isin(groups[set_of == index], groups[set_of == 0])
         if kind not in ("clean", "ood") and loose.any():
             notes.append(
                 f"{loose.sum():,} of the {kind} images given share no file name with a labelled "
@@ -140,4 +157,5 @@ def catalogue(
         groups,
         notes,
         np.zeros(len(groups), bool),
+        alike,
     )

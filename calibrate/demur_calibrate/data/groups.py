@@ -5,7 +5,6 @@ from collections.abc import Hashable, Sequence
 from pathlib import PurePosixPath
 
 import numpy as np
-from scipy.sparse import coo_array, csgraph
 
 from demur.data.image_set import ImageSet
 from demur_calibrate.arrays import Indices
@@ -29,17 +28,3 @@ def link_copies(
     for entry in range(len(links)) if copies else ():
         if key(entry) in copies:
             links[entry].append(key(entry))
-
-
-def components(links: list[list[Hashable]]) -> Indices:
-    """Entries that share any link, directly or through others, get one number."""
-    first: dict[Hashable, int] = {}
-    pairs = np.array(
-        [(entry, first.setdefault(link, entry)) for entry, own in enumerate(links) for link in own]
-    )
-    return connected(pairs[:, 0], pairs[:, 1], len(links))
-
-
-def connected(first: Indices, second: Indices, count: int) -> Indices:
-    graph = coo_array((np.ones(len(first)), (first, second)), shape=(count, count))
-    return np.asarray(csgraph.connected_components(graph, directed=False)[1], np.int64)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from demur.errors import DemurError
 from demur.promises.bound import groups_needed, is_enough, plan
-from demur.promises.promise import Promise
+from demur.promises.promise import ON_AVERAGE, Escape, Promise
 from demur_calibrate.arrays import Indices
 
 FIT, HELD_OUT = 0, 1
@@ -40,32 +40,37 @@ class Split:
         entries = np.flatnonzero(self.labelled & (self.places < self.fit_end // 2))
         return entries[np.argsort(self.places[entries], kind="stable")]
 
-    def widened(self, correct: NDArray[np.bool_], promise: Promise) -> "Split":
-        """Hold out up to half of the fit part too, if the promise needs it."""
-        counts = np.bincount(
-            self.places[self.labelled & promise.read(~correct)], minlength=self.length
-        )
+    def widened(self, answers: Indices, labels: Indices, promise: Promise) -> "Split":
+        """Hold out up to half of the fit part too, if a promise needs it."""
+        main = promise.read(answers != labels) & promise.covers(answers)
+        starts = [self._start(labels != one.index, one, promise.risk) for one in promise.escapes]
+        return replace(self, fit_end=min([*starts, self._start(main, promise, promise.risk)]))
+
+    def _start(self, say: NDArray[np.bool_], clause: Promise | Escape, risk: float) -> int:
+        counts = np.bincount(self.places[self.labelled & say], minlength=self.length)
         for start in np.linspace(self.fit_end, self.fit_end // 2, 17, dtype=int):
             sizes = counts[start:][counts[start:] > 0]
-            if plan(sizes, promise.rate).tolerated >= _AMPLE_USE * promise.rate:
+            if plan(sizes, clause.rate, risk).tolerated >= _AMPLE_USE * clause.rate:
                 break
-        if is_enough(sizes, promise.rate):
-            return replace(self, fit_end=int(start))
+        if is_enough(sizes, clause.rate, risk):
+            return int(start)
         sizes = counts[counts > 0]
-        needed = groups_needed(sizes, promise.rate) * self.length / max(len(sizes), 1)
-        raise too_few(needed, np.bincount(self.places[self.labelled]), promise)
+        needed = groups_needed(sizes, clause.rate, risk) * self.length / max(len(sizes), 1)
+        raise too_few(needed, np.bincount(self.places[self.labelled]), clause, risk)
 
 
-def too_few(held_out: float, sizes: Indices, promise: Promise) -> DemurError:
+def too_few(held_out: float, sizes: Indices, clause: Promise | Escape, risk: float) -> DemurError:
     total = max(MIN_GROUPS, 10 * math.ceil(1.1 * max(held_out / _WIDEST_SHARE, len(sizes)) / 10))
-    more = f"Give about {total - len(sizes):,} more ({total:,} in all), or raise {promise.option}."
+    unit = "images" if sizes.max() == 1 else "groups"
+    promised = f"promise {clause.as_option} with {100 * (1 - risk):g}% confidence"
+    more = f"Give about {total - len(sizes):,} more {unit} ({total:,} in all)"
+    if held_out > _WIDEST_SHARE * MIN_GROUPS or len(sizes) >= MIN_GROUPS:
+        more += ", or raise the rate" + (", or lower --confidence" if risk < ON_AVERAGE else "")
     if sizes.max() == 1:
-        return DemurError(
-            f"{len(sizes):,} labelled images are too few to promise {promise.as_option}. {more}"
-        )
+        return DemurError(f"{len(sizes):,} labelled images are too few to {promised}. {more}.")
     return DemurError(
         f"These {sizes.sum():,} images fall into {len(sizes):,} groups, of up to {sizes.max():,} "
-        f"each: too few groups to promise {promise.as_option} with a guard of any use. {more}"
+        f"each: too few groups to {promised} and a guard of any use. {more}."
         + (" Groups of even size need fewer." if sizes.max() > 2 * np.median(sizes) else "")
     )
 
@@ -77,8 +82,9 @@ def split_groups(
     rng = np.random.default_rng(seed)
     row = rng.permutation(np.unique(groups[labelled]))
     sizes = np.bincount(groups[labelled])[row]
-    if len(row) < MIN_GROUPS or not is_enough(sizes, promise.rate):
-        raise too_few(groups_needed(sizes, promise.rate), sizes, promise)
+    if len(row) < MIN_GROUPS or not is_enough(sizes, promise.rate, promise.risk):
+        needed = groups_needed(sizes, promise.rate, promise.risk)
+        raise too_few(needed, sizes, promise, promise.risk)
     outside = rng.permutation(np.setdiff1d(groups, row))
     places = np.full(groups.max() + 1, len(row))
     places[row] = np.arange(len(row))

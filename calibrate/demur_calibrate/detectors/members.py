@@ -18,7 +18,7 @@ from demur_calibrate.detectors.signals.signal import Role, Rows
 from demur_calibrate.figures.outcomes import DEGRADED, GOOD, STAND_IN
 
 # Beside confidence's 1. Members of one kind or role divide its share.
-KIND_SHARES = {"corrupted": 0.04, "ood": 0.12, STAND_IN: 0.03, "adversarial": 0.04}
+KIND_SHARES = {"corrupted": 0.04, "ood": 0.1, STAND_IN: 0.03, "adversarial": 0.04}
 DISTANCE_SHARE = 0.005
 ATTACK_SHARES = {Role.SURENESS: 0.001, Role.DISAGREEMENT: 0.02}
 STRENGTH = 0.01  # the SVMs' C

@@ -7,7 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from demur.format.card import KINDS, OperatingPoint
-from demur.promises.intervals import group_resamples, share
+from demur.promises.binomial import CONFIDENCE
+from demur.promises.intervals import group_resamples, grouped_interval, share
+from demur.promises.measuring import clean_figures
 from demur.promises.promise import Promise
 from demur_calibrate.figures.metrics import Floats, Ranking, augrc, limit_rejecting
 from demur_calibrate.figures.outcomes import CHANGED, DEGRADED, GOOD, STAND_IN, reason_for
@@ -16,29 +18,28 @@ from demur_calibrate.figures.tracks import track_figures
 
 Figures = dict[str, Any]
 _TAILS = (2.5, 97.5)
+_SEVERAL = 2.5
 
 
-def held_out_figures(scored: Scored, classes: Sequence[str]) -> Figures:
+def held_out_figures(scored: Scored, classes: Sequence[str], promise: Promise) -> Figures:
     clean, good, degraded = scored.clean, scored.only(GOOD), scored.only(DEGRADED)
-    accepted = clean[~clean.rejected]
+    figures, strangers = clean_figures(clean.as_sample, clean.rejected, promise), scored.only("ood")
+    for escape, own in zip(promise.escapes, figures["escapes"], strict=True):
+        passed = ~strangers.rejected & (strangers.predicted == escape.index)
+        own["ood"] = share(passed, strangers.group)
     # Softmax confidence is always allowed to reject just as many good images as the guard does.
     msp_limit = limit_rejecting(good.rejected.mean(), good.msp_score)
     kinds = {k: _kind_figures(scored.only(GOOD, k), k, msp_limit) for k in scored.error_kinds}
     # Stand-ins are easy, so they never flatter the headline.
     real = [kinds[kind] for kind in kinds if kind != STAND_IN]
-    return {
+    return figures | {
         "caught": _mean([kind["caught"]["value"] for kind in real]),
         "per_thousand": {
             "no guard": _per_thousand(clean, np.zeros(len(clean), bool)),
             "softmax": _per_thousand(clean, clean.msp_score > msp_limit),
             "demur": _per_thousand(clean, clean.rejected),
         },
-        "false_reject": share(good.rejected, good.group),
         "degraded_rejected": share(degraded.rejected, degraded.group),
-        "accuracy": share(clean.outcome == GOOD, clean.group),
-        "coverage": len(accepted) / len(clean),
-        "accepted_accuracy": share(accepted.outcome == GOOD, accepted.group),
-        "error": share(accepted.outcome != GOOD, accepted.group),
         "augrc": augrc(clean.score, clean.outcome != GOOD),
         "msp": {
             "caught": _mean([kind["msp"]["caught"] for kind in real]),
@@ -58,6 +59,7 @@ def held_out_figures(scored: Scored, classes: Sequence[str]) -> Figures:
         ],
         "most_rejected_classes": _most_rejected(good, classes),
         "classes": _by_class(clean, classes),
+        "overcharged": _overcharged(good, classes, promise),
     }
 
 
@@ -137,6 +139,21 @@ def _most_rejected(good: Scored, classes: Sequence[str]) -> list[Figures]:
         for label in order
         if rejected[label]
     ]
+
+
+def _overcharged(good: Scored, classes: Sequence[str], promise: Promise) -> list[Figures]:
+    """The classes whose right answers are rejected at several times the rate, beyond chance."""
+    if promise.reads_mistakes:
+        return []
+    good = good[promise.covers(good.label)]
+    totals, rejected = (np.bincount(good.label, w, len(classes)) for w in (None, good.rejected))
+    confidence = 1 - (1 - CONFIDENCE) / max(int(np.count_nonzero(totals)), 1)
+    found: list[Figures] = []
+    for label in np.flatnonzero(rejected > _SEVERAL * promise.rate * totals).tolist():
+        own = good[good.label == label]
+        if grouped_interval(own.rejected, own.group, confidence)[0] > promise.rate:
+            found.append({"class": classes[label], "rejected": float(own.rejected.mean())})
+    return sorted(found, key=lambda one: -one["rejected"])
 
 
 def _by_class(clean: Scored, classes: Sequence[str]) -> list[Figures]:

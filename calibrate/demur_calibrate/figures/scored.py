@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from demur.promises.threshold import Sample
 from demur_calibrate.arrays import Indices
 from demur_calibrate.figures.outcomes import CLEAN, ERRORS, GIVEN
 
@@ -49,6 +50,10 @@ class Scored:
     def generated(self) -> NDArray[np.bool_]:
         """Those that demur made, from the user's own."""
         return np.asarray((self.family != CLEAN) & ~np.char.startswith(self.family, GIVEN))
+
+    @property
+    def as_sample(self) -> Sample:
+        return Sample(self.score, self.predicted, self.group, self.label)
 
     @property
     def clean(self) -> "Scored":

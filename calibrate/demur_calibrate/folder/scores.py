@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from demur.errors import DemurError
 from demur.field.baseline import baseline_of
+from demur.promises.measuring import unused_rate
 from demur.promises.promise import Promise
 from demur.promises.setting import Setting, listed_settings, setting_for
 from demur.promises.threshold import Sample
@@ -27,8 +28,7 @@ class Scores:
 
     @classmethod
     def of(cls, test: Scored) -> "Scores":
-        clean = test.clean
-        return cls(test, Sample(clean.score, clean.outcome != GOOD, clean.predicted, clean.group))
+        return cls(test, test.clean.as_sample)
 
     def to_bytes(self) -> bytes:
         return npz_bytes({k: v for k, v in asdict(self.test).items() if k != "limit"})
@@ -42,15 +42,15 @@ class Scores:
             return cls.of(test)
         # Format 1 set the threshold on a part of its own, and kept one good image of each group.
         nothing = np.zeros(len(apart), np.int64)
-        sample = Sample(apart, nothing.astype(bool), nothing, -1 - np.arange(len(apart)))
+        sample = Sample(apart, nothing, -1 - np.arange(len(apart)), nothing)
         return cls(test, sample, has_mistakes=False)
 
     def under(self, promise: Promise, classes: tuple[str, ...]) -> tuple[Scored, dict[str, Any]]:
         """The held-out images as a guard with this promise judges them, and its card's fields."""
-        if promise.reads_mistakes and not self.has_mistakes:
+        if (promise.reads_mistakes or promise.has_offsets) and not self.has_mistakes:
             raise DemurError(
-                f"This calibration has format 1, which did not store what {promise.option} needs. "
-                "Calibrate again, or give --false-reject."
+                "This calibration has format 1, which did not store what that promise needs. "
+                "Calibrate again, or give only --false-reject."
             )
         setting = setting_for(self.sample, promise, len(classes))
         judged = replace(self.test, limit=self._limits(setting))
@@ -62,12 +62,14 @@ class Scores:
             )
             for one in listed_settings(self.sample, setting)
         ]
-        if promise.per_class:
-            judged = replace(judged, score=judged.score - judged.limit, limit=np.zeros(len(judged)))
+        unused = self.has_mistakes and unused_rate(self.sample, setting, judged.clean.rejected)
+        if promise.has_offsets:
+            limit = np.full(len(judged), setting.threshold)
+            judged = replace(judged, score=judged.score - judged.limit + limit, limit=limit)
         clean = setting.offset(Scores.of(self.test).sample)
         return judged, setting.as_fields(classes) | {
             "operating_points": tuple(points),
-            "figures": held_out_figures(judged, classes),
+            "figures": held_out_figures(judged, classes, promise) | {"unused_rate": unused or None},
             "baseline": baseline_of(clean, float(judged.clean.rejected.mean()), len(classes)),
         }
 
@@ -75,6 +77,7 @@ class Scores:
         """An image that had a say in the threshold is judged by one that was set without it."""
         test = self.test
         limits = setting.limits(test.predicted)
-        rows = (test.family_index == 0) & setting.promise.read(test.outcome != GOOD)
+        say = setting.promise.read(test.outcome != GOOD) | bool(setting.promise.escapes)
+        rows = (test.family_index == 0) & say
         limits[rows] = setting.cross_fitted(self.sample, test.predicted[rows], test.group[rows])
         return limits

@@ -14,6 +14,7 @@ from PIL import Image
 from demur.format.card import Card, shown_name
 from demur.images.decoding import decode
 from demur.promises.intervals import with_interval
+from demur.promises.measuring import promise_lines
 from demur.version import __version__
 from demur_calibrate.data.catalogue import Catalogue
 from demur_calibrate.families.corruptions import CORRUPTIONS, SEVERITIES
@@ -27,7 +28,7 @@ from demur_calibrate.report.summary import (
     by_origin,
     few_errors_caution,
     headline,
-    promised_figure,
+    overcharged_caution,
 )
 
 _THUMBNAILS_A_ROW, _THUMBNAIL_SIZE = 7, 112
@@ -62,9 +63,12 @@ def render_report(
         version=__version__,
         card=card,
         figures=card.figures,
-        promised=promised_figure(card.figures, card.promise),
+        promised=card.figures["promised_share"],
         headline=headline(card.figures),
-        caution=few_errors_caution(card.figures),
+        cautions=filter(
+            None, (overcharged_caution(card.figures), few_errors_caution(card.figures))
+        ),
+        promise_lines=promise_lines(card.figures),
         tables=by_origin(card.figures, card.skipped),
         confusion=confusion(scored, card.classes),
         method=method,

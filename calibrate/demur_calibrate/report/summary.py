@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from itertools import zip_longest
 
 from demur.promises.intervals import with_interval
+from demur.promises.measuring import promise_lines
 from demur.promises.promise import Promise
 from demur_calibrate.figures.held_out import Figures
 from demur_calibrate.figures.outcomes import ERRORS
@@ -42,9 +43,14 @@ def few_errors_caution(figures: Figures) -> str | None:
     )
 
 
-def promised_figure(figures: Figures, promise: Promise) -> Figures | None:
-    figure: Figures | None = figures["error" if promise.reads_mistakes else "false_reject"]
-    return figure
+def overcharged_caution(figures: Figures) -> str | None:
+    if not figures["overcharged"]:
+        return None
+    named = [f'{one["rejected"]:.0%} for "{one["class"]}"' for one in figures["overcharged"][:5]]
+    return (
+        f"Some classes pay far more than the promised rate: right answers rejected are "
+        f"{', '.join(named)}. --per-class keeps the promise for each class that has enough images."
+    )
 
 
 def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
@@ -75,7 +81,7 @@ def _tables(figures: Figures, skipped: Collection[str]) -> list[str]:
     return [*_aligned(outcomes), "", *_aligned(rows)]
 
 
-def summary(figures: Figures, promise: Promise, skipped: Collection[str]) -> str:
+def summary(figures: Figures, promise: Promise, skipped: Collection[str]) -> list[str]:
     lines = [
         *_tables(figures, skipped),
         "Held out. Softmax is a threshold on confidence, rejecting as many right answers.",
@@ -103,6 +109,5 @@ def summary(figures: Figures, promise: Promise, skipped: Collection[str]) -> str
             for one in (tracks["whole"], tracks["last_frame"])
         )
         lines.append(f"{tracks['count']:,} whole tracks: {whole} (last frame alone: {last})")
-    if caution := few_errors_caution(figures):
-        lines.append(caution)
-    return "\n".join(lines)
+    lines += promise_lines(figures)
+    return [*lines, *filter(None, (overcharged_caution(figures), few_errors_caution(figures)))]

@@ -13,7 +13,6 @@ from demur.format.card import FORMAT, KINDS, Card, Precision, SelfTestVector, of
 from demur.format.synthetic import synthetic_image
 from demur.images.preparing import Preparation
 from demur.limits import MAX_CARD_BYTES
-from demur.promises.binomial import CONFIDENCE
 from demur.promises.threshold import ALWAYS_REJECTED, Sample
 from demur.version import __version__
 from demur_calibrate.activations.harvest import Harvest
@@ -52,7 +51,6 @@ def write_card(
         detector=detector,
         kinds=KINDS,
         provider=short_name(provider),
-        confidence=CONFIDENCE,
         notes=tuple(notes),
         self_test=offset_self_test(self_test, (), fields["class_offsets"]),
         fingerprints=fingerprints.pack(seen),

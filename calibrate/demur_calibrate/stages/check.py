@@ -8,8 +8,8 @@ from dataclasses import replace
 from itertools import chain, islice
 
 import numpy as np
-from scipy.spatial.distance import pdist, squareform
 
+from demur.data.alike import find_alike, sketch
 from demur.data.image_set import ImageSet
 from demur.data.labels import class_indices
 from demur.errors import DemurError, ImageError
@@ -29,7 +29,6 @@ from demur_calibrate.progress import progress_bar
 _BATCH, _MOST_IMAGES, _MULTIPLY_ADDS = 16, 400, 10**11  # the last limits a costly model's images
 _FIRST_FRAMES = 30  # of a video; later ones would take long to reach
 _FEWEST_MISTAKES, _MENDED_SHARE = 8, 0.3  # that another input must mend, to stay a candidate
-_NEAR_COPY = 0.15  # of the usual distance within a class
 _DECISIVE = 60  # mistakes mended
 # A weak model can gain a few points from more contrast alone, so another scaling must gain more.
 _CHANCE, _LEAST_GAIN, _CLEAR_GAIN = 0.001, 0.03, 0.12
@@ -106,19 +105,13 @@ def _sample(classifier: Classifier, data: ImageSet, seed: int) -> Iterator[tuple
             yield np.stack(list(read.values())), labels[list(read)]
 
 
-def _distinct(pixels: Pixels, labels: Indices) -> Mask:
-    """All but the near-copies of an earlier image: many frames of one thing are one witness."""
-    step, distinct = max(max(pixels.shape[1:3]) // 32, 1), np.ones(len(labels), bool)
-    for label in np.flatnonzero(np.bincount(labels) > 1):
-        rows = np.flatnonzero(labels == label)
-        apart = pdist(pixels[rows, ::step, ::step].reshape(len(rows), -1))
-        near = squareform(apart <= _NEAR_COPY * np.quantile(apart, 0.75))
-        distinct[rows] = ~np.tril(near).any(1)
-    return distinct
+def _distinct(pixels: Pixels, labels: Indices) -> Indices:
+    """Many frames of one thing are one witness."""
+    return np.unique(find_alike([*map(sketch, pixels)], labels).groups, return_index=True)[1]
 
 
 def _refuse_if_better(
-    form: TensorInput, swapped: bool, theirs: Mask, ours: Mask, distinct: Mask
+    form: TensorInput, swapped: bool, theirs: Mask, ours: Mask, distinct: Indices
 ) -> list[str]:
     gain = theirs.mean() - ours.mean()
     if gain < _LEAST_GAIN or scalings.chance_of_lead(theirs[distinct], ours[distinct]) > _CHANCE:

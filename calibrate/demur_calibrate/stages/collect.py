@@ -1,4 +1,4 @@
-"""Classify the given images, find their groups, and deal those into parts."""
+"""Deal the given images' groups into parts, and classify them."""
 
 import warnings
 from collections.abc import Mapping, Sequence
@@ -7,56 +7,33 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
+from demur.data.alike import are_grouped
+from demur.data.linking import sharing, united
+from demur.errors import DemurError
 from demur.promises.promise import Promise
-from demur_calibrate.activations.alike import NEAR_COPIES, alike_pairs
 from demur_calibrate.activations.harvest import Harvest
 from demur_calibrate.arrays import Indices
 from demur_calibrate.data.catalogue import Catalogue
-from demur_calibrate.data.groups import connected
 from demur_calibrate.data.split import Split, split_groups
 from demur_calibrate.families.family import Family
-from demur_calibrate.folder.tensor_names import DEPTHS, PENULTIMATE
 
 MOST_FITTED, MOST_FITTED_VALUES = 10_000, 30_000_000
-_MOST_CHANNELS = 512
 
 
-def find_groups(harvest: Harvest, images: Catalogue, data: Family) -> Catalogue:
-    """The catalogue with alike images of DATA in one group, and a note that says so."""
-    rows = []
-    for _, features in harvest.read(data):
-        taps = features.get(DEPTHS, features[PENULTIMATE])  # the early ones see light and place
-        rows.append(
-            np.nan_to_num(taps[:, :: 1 + taps.shape[1] // _MOST_CHANNELS], posinf=0, neginf=0)
-        )
-    entries = data.sources
-    found = alike_pairs(
-        np.concatenate(rows), images.labels[entries] + 1, [*map(images.name, entries)]
-    )
-    groups, reasons = images.groups, list[str]()
-    for what, (first, second) in found.items():
-        merged = connected(groups[entries[first]], groups[entries[second]], groups.max() + 1)[
-            groups
-        ]
-        if merged.max() < groups.max():
-            groups, reasons = merged, [*reasons, what]
-    copies = np.unique(images.fingerprints, return_inverse=True)[1]
-    if NEAR_COPIES in found:
-        first, second = (copies[entries[side]] for side in found[NEAR_COPIES])
-        copies = connected(first, second, len(copies))[copies]
-    surplus = np.zeros(len(groups), bool)
-    surplus[entries] = _past_the_usual_number(copies[entries])
-    notes = []
-    if reasons:
-        notes.append(
-            f"DATA holds {' and '.join(reasons)}, which are not independent, so its "
-            f"{len(entries):,} images were put into {len(np.unique(groups[entries])):,} groups. "
-            "--group is surer: name what they share, or give --group '.*' if each stands alone."
-        )
-        warnings.warn(notes[0], stacklevel=4)  # at once, since it may be why the run stops
-    if surplus.any():
-        notes.append(f"{surplus.sum():,} images repeat another unusually often, and were left out.")
-    return replace(images, groups=groups, surplus=surplus, notes=[*images.notes, *notes])
+def independent(images: Catalogue) -> Catalogue:
+    """Fit for a promise: its groups are known, and no stalled shot weighs too much."""
+    if (alike := images.alike) is None:
+        return images
+    if alike.doubtful:
+        raise DemurError(str(alike.note))
+    if alike.note:
+        warnings.warn(alike.note, stacklevel=4)  # at once, since it may be why the run stops
+    entries, surplus = images.entries(0), images.surplus.copy()
+    exact = sharing([[images.fingerprints[entry]] for entry in entries])
+    if not are_grouped(alike.groups) or are_grouped(alike.copies):
+        surplus[entries] = _past_the_usual_number(united(alike.copies, exact))
+    note = f"{surplus.sum():,} images repeat another unusually often, and were left out."
+    return replace(images, surplus=surplus, notes=[*images.notes, *[note] * bool(surplus.any())])
 
 
 def _past_the_usual_number(copies: Indices) -> NDArray[np.bool_]:

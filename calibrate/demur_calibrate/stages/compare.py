@@ -5,8 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from demur.data.image_set import ImageSet
+from demur.data.image_set import OOD_LABEL, ImageSet
+from demur.data.labels import class_indices
 from demur.errors import DemurError
+from demur.format.card import Card
 from demur.guard import Guard
 from demur.promises.intervals import Figure
 from demur_calibrate.data.catalogue import Catalogue, catalogue
@@ -25,12 +27,30 @@ def catalogue_for(
     card = old.card
     if (card.preparation, card.classes) == (new.card.preparation, new.card.classes):
         return images
-    own = catalogue(sets, card.preparation, card.classes, card.class_aliases, None, progress)
+    named = [(kind, _with_one_truth(data, new.card, card)) for kind, data in sets]
+    own = catalogue(named, card.preparation, card.classes, card.class_aliases, ".*", progress)
     if not np.array_equal(own.row_of, images.row_of):
         raise DemurError(
             "The two guards can read different images. Remove those that were skipped."
         )
     return replace(own, groups=images.groups)
+
+
+def _with_one_truth(data: ImageSet, new: Card, old: Card) -> ImageSet:
+    """Labels mean what they do to the new guard. A number would follow each guard's own order."""
+    unnamed = old.classes == tuple(map(str, range(len(old.classes))))
+    numbers = [str(label).isdigit() for label in data.labels or ()]
+    if (
+        not any(numbers)
+        or old.classes == new.classes
+        or (unnamed and {*new.classes} != {*old.classes})
+    ):
+        return data
+    indices = class_indices(data, new.classes, new.class_aliases)
+    names = [new.classes[index] if index >= 0 else OOD_LABEL for index in indices]
+    if all(name.isdigit() for name in new.classes) and not {*names} & {*old.classes}:
+        return data  # the new guard names no class, so only the order can match
+    return replace(data, labels=names, class_names=None)
 
 
 def comparison(

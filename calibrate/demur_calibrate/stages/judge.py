@@ -9,9 +9,6 @@ import numpy as np
 from demur.errors import DemurError
 from demur.format.fingerprints import overlap_warning
 from demur.guard import Guard
-from demur.promises.neighbours import in_stretches
-from demur.promises.threshold import Sample
-from demur_calibrate.arrays import Indices
 from demur_calibrate.data.catalogue import Catalogue, in_parallel
 from demur_calibrate.families.corruptions import CORRUPTIONS
 from demur_calibrate.families.family import (
@@ -87,20 +84,6 @@ def judge(guard: Guard, images: Catalogue, families: list[Family], progress: boo
                 parts.append(scored_rows(images, families, index, positions, columns))
                 bar.update(len(positions))
     return at_threshold(Scored.joined(parts), guard.threshold)
-
-
-def regrouped(images: Catalogue, everything: Scored) -> tuple[Indices, str] | None:
-    """For each old group its new one, and a note, where DATA turns out to be video."""
-    clean = everything.clean
-    answers = clean.predicted.clip(0)
-    found = in_stretches(Sample(clean.score, clean.outcome != GOOD, answers, clean.group))
-    if found is None:
-        return None
-    stretches, note = found
-    numbers = np.arange(images.groups.max() + 1) + stretches.max() + 1
-    numbers[clean.group] = stretches
-    warnings.warn(note, stacklevel=4)
-    return numbers, note
 
 
 def counted(scored: Scored) -> Scored:

@@ -37,6 +37,37 @@ def promise_options(default: str) -> Callable[[_Command], _Command]:
     return lambda command: false_reject(max_error(command))
 
 
+def _escapes(
+    _: click.Context, __: click.Parameter, texts: tuple[str, ...]
+) -> dict[str, float] | None:
+    rates = {}
+    for text in texts:
+        name, _equals, rate = text.rpartition("=")
+        if not name or name in rates:
+            raise click.BadParameter("Give CLASS=RATE, such as good=0.01, once for each class.")
+        rates[name] = RATE(rate)
+    return rates or None
+
+
+def setting_options(command: _Command) -> _Command:
+    """Of the commands that set a threshold. What is not given stays as it was."""
+    for option in (
+        click.option("--per-class/--no-per-class", default=None, help="Promise it for each class."),
+        click.option(
+            "--confidence", type=float, help="Of the promise: 0.95 at first; 0.5 is on average."
+        ),
+        click.option(
+            "--max-escape",
+            multiple=True,
+            callback=_escapes,
+            metavar="CLASS=RATE",
+            help="The share of other images that may be accepted as CLASS.",
+        ),
+    ):
+        command = option(command)
+    return command
+
+
 rate_options = promise_options("the guard's")
 threads_option = click.option("--threads", type=click.IntRange(1), help="Default: every core.")
 self_test_option = click.option(
@@ -68,7 +99,7 @@ def workstation_imports(command: str) -> Iterator[None]:
 
 def announced_load(path: Path, provider: str, **options: Any) -> Guard:
     guard = load(path, provider, **options)
-    click.echo(f"Provider: {guard.provider}. Promise: {guard.promise}.", err=True)
+    click.echo(printable(f"Provider: {guard.provider}. Promise: {guard.promise}."), err=True)
     if guard.cpu_nodes:
         warn(f"{len(guard.cpu_nodes)} nodes run on the CPU. `demur inspect` lists them.")
     return guard

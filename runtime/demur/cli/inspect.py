@@ -50,8 +50,7 @@ def inspect_command(guard_path: Path, as_json: bool, **options: Any) -> None:
         "Detector": f"{card.detector}, {card.precision}, calibrated on {card.provider}",
         "Answer": _ANSWERS[card.refit],
         "Looks": f"2, the second at the view {card.view!r}" if card.view else "1",
-        "Promise": f"{guard.promise}, with "
-        f"{card.confidence:.0%} confidence (threshold {guard.threshold:.4f})",
+        "Promise": f"{guard.promise} (threshold {guard.threshold:.4f})",
         "Self-test": f"passed on {guard.provider}",
     }
     if guard.provider != "cpu":

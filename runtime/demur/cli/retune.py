@@ -14,9 +14,11 @@ from demur.cli.common import (
     printable,
     provider_option,
     rate_options,
+    setting_options,
 )
 from demur.jobs.retune import retune
 from demur.promises.intervals import with_interval
+from demur.promises.measuring import promise_lines
 
 
 @click.command("retune")
@@ -24,7 +26,7 @@ from demur.promises.intervals import with_interval
 @click.argument("data", type=PATH)
 @click.option("-o", "--output", required=True, type=PATH, help="The new guard file.")
 @rate_options
-@click.option("--per-class/--no-per-class", default=None, help="Default: as the guard has it.")
+@setting_options
 @group_option
 @provider_option
 @click.option("--allow-looser", is_flag=True, help="Go on though the images look degraded.")
@@ -37,11 +39,13 @@ def retune_command(guard_path: Path, as_json: bool, **options: Any) -> None:
         session = {"provider": card.provider, **card.promise.as_json, "threshold": card.threshold}
         click.echo(json.dumps(session | figures))
         return
-    for note in (card.notes[-1], *card.class_notes):
-        click.echo(printable(note))
-    click.echo(
-        f"Promised: {card.promise}, on {card.provider} (threshold {card.threshold:.4f})\n"
-        f"Right answers rejected: {with_interval(figures['false_reject'])}\n"
-        f"Wrong among the {figures['coverage']:.1%} accepted: {with_interval(figures['error'])}\n"
-        f"Wrote {printable(options['output'])}."
-    )
+    for line in (
+        card.notes[-1],
+        *card.class_notes,
+        f"Promised: {card.promise}, on {card.provider} (threshold {card.threshold:.4f})",
+        f"Right answers rejected: {with_interval(figures['false_reject'])}",
+        f"Wrong among the {figures['coverage']:.1%} accepted: {with_interval(figures['error'])}",
+        *promise_lines(figures),
+        f"Wrote {options['output']}.",
+    ):
+        click.echo(printable(line))

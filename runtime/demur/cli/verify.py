@@ -21,6 +21,7 @@ from demur.cli.common import (
 )
 from demur.data.opening import open_images
 from demur.jobs.verify import verify
+from demur.promises.intervals import with_interval
 
 
 @click.command("verify")
@@ -53,8 +54,13 @@ def verify_command(
             f"Accuracy       {result.accuracy:.1%} {span(*result.accuracy_interval)}\n"
             f"False rejects  {result.false_reject:.1%} {span(*result.false_reject_interval)}\n"
             f"Wrong answers  {result.error or 0:.1%} of those accepted "
-            f"{span(*result.error_interval)}\n"
-            f"The promise, that {guard.promise}, "
+            f"{span(*result.error_interval)}"
+        )
+        for one in result.escapes:
+            words = f'of images that are not "{one["class"]}" are accepted as it'
+            click.echo(printable(f"Escapes        {with_interval(one['escaped'])} {words}"))
+        click.echo(
+            printable(f"The promise, that {guard.promise}, ")
             + (
                 "is BROKEN here. Calibrate on images like these, on this provider."
                 if result.promise_broken

@@ -3,7 +3,7 @@
 import contextlib
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import msgspec
@@ -108,6 +108,17 @@ class RefitGain:
 
 
 @dataclass(frozen=True)
+class Origin:
+    """The guard as it was calibrated, which every retuning is compared with."""
+
+    threshold: float
+    class_offsets: tuple[float, ...]
+    operating_points: tuple[OperatingPoint, ...]
+    false_reject: dict[str, float] | None
+    accuracy: dict[str, float] | None
+
+
+@dataclass(frozen=True)
 class Card:
     format: int
     demur_version: str
@@ -141,6 +152,10 @@ class Card:
     # From format 4 on:
     refit: Literal["confidence", "answer"] | None = None  # what a refitted last layer gives
     refit_gain: RefitGain | None = None
+    per_class: bool | None = None  # before that, whether it has offsets
+    max_escape: dict[str, float] = field(default_factory=dict)
+    grouped: bool | None = None  # whether most of the calibration's images shared a group
+    origin: Origin | None = None  # once it has been retuned
     skipped: tuple[str, ...] = ()  # kinds of error that were not to be made
 
     def __post_init__(self) -> None:
@@ -162,7 +177,12 @@ class Card:
     @property
     def promise(self) -> Promise:
         stored = _stored_promise(self.false_reject, self.max_error)
-        return replace(stored, per_class=bool(self.class_offsets))
+        per_class = bool(self.class_offsets) if self.per_class is None else self.per_class
+        try:
+            stored = replace(stored, per_class=per_class, confidence=self.confidence)
+            return stored.with_escapes(self.max_escape, self.classes)
+        except DemurError as error:
+            raise ValueError("its confidence or an escape rate is out of range") from error
 
     @property
     def seen(self) -> bytes:
@@ -238,8 +258,8 @@ def offset_self_test(
     """The same vectors, for a graph that takes the `new` class offsets off its scores."""
 
     def moved(vector: SelfTestVector) -> SelfTestVector:
-        score = vector.score + (old[vector.index] if old else 0) - new[vector.index]
+        score = vector.score + (old[vector.index] if old else 0) - (new[vector.index] if new else 0)
         tolerance = max(vector.score_tolerance, 1e-6 * abs(score))  # float32's rounding
         return replace(vector, score=score, score_tolerance=tolerance)
 
-    return tuple(map(moved, vectors) if new else vectors)
+    return tuple(map(moved, vectors) if new or old else vectors)

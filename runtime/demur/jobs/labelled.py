@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
+from demur.data.alike import Alike, find_alike, sketch
 from demur.data.group_names import group_names
 from demur.data.image_set import ImageSet
 from demur.data.labels import class_indices
+from demur.data.linking import sharing
 from demur.errors import DemurError, ImageError
 from demur.format.fingerprints import fingerprint
 from demur.guard import Guard
@@ -22,12 +23,14 @@ class Judged:
     names: list[str]
     fingerprints: list[bytes]
     unreadable: list[str]
+    alike: Alike | None  # what the images show, where nothing names all of their groups
 
 
 def judge_labelled(guard: Guard, data: ImageSet, group: str | None) -> Judged:
     labels = class_indices(data, guard.classes, guard.card.class_aliases)
     given = group_names(data, group, required=True)
-    unreadable, fingerprints, rows, verdicts = [], [], [], []
+    unreadable, fingerprints, sketches, rows, verdicts = [], [], [], [], []
+    grouped = group is not None or all(data.groups or [""])
     for row in range(len(data)):
         try:
             pixels = guard.prepare(data.read(row))
@@ -36,6 +39,7 @@ def judge_labelled(guard: Guard, data: ImageSet, group: str | None) -> Judged:
             continue
         verdict = guard.predict(pixels)
         fingerprints.append(fingerprint(pixels))
+        sketches += [] if grouped else [sketch(pixels)]
         rows.append(row)
         verdicts.append((verdict.score, verdict.index, verdict.rejected))
     scores, answers, rejected = np.array(verdicts).reshape(-1, 3).T
@@ -45,27 +49,15 @@ def judge_labelled(guard: Guard, data: ImageSet, group: str | None) -> Judged:
             f"No image in {data.origin} was read and classified correctly, so there is nothing "
             "to measure. Check the images and their labels."
         )
-    own = [data.groups[row] if data.groups else "" for row in rows]
-    groups = _linked([given[row] for row in rows], own, [value.hex() for value in fingerprints])
-    answers = answers.clip(0, len(guard.classes) - 1).astype(np.int64)
-    sample = Sample(rankable(scores), wrong, answers, groups)
+    columns = given, data.groups or [""] * len(data)
+    groups = sharing(
+        [
+            [value, *((at, cells[row]) for at, cells in enumerate(columns) if cells[row])]
+            for row, value in zip(rows, fingerprints, strict=True)
+        ]
+    )
     names = [data.names[row] for row in rows]
-    return Judged(sample, rejected.astype(bool), names, fingerprints, unreadable)
-
-
-def _linked(*columns: list[str]) -> NDArray[np.int64]:
-    """Rows that share a value in any column, directly or through others, get one number."""
-    parents = list(range(len(columns[0])))
-
-    def root(row: int) -> int:
-        while parents[row] != row:
-            parents[row] = parents[parents[row]]
-            row = parents[row]
-        return row
-
-    for column in columns:
-        first: dict[str, int] = {}
-        for row, value in enumerate(column):
-            if value:
-                parents[root(row)] = root(first.setdefault(value, row))
-    return np.unique([*map(root, range(len(parents)))], return_inverse=True)[1]
+    alike = None if grouped else find_alike(sketches, labels[rows], names).beside(groups)
+    answers = answers.clip(0, len(guard.classes) - 1).astype(np.int64)
+    sample = Sample(rankable(scores), answers, alike.groups if alike else groups, labels[rows])
+    return Judged(sample, rejected.astype(bool), names, fingerprints, unreadable, alike)

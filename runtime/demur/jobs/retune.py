@@ -4,36 +4,33 @@ import math
 import os
 import tempfile
 import warnings
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from demur.arguments import understanding
+from demur.data.alike import Alike, are_grouped
 from demur.data.kept import like_the_stream
 from demur.data.opening import open_images
 from demur.errors import DemurError
 from demur.field.baseline import baseline_of, is_of_video
 from demur.files import write_atomically
 from demur.format import fingerprints
-from demur.format.card import FORMAT, Card, OperatingPoint, SelfTestVector, offset_self_test
+from demur.format.card import FORMAT, Card, OperatingPoint, Origin, SelfTestVector, offset_self_test
 from demur.format.guard_file import read_guard
 from demur.format.rewriting import check_target, under_card
 from demur.format.synthetic import synthetic_image
 from demur.guard import Guard, load
 from demur.jobs.labelled import Judged, judge_labelled
 from demur.promises.intervals import Figure, share
-from demur.promises.neighbours import likeness
-from demur.promises.promise import Mask, Promise
+from demur.promises.measuring import clean_figures, unused_rate
+from demur.promises.promise import Mask
 from demur.promises.setting import Setting, listed_settings, setting_for
 from demur.promises.threshold import Sample
 
 _RETUNED = "The threshold was set again"
-_UNGROUPED = (
-    "are not independent. Name what they share with --group, or give --group '.*' if each of "
-    "these stands alone."
-)
-_FIRST_ACCURACY = "calibration_accuracy"  # no threshold has a part in it
 
 
 @understanding
@@ -45,6 +42,8 @@ def retune(
     false_reject: float | None = None,
     max_error: float | None = None,
     per_class: bool | None = None,
+    confidence: float | None = None,
+    max_escape: Mapping[str, float] | None = None,
     group: str | None = None,
     provider: str = "auto",
     allow_looser: bool = False,
@@ -55,11 +54,9 @@ def retune(
     if target.exists() and target.samefile(source):
         raise DemurError(f"{target} is the guard itself, which stays as it is. Change -o.")
     check_target(target)
-    promise = Promise.asked(false_reject, max_error) or old.promise
-    promise = replace(promise, per_class=old.promise.per_class if per_class is None else per_class)
+    promise = old.promise.changed(false_reject, max_error, per_class, confidence)
+    promise = promise.with_escapes(max_escape, old.classes)
     images = like_the_stream(open_images(data, labelled=True))
-    if group is None and is_of_video(old.baseline) and not any(images.groups):
-        raise DemurError(f"This guard was calibrated on video, whose frames {_UNGROUPED}")
     target.parent.mkdir(parents=True, exist_ok=True)
 
     # Its numbers here are what is measured, so they need not be the calibration's.
@@ -69,14 +66,11 @@ def retune(
     for note in (*images.notes, *(f"Skipped {line}" for line in judged.unreadable)):
         warnings.warn(note, stacklevel=3)
     _refuse_seen(old, judged)
-    if group is None and (found := likeness(judged.sample)):
-        raise DemurError(
-            f"Neighbouring images have like scores (correlation {found:.2f}), as frames of a "
-            "video do, so they " + _UNGROUPED
-        )
+    if judged.alike:
+        _check_groups(old, judged.alike)
     setting = setting_for(judged.sample, promise, len(old.classes))
     if not (promise.reads_mistakes or allow_looser):
-        _refuse_degraded(old, judged.sample, setting)
+        _refuse_degraded(_origin(old), judged.sample, setting)
 
     card = _card(old, loaded, judged, setting)
     retuned = under_card(content, card)
@@ -101,19 +95,47 @@ def _refuse_seen(old: Card, judged: Judged) -> None:
         )
 
 
-def _refuse_degraded(old: Card, sample: Sample, setting: Setting) -> None:
+def _was_grouped(card: Card) -> bool:
+    """Before format 4, only the baseline shows it."""
+    return is_of_video(card.baseline) if card.grouped is None else card.grouped
+
+
+def _check_groups(old: Card, alike: Alike) -> None:
+    if alike.doubtful:
+        raise DemurError(str(alike.note))
+    if _was_grouped(old) and not are_grouped(alike.groups):
+        raise DemurError(
+            "This guard was calibrated on video or other groups, so these images may not be "
+            "independent. Name what they share with --group, or give --group '.*' if each of "
+            "these stands alone."
+        )
+    if alike.note:
+        warnings.warn(alike.note, stacklevel=4)
+
+
+def _origin(card: Card) -> Origin:
+    """Compared with the latest retuning instead, a guard could be loosened step by step."""
+    figures = card.figures
+    accuracy = figures.get("calibration_accuracy", figures.get("accuracy"))
+    own = card.threshold, card.class_offsets, card.operating_points
+    return card.origin or Origin(*own, figures.get("false_reject"), accuracy)
+
+
+def _refuse_degraded(origin: Origin, sample: Sample, setting: Setting) -> None:
     """Worse images raise a false-reject threshold, just when the guard is needed most."""
-    offsets = np.array(old.class_offsets or [0.0] * len(old.classes))[sample.answer]
-    rejected, good = sample.score - offsets > old.threshold, ~sample.wrong
-    try:
-        limit = old.operating_point(setting.promise).threshold
-    except DemurError:  # it lists no such rate
-        limit = old.threshold
+    sample, promise = sample[sample.truth >= 0], setting.promise
+    offsets = np.array(origin.class_offsets)[sample.answer] if origin.class_offsets else 0
+    rejected, good = sample.score - offsets > origin.threshold, ~sample.wrong
+    keeping = [
+        point.threshold
+        for point in origin.operating_points
+        if point.promise.kind == promise.kind and point.promise.rate <= promise.rate
+    ]
     passed = sample.score <= setting.limits(sample.answer)
-    if passed.sum() <= (sample.score - offsets <= limit).sum():
+    if passed.sum() <= (sample.score - offsets <= max(keeping, default=origin.threshold)).sum():
         return
-    alarms = share(rejected[good], sample.group[good]), old.figures.get("false_reject")
-    accuracies = share(good, sample.group), _first_accuracy(old)
+    alarms = share(rejected[good], sample.group[good]), origin.false_reject
+    accuracies = share(good, sample.group), origin.accuracy
     for words, (now, then), worse in (
         ("right answers rejected", alarms, 1),
         ("accuracy", accuracies, -1),
@@ -121,16 +143,10 @@ def _refuse_degraded(old: Card, sample: Sample, setting: Setting) -> None:
         if now and then and _clearly_above(*(now, then)[::worse]):
             raise DemurError(
                 f"These images look degraded ({words}: {now['value']:.1%}, against "
-                f"{then['value']:.1%} before), so {setting.promise.as_option} "
+                f"{then['value']:.1%} at calibration), so {promise.as_option} "
                 "would loosen the guard and let more mistakes pass. Mend the camera, or promise "
                 "--max-error instead. If the images are sound, give --allow-looser."
             )
-
-
-def _first_accuracy(card: Card) -> Figure | None:
-    """The calibration's, so that retuning twice cannot make degraded images look usual."""
-    found: Figure | None = card.figures.get(_FIRST_ACCURACY, card.figures.get("accuracy"))
-    return found
 
 
 def _clearly_above(one: Figure, other: Figure) -> bool:
@@ -157,13 +173,9 @@ def _card(old: Card, loaded: Guard, judged: Judged, setting: Setting) -> Card:
         point(one, rejected if one is setting else rejected_by(one))
         for one in listed_settings(sample, setting)
     ]
-    figures = {
-        "false_reject": share(rejected[~wrong], groups[~wrong]),
-        "accuracy": share(~wrong, groups),
-        _FIRST_ACCURACY: _first_accuracy(old),
-        "coverage": float((~rejected).mean()),
-        "accepted_accuracy": share(~wrong[~rejected], groups[~rejected]),
-        "error": share(wrong[~rejected], groups[~rejected]),
+    figures = clean_figures(sample, rejected, setting.promise) | {
+        "unused_rate": unused_rate(sample, setting, rejected),
+        "calibration_accuracy": _origin(old).accuracy,
     }
     baseline = baseline_of(setting.offset(sample), float(rejected.mean()), len(old.classes))
     if old.baseline and is_of_video(old.baseline) and not is_of_video(baseline):
@@ -184,6 +196,8 @@ def _card(old: Card, loaded: Guard, judged: Judged, setting: Setting) -> Card:
         notes=(*(kept for kept in old.notes if not kept.startswith(_RETUNED)), note),
         self_test=offset_self_test(_self_test_here(loaded), (), fields["class_offsets"]),
         baseline=baseline,
+        origin=_origin(old),
+        grouped=_was_grouped(old),
         retuned_on=fingerprints.pack(judged.fingerprints),
         **fields,
     )

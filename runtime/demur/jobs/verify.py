@@ -12,8 +12,8 @@ from demur.format.fingerprints import overlap_warning
 from demur.guard import Guard
 from demur.jobs.labelled import judge_labelled
 from demur.promises.binomial import CONFIDENCE
-from demur.promises.intervals import grouped_interval
-from demur.promises.neighbours import in_stretches
+from demur.promises.intervals import Figure, grouped_interval
+from demur.promises.measuring import clean_figures
 from demur.promises.promise import Mask
 
 Interval = tuple[float, float]
@@ -28,6 +28,8 @@ class Verification:
     accuracy_interval: Interval
     promise: str
     promised: float
+    confidence: float
+    escapes: list[Figure]
     false_reject: float
     false_reject_interval: Interval
     error: float | None  # among accepted answers
@@ -43,13 +45,13 @@ def verify(guard: Guard, data: ImageSet, group: str | None) -> Verification:
     data = like_the_stream(data)
     judged = judge_labelled(guard, data, group)
     sample, rejected = judged.sample, judged.rejected
-    wrong, answers = sample.wrong, sample.answer
-    groups, grouping = (group is None and in_stretches(sample)) or (sample.group, "")
+    wrong, answers, groups = sample.wrong, sample.answer, sample.group
 
     def span(hits: Mask, among: Mask, confidence: float = CONFIDENCE) -> Interval:
         return grouped_interval(hits[among], groups[among], confidence)
 
     trials, failures = promise.counted(wrong, rejected)
+    trials = trials & promise.covers(answers)
     low, high = span(failures, trials)
     pools = _pools(card, answers) if promise.per_class else {}
     shared = 1 - (1 - CONFIDENCE) / max(len(pools), 1)  # many classes must not raise a false alarm
@@ -58,9 +60,24 @@ def verify(guard: Guard, data: ImageSet, group: str | None) -> Verification:
         for name, own in pools.items()
         if span(failures, trials & own, shared)[0] > promise.rate
     ]
+    escapes = clean_figures(sample, rejected, promise)["escapes"] if promise.escapes else []
+    broken += [
+        one["class"]
+        for one in escapes
+        if one["escaped"] and one["escaped"]["low"] > one["promised"]
+    ]
     accuracy_interval = span(~wrong, np.ones_like(wrong))
-    warnings = [*data.notes, grouping, overlap_warning(card.seen, judged.fingerprints)]
-    if low <= promise.rate and high > 2 * promise.rate:
+    warnings = [
+        *data.notes,
+        judged.alike and judged.alike.note,
+        overlap_warning(card.seen, judged.fingerprints),
+    ]
+    spans = [(one["promised"], (one["escaped"] or {}).get("high", 1)) for one in escapes]
+    if (
+        not broken
+        and low <= promise.rate
+        and any(top > 2 * rate for rate, top in [(promise.rate, high), *spans])
+    ):
         warnings.append("The interval is wide: a broken promise could pass. Use more images.")
     if accuracy_interval[1] < card.figures.get("accuracy", {}).get("low", 0):
         warnings.append(
@@ -75,6 +92,8 @@ def verify(guard: Guard, data: ImageSet, group: str | None) -> Verification:
         accuracy_interval=accuracy_interval,
         promise=promise.kind,
         promised=promise.rate,
+        confidence=promise.confidence,
+        escapes=escapes,
         false_reject=float(rejected[~wrong].mean()),
         false_reject_interval=span(rejected, ~wrong),
         error=None if rejected.all() else float(wrong[~rejected].mean()),

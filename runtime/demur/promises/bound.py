@@ -8,6 +8,10 @@ alike, so this is a share of images, in a stream with the same mix of group size
 The largest group limits the stake, since the wealth must stay positive. So a group counts for at
 most `cap` images, and the images past that are taken to fail. Cap and stake follow from the sizes
 alone, never from the scores.
+
+At a confidence of one half, a bet would still leave much of the rate unused. There, the share must
+be within the rate with one more group that fails whole, which keeps its mean over calibrations
+within the rate (conformal risk control: Angelopoulos et al., 2024).
 """
 
 import math
@@ -17,7 +21,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from demur.promises.binomial import CONFIDENCE, at_most
-from demur.promises.promise import Mask
+from demur.promises.promise import ON_AVERAGE, Mask
 
 RISK = 1 - CONFIDENCE
 # Where under this share of the rate may fail, the guard would reject almost nothing.
@@ -31,6 +35,7 @@ class Plan:
     cap: int
     stake: float | None  # None for the binomial test
     excess: float  # images past the cap
+    on_average: bool = False
 
 
 def plan(sizes: NDArray[np.int64], rate: float, risk: float = RISK, copies: float = 1) -> Plan:
@@ -44,6 +49,10 @@ def plan(sizes: NDArray[np.int64], rate: float, risk: float = RISK, copies: floa
     if (lower := rate - (1 - rate) * excess / count) > 0:
         allowed = (at_most(int(lower * count), count, lower) <= risk).sum()
         plans.append(Plan(allowed / (count + 1), 1, None, excess))
+    if excess and risk >= ON_AVERAGE:
+        largest = int(distinct[-1])
+        tolerated = rate - (1 - rate) * largest / float(numbers @ distinct)
+        plans.append(Plan(tolerated, largest, None, 0, on_average=True))
     caps = distinct if excess else distinct[:0]
     for cap in caps[:: -1 - len(caps) // 30]:
         counted = np.minimum(distinct, cap)
@@ -62,15 +71,15 @@ def is_enough(sizes: NDArray[np.int64], rate: float, risk: float = RISK, copies:
     return plan(sizes, rate, risk, copies).tolerated >= LEAST_USE * rate
 
 
-def groups_needed(sizes: NDArray[np.int64], rate: float) -> int:
+def groups_needed(sizes: NDArray[np.int64], rate: float, risk: float = RISK) -> int:
     """How many groups of sizes like these would be enough."""
     sizes = sizes if len(sizes) else np.ones(1, np.int64)
     low, high = 0, 1
-    while not is_enough(sizes, rate, copies=high / len(sizes)):
+    while not is_enough(sizes, rate, risk, copies=high / len(sizes)):
         low, high = high, 2 * high
     while high - low > 1:
         middle = (low + high) // 2
-        enough = is_enough(sizes, rate, copies=middle / len(sizes))
+        enough = is_enough(sizes, rate, risk, copies=middle / len(sizes))
         low, high = (low, middle) if enough else (middle, high)
     return high
 
@@ -88,6 +97,9 @@ class Bound:
     def p_value(self, trials: Mask, failures: Mask) -> float:
         """Of the hypothesis that the true share of failures among trials is above the rate."""
         rate, stake, toll = self._rate, self._plan.stake, (1 - self._rate) * self._plan.excess
+        if self._plan.on_average:
+            largest = self._plan.cap
+            return ON_AVERAGE if failures.sum() + largest <= rate * (trials.sum() + largest) else 1
         if stake is None:
             count, failed = int(trials[self._first].sum()), int(failures[self._first].sum())
             lower = rate - toll / max(count, 1)

@@ -1,24 +1,58 @@
 """What a guard promises. Each kind of promise is a share: of which images, how many may fail."""
 
-from dataclasses import dataclass
+import difflib
+import numbers
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Literal, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
 from demur.errors import DemurError
+from demur.promises.binomial import CONFIDENCE
 
 Mask = NDArray[np.bool_]
 Kind = Literal["false_reject", "max_error"]
 DEFAULT_RATE = 0.05
-_WORDS = {"false_reject": "right answers are rejected", "max_error": "accepted answers are wrong"}
+ON_AVERAGE, _SUREST = 0.5, 0.9999  # confidences
+_WORDS = {
+    "false_reject": "{}right answers are rejected",
+    "max_error": "{}accepted answers are wrong",
+}
+
+
+@dataclass(frozen=True)
+class Escape:
+    """At most this share of the images that are not of a class are accepted as it."""
+
+    name: str
+    index: int
+    rate: float
+
+    def __post_init__(self) -> None:
+        if not 0 < self.rate < 1:
+            raise DemurError(f"{self.as_option} is not between 0 and 1. 1% is 0.01.")
+
+    def __str__(self) -> str:
+        return (
+            f'at most {100 * self.rate:g}% of images that are not "{self.name}" are accepted as it'
+        )
+
+    @property
+    def as_option(self) -> str:
+        return f"--max-escape {self.name}={self.rate:g}"
 
 
 @dataclass(frozen=True)
 class Promise:
+    """An answer with an escape rate has that promise instead of the main one."""
+
     kind: Kind = "false_reject"
     rate: float = DEFAULT_RATE
     per_class: bool = False
+    confidence: float = CONFIDENCE
+    escapes: tuple[Escape, ...] = ()
 
     @classmethod
     def asked(cls, false_reject: float | None, max_error: float | None) -> "Promise | None":
@@ -30,13 +64,62 @@ class Promise:
             return cls("max_error", max_error)
         return None if false_reject is None else cls("false_reject", false_reject)
 
+    def changed(
+        self,
+        false_reject: float | None = None,
+        max_error: float | None = None,
+        per_class: bool | None = None,
+        confidence: float | None = None,
+    ) -> "Promise":
+        """What is not given stays."""
+        main = Promise.asked(false_reject, max_error) or self
+        per_class = self.per_class if per_class is None else per_class
+        confidence = self.confidence if confidence is None else confidence
+        return Promise(main.kind, main.rate, per_class, confidence, self.escapes)
+
+    def with_escapes(self, rates: Mapping[str, float] | None, classes: Sequence[str]) -> "Promise":
+        if rates is None:
+            return self
+        escapes: dict[int, Escape] = {}
+        for name, rate in rates.items():
+            if classes.count(name := str(name)) != 1:
+                [nearest] = difflib.get_close_matches(name, classes, n=1, cutoff=0)
+                raise DemurError(
+                    f"--max-escape names {name!r}, which is not just one of the model's classes; "
+                    f"the nearest is {nearest!r}. Give a name as the guard prints it."
+                )
+            if not isinstance(rate, numbers.Real):
+                raise DemurError(f"The escape rate of {name!r} is {rate!r}. Pass a number.")
+            escapes[classes.index(name)] = Escape(name, classes.index(name), float(rate))
+        if len(escapes) == len(classes):
+            raise DemurError("--max-escape names every class. Leave one out, or use --max-error.")
+        return replace(self, escapes=tuple(escapes[index] for index in sorted(escapes)))
+
     def __post_init__(self) -> None:
         if not 0 < self.rate < 1:
             raise DemurError(f"{self.as_option} is not between 0 and 1. 5% is 0.05.")
+        if not ON_AVERAGE <= self.confidence <= _SUREST:
+            raise DemurError(
+                f"--confidence {self.confidence:g} is not from {ON_AVERAGE} to {_SUREST}. "
+                "95% is 0.95."
+            )
 
     def __str__(self) -> str:
+        words = _WORDS[self.kind].format("the other " if self.escapes else "")
         scope = ", in each class (rare ones together)" if self.per_class else ""
-        return f"at most {100 * self.rate:g}% of {_WORDS[self.kind]}{scope}"
+        clauses = [*map(str, self.escapes), f"at most {100 * self.rate:g}% of {words}{scope}"]
+        sure = f"with {100 * self.confidence:g}% confidence"
+        sure += " (on average)" if self.confidence == ON_AVERAGE else ""
+        return f"{', and '.join(clauses)}, {'each ' if self.escapes else ''}{sure}"
+
+    @property
+    def risk(self) -> float:
+        return 1 - self.confidence
+
+    @property
+    def has_offsets(self) -> bool:
+        """Whether answers have thresholds of their own, which the graph takes off their scores."""
+        return self.per_class or bool(self.escapes)
 
     @property
     def option(self) -> str:
@@ -54,7 +137,16 @@ class Promise:
     @property
     def as_json(self) -> dict[str, Any]:
         """As the commands print it."""
-        return {"promise": self.kind, "promised": self.rate, "per_class": self.per_class}
+        main = {"promise": self.kind, "promised": self.rate, "per_class": self.per_class}
+        return main | {"confidence": self.confidence, "max_escape": self.max_escape}
+
+    @property
+    def max_escape(self) -> dict[str, float]:
+        return {escape.name: escape.rate for escape in self.escapes}
+
+    def covers(self, answers: NDArray[np.int64]) -> Mask:
+        """The answers that the main promise is about."""
+        return ~np.isin(answers, [escape.index for escape in self.escapes])
 
     @property
     def reads_mistakes(self) -> bool:

@@ -2,16 +2,18 @@
 
 import bisect
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from demur.promises.bound import RISK, Bound
-from demur.promises.promise import Mask, Promise
+from demur.promises.bound import Bound
+from demur.promises.promise import Escape, Mask, Promise
 
 LISTED_RATES = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2)
 ALWAYS_REJECTED = 1e6  # a score that no threshold reaches; a dead frame's
+_ROUNDING = 1e-4  # by which another run of the graph may move a score
 # Percentages of the images accepted, with the part of the risk that starts being spent there.
 _STARTS = {10: 0.1, 30: 0.2, 50: 0.4, 70: 0.3}
 
@@ -26,20 +28,25 @@ class Sample:
     """Clean images that nothing was fitted on."""
 
     score: NDArray[np.floating]
-    wrong: Mask
     answer: NDArray[np.int64]
     group: NDArray[np.int64]
+    truth: NDArray[np.int64]  # -1 for none of the classes
 
-    def __getitem__(self, rows: Mask) -> "Sample":
-        return Sample(self.score[rows], self.wrong[rows], self.answer[rows], self.group[rows])
+    def __getitem__(self, rows: NDArray[Any]) -> "Sample":
+        return Sample(*(getattr(self, column.name)[rows] for column in fields(self)))
+
+    @property
+    def wrong(self) -> Mask:
+        return np.asarray(self.answer != self.truth)
 
     def sizes(self, promise: Promise) -> NDArray[np.int64]:
         """Of the groups, in the images that this promise reads."""
         return np.unique(self.group[promise.read(self.wrong)], return_counts=True)[1]
 
 
-def threshold_for(sample: Sample, promise: Promise, risk: float = RISK) -> float | None:
-    """None where no threshold keeps the promise."""
+def threshold_for(sample: Sample, promise: Promise, risk: float | None = None) -> float | None:
+    """None where no threshold keeps the main promise."""
+    risk = risk or promise.risk
     sample = sample[promise.read(sample.wrong)]
     scores, bound = rankable(sample.score), Bound(sample.group, promise.rate, risk)
     candidates = np.sort(scores[np.isfinite(scores)])
@@ -67,3 +74,18 @@ def threshold_for(sample: Sample, promise: Promise, risk: float = RISK) -> float
         else:
             in_hand = 0.0
     return best
+
+
+def escape_threshold(sample: Sample, escape: Escape, risk: float) -> float | None:
+    """For that answer alone: just under the first score of another class's that is one too many."""
+    others = sample[sample.truth != escape.index]
+    scores = np.where(others.answer == escape.index, rankable(others.score), np.inf)
+    bound, candidates = Bound(others.group, escape.rate, risk), np.unique(np.r_[scores, np.inf])
+
+    def too_many(limit: float) -> bool:
+        return bound.p_value(np.ones(len(scores), bool), scores < limit) > risk
+
+    if not (passing := bisect.bisect_left(candidates, True, key=too_many)):
+        return None
+    limit = float(candidates[passing - 1])
+    return limit - _ROUNDING * max(abs(limit), 1) if limit < math.inf else limit

@@ -9,7 +9,6 @@
 #include <filesystem>
 #include <iterator>
 #include <nlohmann/json.hpp>
-#include <sstream>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -18,27 +17,12 @@
 #include "guard_file.hpp"
 #include "monitor.hpp"
 #include "preparing.hpp"
+#include "promise.hpp"
 #include "providers.hpp"
 #include "track.hpp"
 #include "verdict.hpp"
 
 namespace demur {
-
-// With `confidence`, at most `rate` of right answers are rejected, or of accepted answers are wrong.
-struct Promise {
-  enum class Kind { FalseReject, MaxError } kind;
-  double rate;
-  double confidence;
-  bool per_class;
-
-  std::string text() const {
-    std::ostringstream words;
-    words << "at most " << 100 * rate << "% of "
-          << (kind == Kind::MaxError ? "accepted answers are wrong" : "right answers are rejected")
-          << (per_class ? ", in each class (rare ones together)" : "");
-    return words.str();
-  }
-};
 
 // Several threads may call predict on one Guard.
 class Guard {
@@ -148,10 +132,7 @@ class Guard {
       if (card_.at("format").get<int>() > kFormat) {
         throw Error(path.string() + " has a newer format than this header reads. Upgrade demur.");
       }
-      const bool on_errors = card_.at("false_reject").is_null();
-      promise_ = {on_errors ? Promise::Kind::MaxError : Promise::Kind::FalseReject,
-                  card_.at(on_errors ? "max_error" : "false_reject"), card_.at("confidence"),
-                  !card_.value("class_offsets", nlohmann::json::array()).empty()};
+      promise_ = detail::promise_of(card_);
       card_.at("classes").get_to(classes_);
       card_.at("kinds").get_to(kinds_);
       preparation_ = detail::Preparation(card_.at("preparation"));

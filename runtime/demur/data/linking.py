@@ -1,0 +1,35 @@
+"""Number the sets of rows that are linked, directly or through others."""
+
+from collections.abc import Hashable, Iterable, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+Indices = NDArray[np.int64]
+
+
+def connected(first: Indices, second: Indices, count: int) -> Indices:
+    """Each pair of rows is a link. Sets are numbered in the order of their first rows."""
+    roots = np.arange(count)
+    while (apart := roots[first] != roots[second]).any():
+        first, second = first[apart], second[apart]
+        ends = roots[first], roots[second]
+        np.minimum.at(roots, np.maximum(*ends), np.minimum(*ends))
+        while (roots[roots] != roots).any():
+            roots = roots[roots]
+    return np.unique(roots, return_inverse=True)[1]
+
+
+def sharing(keys: Sequence[Iterable[Hashable]]) -> Indices:
+    """Rows that have a key in common are linked."""
+    seen: dict[Hashable, int] = {}
+    pairs = [(row, seen.setdefault(key, row)) for row, own in enumerate(keys) for key in own]
+    first, second = np.array(pairs, np.int64).reshape(-1, 2).T
+    return connected(first, second, len(keys))
+
+
+def united(*groupings: Indices) -> Indices:
+    """Rows that share a number in any of these are linked."""
+    firsts = [rows[own] for _, rows, own in (np.unique(g, True, True) for g in groupings)]
+    count = len(groupings[0])
+    return connected(np.tile(np.arange(count), len(firsts)), np.concatenate(firsts), count)

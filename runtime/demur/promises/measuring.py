@@ -1,0 +1,92 @@
+"""What a guard does with clean, labelled images, and so whether it keeps its promises."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from demur.promises.intervals import Figure, share, with_interval
+from demur.promises.promise import ON_AVERAGE, Mask, Promise
+from demur.promises.setting import Setting, setting_or_none
+from demur.promises.threshold import Sample
+
+_MORE_GROUPS = 4
+
+
+def clean_figures(sample: Sample, rejected: Mask, promise: Promise) -> dict[str, Any]:
+    wrong, everything = sample.wrong, np.ones(len(rejected), bool)
+
+    def of(hits: Mask, among: Mask) -> Figure | None:
+        return share(hits[among], sample.group[among])
+
+    trials, failures = promise.counted(wrong, rejected)
+    escapes = []
+    for escape in promise.escapes:
+        passed, own = ~rejected & (sample.answer == escape.index), sample.truth == escape.index
+        found = {"escaped": of(passed, ~own), "accepted": of(passed, own)}
+        escapes.append({"class": escape.name, "promised": escape.rate} | found)
+    return {
+        "false_reject": of(rejected, ~wrong),
+        "accuracy": of(~wrong, everything),
+        "coverage": float((~rejected).mean()),
+        "accepted_accuracy": of(~wrong, ~rejected),
+        "error": of(wrong, ~rejected),
+        "promised_share": of(failures, trials & promise.covers(sample.answer)),
+        "escapes": escapes,
+    }
+
+
+def unused_rate(sample: Sample, setting: Setting, rejected: Mask) -> dict[str, Figure] | None:
+    """Where under half of the rate is used: what this guard and two others reject, held out."""
+    promise, wrong = setting.promise, sample.wrong
+    trials, failures = (
+        rows & promise.covers(sample.answer) for rows in promise.counted(wrong, rejected)
+    )
+    if failures.sum() >= promise.rate * trials.sum() / 2 or not wrong.any() or wrong.all():
+        return None
+    if promise.reads_mistakes and not rejected.any():
+        return None  # there is no more to accept
+
+    def by(other: Setting, copies: int = 1) -> Mask:
+        return np.asarray(
+            sample.score > other.cross_fitted(sample, sample.answer, sample.group, copies)
+        )
+
+    unit = "groups" if len(np.unique(sample.group)) < len(wrong) else "images"
+    ways = {"now": rejected, f"with {_MORE_GROUPS} times as many {unit}": by(setting, _MORE_GROUPS)}
+    bolder = replace(promise, confidence=ON_AVERAGE)
+    if bolder != promise and (other := setting_or_none(sample, bolder, len(setting.pools))):
+        ways[f"with --confidence {ON_AVERAGE}"] = by(other)
+    return {
+        name: {"rejected": float(rows[~wrong].mean()), "caught": float(rows[wrong].mean())}
+        for name, rows in ways.items()
+    }
+
+
+def promise_lines(figures: dict[str, Any]) -> list[str]:
+    """What a reader must know beside the main promise's own figure."""
+    lines = []
+    for one in figures["escapes"]:
+        name = f'"{one["class"]}"'
+        lines.append(
+            f"Images that are not {name} but accepted as it: {with_interval(one['escaped'])}"
+        )
+        lines.append(f"Images of {name} accepted as it: {with_interval(one['accepted'])}")
+        if one.get("ood"):
+            lines.append(
+                f"OOD images accepted as {name} (not promised): {with_interval(one['ood'])}"
+            )
+    if figures["escapes"]:
+        lines.append(
+            f"The other answers' promised share: {with_interval(figures['promised_share'])}"
+        )
+    if ways := figures.get("unused_rate"):
+        lines.append(
+            "Under half of the promised rate is used, because the images leave that much doubt:"
+        )
+        lines += [
+            f"  {one['rejected']:.1%} of right answers rejected and {one['caught']:.0%} of "
+            f"mistakes caught {name}"
+            for name, one in ways.items()
+        ]
+    return lines
