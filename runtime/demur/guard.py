@@ -21,7 +21,7 @@ from demur.engine.sessions import nodes_on_cpu, open_session
 from demur.engine.settings import SessionSettings
 from demur.engine.tensorrt import on_tensorrt
 from demur.errors import DemurError, ImageError, first_line
-from demur.field.keeper import DEFAULT_MEGABYTES, Keeper
+from demur.field.keeper import DEFAULT_MEGABYTES, RANDOM_SHARE, Keeper
 from demur.field.monitor import DEFAULT_FRAMES, Monitor
 from demur.field.tracks import Track
 from demur.format.card import Card, OperatingPoint
@@ -32,7 +32,7 @@ from demur.images.preparing import Pixels, prepare
 from demur.images.regions import crops_of
 from demur.promises.promise import Promise
 from demur.self_test import run_self_test
-from demur.verdict import Verdict, with_logits
+from demur.verdict import Verdict
 
 _log = logging.getLogger("demur")
 _BYTES = np.dtype(np.uint8)
@@ -147,10 +147,15 @@ class Guard:
 
     @understanding
     def keeper(
-        self, folder: str | os.PathLike[str], *, megabytes: float = DEFAULT_MEGABYTES
+        self,
+        folder: str | os.PathLike[str],
+        *,
+        megabytes: float = DEFAULT_MEGABYTES,
+        random: float = RANDOM_SHARE,
     ) -> Keeper:
-        """`keeper.offer(frame, verdict)` saves the frames that are worth labelling."""
-        return Keeper(Path(folder), megabytes, self._card, self.threshold)
+        """`keeper.offer(frame, verdict)` saves the frames that are worth labelling, and a
+        share of all frames at `random`."""
+        return Keeper(Path(folder), megabytes, random, self._card, self.threshold)
 
     def _answers(self, inputs: list[NDArray[Any]]) -> Iterator[Verdict]:
         *answer, logits = self._run(np.stack(inputs))
@@ -207,7 +212,7 @@ class Guard:
         reason: int,
     ) -> Verdict:
         classes, kinds = self._card.classes, self._card.kinds
-        verdict = Verdict(
+        return Verdict(
             # Logits that are not numbers leave the index undefined on some providers.
             classes[index] if 0 <= index < len(classes) else "",
             index,
@@ -215,8 +220,8 @@ class Guard:
             score,
             rejected or not math.isfinite(score),
             kinds[reason] if 0 <= reason < len(kinds) else None,
+            logits,
         )
-        return with_logits(verdict, logits)
 
 
 @understanding
@@ -261,34 +266,44 @@ def load(
         cache_dir=None if cache_dir is None else Path(cache_dir),
     )
 
+    guard = start_guard(at_the_point(content), card, point, settings, provider, self_test, reread)
+    _log.info("Loaded %s on the %s provider.", path, guard.provider)
+    return guard
+
+
+def start_guard(
+    content: bytes,
+    card: Card,
+    point: OperatingPoint,
+    settings: SessionSettings,
+    provider: str,
+    self_test: bool,
+    reread: Callable[[], bytes],
+) -> Guard:
     def start(name: str) -> Guard:
         if name == providers.TENSORRT and card.precision == "int8":
             raise DemurError(
                 "TensorRT cannot run this guard's form of INT8. "
                 "Calibrate with --precision int8-tensorrt."
             )
-        chosen = at_the_point(content)
 
         def attempt(own: SessionSettings) -> Guard:
-            guard = Guard(open_session(chosen, name, own), card, own, point, reread)
+            guard = Guard(open_session(content, name, own), card, own, point, reread)
             _warm_up(guard, self_test or own.half)
             return guard
 
         if name == providers.TENSORRT:
-            guard = on_tensorrt(attempt, chosen, settings, card.precision == "fp16")
-        else:
-            guard = attempt(settings)
-        _log.info("Loaded %s on the %s provider.", path, guard.provider)
-        return guard
+            return on_tensorrt(attempt, content, settings, card.precision == "fp16")
+        return attempt(settings)
 
     *preferred, last = providers.candidates(provider)
     if provider == "auto" and not preferred and (conflict := providers.wheel_conflict()):
-        warnings.warn(f"No GPU provider is available. {conflict}", RuntimeWarning, stacklevel=3)
+        warnings.warn(f"No GPU provider is available. {conflict}", RuntimeWarning, stacklevel=4)
     for name in preferred:
         try:
             return start(name)
         except DemurError as error:
-            warnings.warn(f"{error} Trying the next provider.", RuntimeWarning, stacklevel=3)
+            warnings.warn(f"{error} Trying the next provider.", RuntimeWarning, stacklevel=4)
     return start(last)
 
 

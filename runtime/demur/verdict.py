@@ -1,10 +1,12 @@
 """What a guard says of one image."""
 
-from dataclasses import dataclass
-from typing import ClassVar
+from dataclasses import InitVar, dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
+
+_NO_LOGITS = np.zeros(0, np.float32)
 
 
 @dataclass(frozen=True)
@@ -17,12 +19,11 @@ class Verdict:
     score: float
     rejected: bool
     reason: str | None
-    # Each answer's own, read-only. As no field, it stays out of comparisons and of `asdict`.
-    logits: ClassVar[NDArray[np.float32]] = np.zeros(0, np.float32)
+    if TYPE_CHECKING:
+        logits: NDArray[np.float32] = _NO_LOGITS
+    else:  # read-only. `replace` copies an InitVar, and comparisons and `asdict` leave it out
+        logits: InitVar[NDArray[np.float32]] = _NO_LOGITS
 
-
-def with_logits(verdict: Verdict, logits: NDArray[np.float32]) -> Verdict:
-    """For a verdict that nobody else holds yet."""
-    logits.setflags(write=False)
-    object.__setattr__(verdict, "logits", logits)
-    return verdict
+        def __post_init__(self, logits):
+            (view := np.asarray(logits).view()).setflags(write=False)
+            object.__setattr__(self, "logits", view)

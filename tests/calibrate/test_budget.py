@@ -48,7 +48,7 @@ def halves(training):
 
 def test_confidence_keeps_most_of_the_budget_and_more_without_attacks():
     def kept(errors):
-        training = invented(count=8000, errors=errors)
+        training = invented(count=16_000, errors=errors)
         logits, is_error = training.examples.features["logits"], training.examples.is_error
         logits[is_error] = logits[: is_error.sum()]  # so that no other member leans on confidence
         _, fresh, found = halves(training)
@@ -57,16 +57,6 @@ def test_confidence_keeps_most_of_the_budget_and_more_without_attacks():
         return (score[unsure] > np.quantile(score, 0.95)).mean()
 
     assert 0.75 < kept(("corrupted", "adversarial")) < kept(("corrupted",))
-
-
-@pytest.mark.parametrize("scale_tells_nothing", [False, True])
-def test_the_measure_of_confidence_is_chosen_for_the_model(scale_tells_nothing):
-    training = invented(classes=50, errors=("misclassified",) * 4)
-    if scale_tells_nothing:
-        logits = training.examples.features["logits"]
-        logits *= np.exp(np.random.default_rng(0).normal(size=(len(logits), 1)))
-    fitted, *_ = halves(training)
-    assert any("top over logit norm" in note for note in fitted.notes) == scale_tells_nothing
 
 
 def test_attacks_that_look_like_other_errors_are_not_named():

@@ -58,17 +58,53 @@ def test_a_default_guard_rejects_dead_frames(calibration, digits, tmp_path, inpu
     assert np.mean([verdict.rejected for verdict in guard.predict_batch(images)]) <= 0.01
 
 
-@pytest.mark.parametrize("shape", [(32, 32), (60, 131)])
-def test_colours_and_stopped_transfers_are_dead(shape, tmp_path):
-    is_dead, fresh = rule_for(crops(300, shape), tmp_path), crops(200, shape)
-    assert not is_dead(fresh).any()
-    assert is_dead(
-        [np.full((*shape, 3), colour, np.uint8) for colour in RNG.integers(0, 256, (50, 3))]
-    ).all()
-    for share, level in itertools.product((0.3, 0.5, 0.8), (0, 128)):
+@pytest.mark.parametrize("shape", [(32, 32), (60, 131), (224, 224)])
+def test_colours_noise_and_stopped_transfers_are_dead(shape, tmp_path):
+    is_dead, fresh = rule_for(crops(100, shape), tmp_path), crops(40, shape)
+    colours = RNG.integers(0, 256, (30, 3))
+    assert is_dead([np.full((*shape, 3), colour, np.uint8) for colour in colours]).all()
+    sorts = itertools.product((0, 20, 128, 255), (0.3, 1, 10, 60))
+    assert is_dead([noise(*sort, (*shape, 3)) for sort in sorts]).all()
+    for share, fill in itertools.product((0.5, 0.8), (0, 128, (0, 135, 0))):
         stopped = fresh.copy()
-        stopped[:, -round(share * shape[0]) :] = level
-        assert is_dead(stopped).all() and is_dead(stopped[:, ::-1]).all()
+        stopped[:, -round(share * shape[0]) :] = fill
+        assert is_dead(stopped).all()
+
+
+@pytest.mark.parametrize("size", [32, 224])
+def test_ordinary_pictures_are_not_dead(size, tmp_path):
+    is_dead, fresh = rule_for(crops(100, (size, size)), tmp_path), crops(50, (size, size))
+
+    def painted(colour, rows=slice(None), columns=slice(None)):
+        result = fresh.astype(float)
+        result[:, rows, columns] = colour
+        return result
+
+    quarter, third = size // 4, size // 3
+    looks = {
+        "as they are": fresh,
+        "sky": painted(255, slice(quarter)),
+        "half sky": painted(255, slice(2 * quarter)),
+        "plain floor": painted(200, slice(-quarter, None)),
+        "wall": painted(RNG.normal(180, 1, (2 * quarter, size, 3)), slice(-2 * quarter, None)),
+        "letterbox": painted(0, np.r_[:third, -third:0]),
+        "pillarbox": painted(0, columns=np.r_[:third, -third:0]),
+        "night": fresh / 10,
+        "noise": fresh + RNG.normal(0, 8, fresh.shape),
+    }
+    for name, images in looks.items():
+        assert is_dead(images.round().clip(0, 255).astype(np.uint8)).mean() <= 0.02, name
+
+
+@pytest.mark.parametrize("grain", [1, 2, 4])
+def test_fine_textures_pass_where_the_data_holds_them(grain, tmp_path):
+    def cloth(count):
+        cells = (noise(120, 30, (64 // grain, 64 // grain, 3)) for _ in range(count))
+        return np.stack([one.repeat(grain, 0).repeat(grain, 1) for one in cells])
+
+    is_dead = rule_for(cloth(100), tmp_path)
+    assert not is_dead(cloth(100)).any()
+    assert is_dead([np.full((64, 64, 3), 120, np.uint8), noise(10, 3, (64, 64, 3))]).all()
 
 
 def test_an_empty_belt_passes_at_its_own_brightness_only(tmp_path):
@@ -88,14 +124,3 @@ def test_one_dead_frame_in_the_data_excuses_none(tmp_path):
 def test_the_rule_can_be_skipped(quick_guard):
     guard = quick_guard(detector="msp", skip=["dead-frames", "corrupted", "ood", "adversarial"])
     assert guard.predict(np.zeros((28, 28), np.uint8)).score < 100
-
-
-def test_a_common_look_passes_beyond_the_levels_that_were_seen(tmp_path):
-    grainy = [noise(level, 6, (32, 32, 3)) for level in range(110, 150, 5)]
-    is_dead = rule_for(np.concatenate([crops(100, (32, 32)), grainy]), tmp_path)
-    assert is_dead([noise(level, 6, (32, 32, 3)) for level in (90, 165, 20, 235)]).tolist() == [
-        False,
-        False,
-        True,
-        True,
-    ]

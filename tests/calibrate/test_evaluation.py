@@ -57,8 +57,9 @@ def test_evaluate_agrees_with_a_plain_session(cli, guard_path, files, digits, tm
     reasons = np.bincount(ood["reason"][ood["reject"]], minlength=4)
     assert list(found["reasons"]["ood"].values()) == reasons.tolist()
     text = Page(tmp_path / "r.html").text
-    assert f"Catches {found['caught']:.0%} of errors" in text
-    assert "Not tested, for want of such images: adversarial" in text
+    through = 1000 * (~good & ~clean["reject"]).mean()
+    assert f"{1000 * clean['reject'].mean():.0f} are rejected and {through:.0f} wrong" in text
+    assert re.search(r"adversarial\s*(skipped|none to test)", text)
 
 
 def test_evaluate_warns_of_the_calibrations_own_images(guard_path, files):
@@ -71,20 +72,20 @@ def test_frames_with_no_group_get_the_intervals_of_their_tracks(cli, guard_path,
     data, track = tmp_path / "frames.npz", np.arange(150).repeat(8)
     np.savez(data, images=filmed(images, 8), labels=labels.repeat(8), track=track)
     options = {"skip": ["corrupted", "camera-changes"], "progress": False}
-    with pytest.warns(UserWarning, match="as frames of a video do"):
+    with pytest.warns(UserWarning, match="frames or copies of one thing"):
         found = evaluate(guard_path, data, against=guard_path, **options)
     named, alone = (evaluate(guard_path, data, group=g, **options) for g in ("track", ".*"))
     widths = [f["accuracy"]["high"] - f["accuracy"]["low"] for f in (found, named, alone)]
     assert widths[0] == pytest.approx(widths[1], rel=0.3) and widths[0] > 1.5 * widths[2]
-    assert named["tracks"] and not found["tracks"]
+    assert named["tracks"]["count"] == 150 and not alone["tracks"]
     verified = json.loads(cli("verify", guard_path, data, "--json").stdout)
     assert np.ptp(verified["accuracy_interval"]) == pytest.approx(widths[0], rel=0.2)
-    assert any("as frames of a video do" in warning for warning in verified["warnings"])
+    assert any("frames or copies of one thing" in warning for warning in verified["warnings"])
 
 
 def test_the_summary_gives_softmaxs_false_alarms_too(calibration):
     share = calibration.figures["msp"]["degraded_rejected"]
-    line = rf"still correct images rejected: .*; msp {share:.1%}\n"
+    line = rf"still correct images rejected: .*; softmax {share:.1%}"
     assert re.search(line, "\n".join(summary(calibration.figures, Promise(), ())))
 
 
@@ -93,7 +94,7 @@ def test_the_report_is_one_file_that_answers_first(calibration):
     assert all(source.startswith("data:image/") for source in page.sources)
     assert not {"script", "link"} & {tag for tag, _ in page.tags}
     assert re.search(
-        r"Catches \d+% of errors \(softmax: \d+%\) for [\d.]+% of good images\s+The promise",
+        r"Of 1,000 of your images, \d+ are rejected and \d+ wrong answers get through \(with soft",
         page.text,
     )
     assert sum("image/svg" in source for source in page.sources) == 3

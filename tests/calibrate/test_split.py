@@ -101,7 +101,7 @@ def test_patterns_group_and_copies_join_their_source(digits, tmp_path):
 
 def test_too_few_images_say_how_many_are_needed(quick, digits, tmp_path):
     with pytest.raises(
-        DemurError, match=r"400 labelled images are too few.*Give about \d0 more \(4\d0 in"
+        DemurError, match=r"400 labelled images are too few.*Give about \d0 more images \(4\d0 in"
     ):
         quick(false_reject=0.01)
     with pytest.raises(DemurError, match=r"\(4,40\d in all\)"):

@@ -76,7 +76,7 @@ def test_the_three_commands(cli, network, digits, tmp_path):
     result = cli("calibrate", f"{workstation.__file__}:DigitNet", data, *options)
     assert result.exit_code == 0
     assert "one/broken.png" in result.stderr and "left" in result.stderr
-    assert "1 unreadable" in result.stdout and "msp AUROC" in result.stdout
+    assert "1 unreadable" in result.stdout and "by softmax" in result.stdout
     assert cli("export", tmp_path / "cal", "-o", tmp_path / "g.onnx").exit_code == 0
 
     result = cli("run", tmp_path / "g.onnx", data / "one", "--json")

@@ -1,6 +1,7 @@
 import csv
 import errno
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,6 @@ from PIL import Image
 
 import demur
 from demur.data.opening import open_images
-from demur.field import keeper as keeper_module
 from demur_calibrate import evaluate
 from demur_calibrate.folder.scores import Scores
 from tests.helpers import muddy, write_video
@@ -38,11 +38,10 @@ def keep(guard, folder, images, **options):
 
 
 @pytest.fixture
-def labelled(guard, digits, tmp_path, monkeypatch):
+def labelled(guard, digits, tmp_path):
     """A long stream's worth of random frames, from a short one."""
-    monkeypatch.setattr(keeper_module, "RANDOM_SHARE", 0.4)
     images, labels = digits["fresh"]
-    keep(guard, tmp_path / "kept", images)
+    keep(guard, tmp_path / "kept", images, random=0.4)
     label(tmp_path / "kept", lambda row: labels[int(row["source"][4:])], delimiter=";")
     return tmp_path / "kept"
 
@@ -127,7 +126,8 @@ def test_labels_survive_more_keeping_and_ood_is_read_apart(guard, digits, tmp_pa
     )
     keep(guard, tmp_path, images[4:])
     data, ood = (open_images(tmp_path, labelled=wanted) for wanted in (True, False))
-    assert (data.labels, data.groups, ood.groups) == (["7", "7"], ["part 2", "part 3"], ["part 0"])
+    assert data.labels == ["OOD", "7", "7"] and data.groups == ["part 0", "part 2", "part 3"]
+    assert ood.groups == ["part 0"]
     assert f"{len(list(tmp_path.glob('*.png'))) - 3} frames" in data.notes[0]
 
 
@@ -163,3 +163,59 @@ def test_a_biased_sample_is_refused_in_any_form(guard, guard_path, digits, tmp_p
     for data, advice in ((tmp_path / "sorted", "Keep more"), (kept, "Label the other")):
         with pytest.raises(demur.DemurError, match=f"biased sample.*{advice}"):
             demur.retune(guard_path, data, tmp_path / "new.onnx")
+
+
+@pytest.mark.parametrize("resaved", [False, True])
+def test_no_name_comes_back_after_its_picture_is_gone(guard, digits, tmp_path, resaved):
+    images = digits["fresh"][0]
+    one, other = (guard.keeper(tmp_path, random=1) for _ in range(2))
+    names = []
+    for keeper, image in zip([one, other, other, one, None, one, None], images, strict=False):
+        file = (keeper or guard.keeper(tmp_path, random=1)).offer(image, guard.predict(image))
+        names.append(file.name)
+        file.unlink()  # uploaded, to free the disk
+        if resaved:
+            label(tmp_path, lambda row: "", delimiter=";")
+    assert len(set(names)) == 7
+
+
+def test_keepers_share_a_folder_and_its_cap(guard, digits, tmp_path):
+    images, verdict = digits["fresh"][0][:120], guard.predict(digits["fresh"][0][0])
+
+    def run(part, megabytes=1):
+        keeper = guard.keeper(tmp_path, random=1, megabytes=megabytes)
+        return [keeper.offer(images[at], verdict, source=str(at)) for at in range(part, 120, 4)]
+
+    with ThreadPoolExecutor(4) as pool:
+        assert all(all(files) for files in pool.map(run, range(4)))
+        rows = rows_of(tmp_path)
+        assert len(rows) == 120
+        for row in rows:
+            assert np.array_equal(
+                Image.open(tmp_path / row["path"]), images[int(row["source"]), ..., 0]
+            )
+    cap = sum(file.stat().st_size for file in tmp_path.iterdir()) + 5000
+    keepers = [guard.keeper(tmp_path, random=1, megabytes=cap / 1e6) for _ in range(2)]
+    with pytest.warns(RuntimeWarning, match="reached its cap"):
+        for at, image in enumerate(images):
+            keepers[at % 2].offer(image, verdict)
+    assert cap - 1000 < sum(file.stat().st_size for file in tmp_path.iterdir()) <= cap
+
+
+def test_halves_that_lack_each_other_are_counted(cli, guard, guard_path, digits, tmp_path):
+    keep(guard, tmp_path, digits["fresh"][0][:6], random=1)
+    label(tmp_path, lambda row: 1)
+    first, second, third, *_ = sorted(tmp_path.glob("*.png"))
+    first.unlink()
+    second.rename(tmp_path / "kept-0000099-near.png")
+    images, words = open_images(tmp_path, labelled=True), "2 rows have no picture and 1 pictures"
+    assert len(images) == 4 and words in images.notes[0]
+    assert words in cli("run", guard_path, third, "--keep", tmp_path).stderr
+
+
+@pytest.mark.parametrize("share", [0, 0.3, 1])
+def test_the_share_kept_at_random_can_be_set(cli, guard_path, digits, tmp_path, share):
+    video = write_video(tmp_path / "a.mkv", digits["fresh"][0][:200])
+    cli("run", guard_path, video, "--keep", tmp_path / "kept", "--keep-random", share)
+    count = len(list(tmp_path.glob("kept/*-random.png")))
+    assert abs(count - 200 * share) <= 3 * (200 * share * (1 - share)) ** 0.5

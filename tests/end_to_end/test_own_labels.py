@@ -113,7 +113,7 @@ def test_kept_frames_teach_the_refit_and_set_no_promise(quick, digits, fresh, tm
         run_plainly(export(one, tmp_path / "g.onnx"), fresh[0]) for one in (plain, taught)
     )
     wrong = before["label"] != fresh[1]
-    assert caught(after["score"], wrong) > caught(before["score"], wrong) + 0.2
+    assert caught(after["score"], wrong) > 1.5 * caught(before["score"], wrong)
 
 
 @pytest.mark.parametrize("classes", [3, 1000])

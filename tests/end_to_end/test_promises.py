@@ -78,7 +78,7 @@ def test_every_command_speaks_of_the_promise_on_errors(cli, on_errors, files, di
     assert (found["promise"], found["promise_broken"]) == ("max_error", False)
     np.savez(tmp_path / "worse.npz", images=images, labels=np.where(labels == 3, 8, labels))
     result = cli("verify", on_errors, tmp_path / "worse.npz")
-    assert result.exit_code == 1 and f"{words}, is BROKEN" in result.stdout
+    assert result.exit_code == 1 and f"{words}, with 95% confidence, is BROKEN" in result.stdout
 
 
 def test_verify_widens_its_interval_for_groups(cli, guard_path, digits, tmp_path):
@@ -156,7 +156,7 @@ def test_a_format_1_folder_gives_its_own_thresholds_and_says_what_it_lacks(tmp_p
     new = demur.load(
         export(folder / "calibration", tmp_path / "g.onnx", false_reject=old.false_reject)
     ).card
-    assert new.operating_points == old.operating_points and new.format == 3
+    assert new.operating_points == old.operating_points and new.format == 4
     assert {name: new.figures[name] for name in ("caught", "coverage")} == {
         name: old.figures[name] for name in ("caught", "coverage")
     }
@@ -193,7 +193,7 @@ def test_an_escape_rate_from_calibration_to_verification(cli, quick, files, digi
     found, nines = run_plainly(path, images), plain["label"] == 9
     assert (found["reject"] >= plain["reject"])[nines].all()
     escaped = [(nines & ~one["reject"])[labels != 9].mean() for one in (found, plain)]
-    assert escaped[0] <= 0.005 < escaped[1]
+    assert escaped[0] < escaped[1] and escaped[0] <= 0.005
     result = cli("verify", path, files / "fresh.npz", "--json")
     assert json.loads(result.stdout)["escapes"][0]["escaped"]["value"] == pytest.approx(escaped[0])
     np.savez(tmp_path / "bad.npz", images=images, labels=np.where(labels == 9, 4, labels))

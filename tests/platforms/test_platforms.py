@@ -335,7 +335,7 @@ def test_cpp_refuses_what_python_refuses(cpp_example, guard, guard_path, files, 
     expected = {
         (tmp_path / "cut.onnx",): "truncated",
         (files / "net.onnx",): "plain ONNX model",
-        (with_card(guard_path, tmp_path / "newer.onnx", format=4),): "newer format",
+        (with_card(guard_path, tmp_path / "newer.onnx", format=5),): "newer format",
         (with_card(guard_path, tmp_path / "off.onnx", self_test=vectors),): "self-test failed",
         **{(path,): "checksum" for path in flipped_copies(guard_path, tmp_path)},
         (guard_path, "cuda"): "has no cuda provider",

@@ -31,7 +31,7 @@ def test_each_bad_file_has_its_own_error(guard_path, files, tmp_path):
         tmp_path / "empty.onnx": "truncated",
         tmp_path / "absent.onnx": "Cannot read",
         files / "net.onnx": "plain ONNX model",
-        with_card(guard_path, tmp_path / "newer.onnx", format=4, classes=None): "Upgrade demur",
+        with_card(guard_path, tmp_path / "newer.onnx", format=5, classes=None): "Upgrade demur",
         with_card(guard_path, tmp_path / "damaged.onnx", classes=[]): "card is damaged",
     }
     for path, message in expected.items():

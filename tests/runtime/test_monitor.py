@@ -1,4 +1,7 @@
+import itertools
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -8,37 +11,90 @@ import demur
 from demur.field.baseline import baseline_of
 from demur.field.monitor import Monitor
 from demur.promises.threshold import Sample
-from tests.helpers import filmed, muddy, write_folders, write_video
+from tests.helpers import filmed, muddy, scores, write_folders, write_video
 
 
 def alarms_of(monitor, verdicts):
     return [alarm for alarm in map(monitor.update, verdicts) if alarm]
 
 
-def simulated(rng, tracks, frames, shift=0.0):
-    """Standard normal scores, of which a track's frames share most."""
-    own = 0.3 if frames > 1 else 1
-    shared = rng.normal(shift, (1 - own) ** 0.5, tracks).repeat(frames)
-    return shared + rng.normal(0, own**0.5, len(shared))
+def simulated(rng, count, objects=1, frames=1, shared=0.7, shift=0.0):
+    """Standard normal scores of interleaved tracks, whose frames share some of their variance."""
+    track = (np.arange(count // objects)[:, None] + rng.integers(frames, size=objects)) // frames
+    own = rng.normal(0, shared**0.5, (track.max() + 1, objects))[track, np.arange(objects)]
+    return (own + rng.normal(shift, (1 - shared) ** 0.5, own.shape)).ravel()
 
 
 def verdicts_of(scores):
     return (demur.Verdict("", 0, 0.5, score, score > 1.7, None) for score in scores.tolist())
 
 
-def baseline_for(rng, tracks, frames):
-    scores = simulated(rng, tracks, frames)
-    answers, groups = np.zeros(len(scores), int), np.arange(tracks).repeat(frames)
-    return baseline_of(Sample(scores, answers, groups, 0 * answers), 0.045, 2)
+def baseline_for(rng, frames, tracks=400):
+    groups = np.arange(tracks).repeat(frames)
+    scores = rng.normal(0, 0.7**0.5, tracks)[groups] + rng.normal(0, 0.3**0.5, len(groups))
+    return baseline_of(Sample(scores, 0 * groups, groups, 0 * groups), 0.045, 2)
 
 
-@pytest.mark.parametrize(("calibrated", "seen"), [(1, 1), (10, 10), (1, 30)])
-def test_false_alarms_are_no_more_frequent_than_set(calibrated, seen):
-    rng, count = np.random.default_rng(0), 0
-    for _ in range(6):
-        monitor = Monitor(baseline_for(rng, 400, calibrated), 1000)
-        count += len(alarms_of(monitor, verdicts_of(simulated(rng, 9000 // seen, seen))))
-    assert count <= 54 and (count > 2 or seen != calibrated)
+@pytest.mark.parametrize("objects", [1, 4, 16])
+@pytest.mark.parametrize("calibrated", [1, 15])
+def test_false_alarms_come_at_most_twice_as_often_as_set(calibrated, objects):
+    rng = np.random.default_rng(0)
+    for frames, shared in itertools.product((5, 30, 120), (0.2, 0.5, 0.9)):
+        monitor = Monitor(baseline_for(rng, calibrated), 2000)
+        stream = verdicts_of(simulated(rng, 8000, objects, frames, shared))
+        assert len(alarms_of(monitor, stream)) <= 8, (frames, shared)
+
+
+def test_false_alarms_do_come_where_many_are_allowed():
+    rng = np.random.default_rng(0)
+    monitor = Monitor(baseline_for(rng, 1, 4000), 500)
+    assert 5 <= len(alarms_of(monitor, verdicts_of(simulated(rng, 20_000)))) <= 80
+
+
+@pytest.mark.parametrize(("objects", "frames"), [(1, 1), (1, 15), (4, 15), (16, 30)])
+def test_a_drift_is_noticed_in_proportion_to_what_is_new(objects, frames):
+    rng, delays = np.random.default_rng(0), []
+    for _ in range(5):
+        monitor = Monitor(baseline_for(rng, 1), 300_000)
+        before, after = (simulated(rng, 2000, objects, frames, shift=shift) for shift in (0, 1))
+        alarms = alarms_of(monitor, verdicts_of(np.r_[before, after]))
+        delays.append(alarms[-1].frame - 2000)
+    assert 0 < np.median(delays) < 50 * frames
+
+
+def test_one_stranger_in_nine_is_noticed():
+    rng, noticed = np.random.default_rng(0), 0
+    for _ in range(10):
+        scores = np.where(
+            rng.random(2000) < 1 / 9, rng.normal(1.8, 0.5, 2000), rng.normal(size=2000)
+        )
+        noticed += bool(alarms_of(Monitor(baseline_for(rng, 1), 300_000), verdicts_of(scores)))
+    assert noticed >= 8
+
+
+@pytest.mark.parametrize("boxes", [1, 32, 33, 300, 5000])
+def test_a_frozen_camera_is_told_with_any_number_of_boxes(boxes):
+    rng = np.random.default_rng(0)
+    live, frame, baseline = (
+        rng.normal(size=(3, boxes)),
+        rng.normal(size=boxes),
+        baseline_for(rng, 1),
+    )
+    frame[-1] = frame[0]  # a detector may give one box twice
+
+    def frozen(scores):
+        return [
+            a for a in alarms_of(Monitor(baseline, 3e5), verdicts_of(scores)) if a.cause == "frozen"
+        ]
+
+    assert not frozen(live.repeat(4, 0).ravel())
+    assert len(frozen(np.tile(frame, 22 if boxes < 5000 else 10))) == 1
+
+
+def test_an_accepted_scene_may_stay_for_ever():
+    rng = np.random.default_rng(0)
+    scores = np.r_[rng.normal(size=5000), rng.normal(1.55, 0.02, 20_000)]
+    assert not alarms_of(Monitor(baseline_for(rng, 1), 300_000), verdicts_of(scores))
 
 
 def test_clean_stills_raise_nothing_and_mud_is_told_once(guard, digits):
@@ -122,3 +178,28 @@ def test_the_command(cli, guard_path, digits, tmp_path):
     notes.write_text("mine")
     assert cli("monitor", guard_path, clean, "--state", notes).exit_code == 1
     assert notes.read_text() == "mine"
+
+
+def test_a_state_of_an_older_monitor_starts_afresh(guard):
+    assert guard.monitor(state='{"guard":7,"frames":9,"total":3.5,"recent":[1]}').frames == 0
+
+
+@pytest.mark.parametrize(("noise", "alarms"), [(1, 0), (0, 1)])
+def test_a_still_scene_in_h264_is_not_frozen_and_a_frozen_one_is(
+    cli, guard, guard_path, digits, tmp_path, noise, alarms
+):
+    images = digits["fresh"][0][:40]
+    scene = images[np.argmin(scores(guard, images))].repeat(2, 0).repeat(2, 1) * 0.9 + 10
+    frames = np.random.default_rng(0).normal(scene, noise, (800, 56, 56, 1)).round()
+    video = write_video(tmp_path / "a.mp4", frames.astype(np.uint8), "libx264", "yuv420p")
+    lines = cli("monitor", guard_path, video).stdout.splitlines()[:-1]
+    assert len(lines) == alarms and all("frozen" in line and "H.264" in line for line in lines)
+
+
+def test_an_alarm_survives_a_kill(guard, guard_path, digits, tmp_path):
+    video, state = write_video(tmp_path / "a.mkv", [digits["fresh"][0][0]] * 3000), tmp_path / "s"
+    words = [sys.executable, "-m", "demur", "monitor", guard_path, *[video] * 99, "--state", state]
+    with subprocess.Popen(words, stdout=subprocess.PIPE) as run:
+        assert b"ALARM frozen" in run.stdout.readline()
+        run.kill()
+    assert guard.monitor(state=state.read_text()).alarm.cause == "frozen"

@@ -277,13 +277,13 @@ def test_an_escape_rate_tightens_one_answer_and_the_others_keep_their_promise(ki
         scores = rng.normal(size=count) + 1.5 * (answers != truth) + (truth > 0)
         return Sample(scores, answers, np.arange(count), truth)
 
-    rng, plain = np.random.default_rng(0), Promise(kind, 0.1, per_class)
+    rng, plain = np.random.default_rng(0), Promise(kind, 0.15, per_class)
     promise, sample, fresh = plain.with_escapes({"a": 0.01}, "abc"), drawn(6000), drawn(100_000)
     setting = setting_for(sample, promise, 3)
     assert setting.limits(0) <= setting_for(sample, plain, 3).limits(0)
     figures = clean_figures(fresh, fresh.score > setting.limits(fresh.answer), promise)
     assert 0.004 < figures["escapes"][0]["escaped"]["value"] <= 0.01
-    assert 0.05 < figures["promised_share"]["value"] <= 0.1
+    assert 0.075 < figures["promised_share"]["value"] <= 0.15
 
 
 @pytest.mark.parametrize(

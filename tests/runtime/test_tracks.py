@@ -1,6 +1,8 @@
+import copy
 import pickle
 import subprocess
 import sys
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import numpy as np
@@ -63,7 +65,9 @@ def test_empty_boxes_are_rejected_and_bad_ones_refused(guard, scene):
     [
         ("A", "A"),
         ("AAAAAa", "A"),
-        ("AAAAAB", "A"),
+        ("AAAAAB", "a"),
+        ("AAAAABb", "a"),
+        ("AAAAABA", "A"),
         ("bbbbAAAA", "A"),
         ("aaaaaaaA", "a"),
         ("ABABABAB", "b"),
@@ -102,3 +106,36 @@ def test_the_example_decides_each_track(guard, guard_path, digits, tmp_path):
         f"0.16 s  track a: {guard.predict(best).label}",
         "0.16 s  track b: not trusted",
     ]
+
+
+@given(st.text("ABCabc", min_size=1, max_size=60))
+def test_a_track_never_accepts_an_answer_against_the_latest_accepted_frame(text):
+    end = end_of(text)
+    assert end.islower() or end == [letter for letter in text if letter.isupper()][-1]
+
+
+def test_boxes_in_shares_of_the_frame_are_refused(guard, scene):
+    for boxes in ([(0.1, 0.2, 0.6, 0.9)], [(0, 0, 1, 1), (np.nan,) * 4]):
+        with pytest.raises(demur.DemurError, match=r"within 0\.\.1.*in pixels"):
+            guard.predict_regions(scene, boxes)
+    assert guard.predict_regions(scene, np.zeros((2, 4)))[0].rejected
+
+
+@pytest.mark.workstation
+def test_boxes_may_be_tensors_that_require_a_gradient(guard, scene):
+    import torch
+
+    boxes = torch.tensor([[0.0, 0, 28, 28]], requires_grad=True)
+    for form in (boxes, list(boxes), [list(boxes[0])]):
+        assert guard.predict_regions(scene, form) == guard.predict_batch([scene[:28, :28]])
+
+
+def test_a_copied_verdict_keeps_its_logits(guard, scene):
+    verdict = guard.predict(scene)
+    for other in (
+        replace(verdict, label="x"),
+        copy.copy(verdict),
+        pickle.loads(pickle.dumps(verdict)),
+    ):
+        assert other.logits.tolist() == verdict.logits.tolist() != []
+    assert "logits" not in asdict(verdict) and not verdict.logits.flags.writeable

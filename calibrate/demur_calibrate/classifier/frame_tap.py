@@ -1,64 +1,58 @@
-"""A tap on the image itself: how much each part of it varies, from a fixed sample of pixels.
+"""A tap on the image itself: how much it varies between small blocks of pixels, and inside them.
 
-A sample keeps the cost the same at any size. All columns are in levels of 0..255.
+The number of blocks is fixed, so the cost is the same at any size.
 """
 
 import numpy as np
-from numpy.typing import NDArray
+from scipy.linalg import helmert
 
 from demur.images.preparing import Preparation
 from demur_calibrate.folder.tensor_names import FRAME, PIXELS
 from demur_calibrate.graph.builder import Builder
 
-# Top, bottom, left and right, as shares of the image: all of it, then bands along each edge.
-REGIONS = [
-    (0.0, 1.0, 0.0, 1.0),
-    *(
-        region
-        for depth in (1 / 2, 3 / 8, 1 / 4)
-        for region in (
-            (0.0, depth, 0.0, 1.0),
-            (1 - depth, 1.0, 0.0, 1.0),
-            (0.0, 1.0, 0.0, depth),
-            (0.0, 1.0, 1 - depth, 1.0),
-        )
-    ),
-]
-# Each region's columns: its mean level, then the mean difference of its pixels from ones a little
-# way off, from their neighbours, and from ones anywhere.
-MEASURES = LEVEL, VARIATION, NEAR, ANYWHERE = range(4)
-WIDTH = len(REGIONS) * len(MEASURES)
-_FEWEST_SITES, _MOST_SITES = 256, 512  # each costs as much as a few thousand multiply-adds
+# In squared levels of 0..255. White noise has as much variance between blocks as inside them.
+COLUMNS = BETWEEN, INSIDE, INSIDE_TOP, INSIDE_BOTTOM, BRIGHTNESS = range(5)
+WIDTH = len(COLUMNS)
+_SIDE, _ACROSS = 4, 8  # pixels along a block, and blocks along the image
+_AREA, _BLOCKS = _SIDE**2, _ACROSS**2
+_BAND = 0.45  # of the height: a half, less what resizing blurs
+_SHRINK = 1 / 64  # so that no square overflows 16-bit floats
 
 
 def add_frame_tap(builder: Builder, preparation: Preparation) -> None:
-    size = np.array(preparation.shape[:2])
-    turn = np.arange(np.clip(size.prod() // 4, _FEWEST_SITES, _MOST_SITES))
-    # An additive sequence covers the image evenly, and keeps step with no pattern in it.
-    sites = (np.outer(turn + 1, [0.7548776662, 0.5698402910]) % 1 * size).astype(np.int64)
-    channel = turn % preparation.channels
+    height, width, channels = preparation.shape
+    ys, xs = _along(height)[:, None, :, None], _along(width)[None, :, None, :]
+    # A block's pixels run from its last row to its first, so early contrasts keep to its bottom.
+    pixels = (ys * width + xs).reshape(_BLOCKS, _AREA)[:, ::-1]
+    indices = (pixels[..., None] * channels + np.arange(channels)).reshape(_BLOCKS, -1)
+    # A block's sum, then its contrasts. Whole weights leave exactly 0 of a flat block.
+    basis = helmert(_AREA, full=True)
+    basis = (basis / basis[:, :1]).round()
 
-    def moved(step: NDArray[np.int64]) -> NDArray[np.int64]:
-        back = np.maximum(sites - step, 0)
-        return np.asarray(np.where(sites + step < size, sites + step, back))
+    rows, reads = pixels[:, None] // width + 0.5, basis != 0
+    is_contrast = np.broadcast_to(np.arange(_AREA) > 0, pixels.shape)
+    chosen = {
+        INSIDE: is_contrast,
+        INSIDE_TOP: is_contrast & (~reads | (rows < _BAND * height)).all(2),
+        INSIDE_BOTTOM: is_contrast & (~reads | (rows > (1 - _BAND) * height)).all(2),
+    }
+    weights = np.zeros((2, _BLOCKS, _AREA, WIDTH))  # on the blocks as they are, and centred
+    for column, mask in chosen.items():
+        weights[0, ..., column] = mask / max(mask.sum(), 1)
+    weights[0, :, 0, BRIGHTNESS], weights[1, :, 0, BETWEEN] = 1 / pixels.size, 1 / (_BLOCKS - 1)
+    weights /= (basis**2).sum(1)[:, None] * (channels * _SHRINK) ** 2
 
-    def flat(places: NDArray[np.int64]) -> NDArray[np.int64]:
-        return np.asarray((places[:, 0] * size[1] + places[:, 1]) * preparation.channels + channel)
+    flat = builder.op("Flatten", PIXELS)
+    blocks = builder.op("Gather", flat, builder.constant(indices, np.int64), axis=1)
+    parts = builder.op("MatMul", blocks, _SHRINK * basis.T.repeat(channels, 0))
+    both = builder.op("MatMul", np.r_[np.eye(_BLOCKS), np.eye(_BLOCKS) - 1 / _BLOCKS], parts)
+    squares = builder.op("Flatten", builder.op("Mul", both, both))
+    builder.op("MatMul", squares, weights.reshape(-1, WIDTH), output=FRAME)
 
-    def inside(places: NDArray[np.int64], region: tuple[float, ...]) -> NDArray[np.bool_]:
-        shares = (places + 0.5) / size
-        return np.asarray(((shares > region[::2]) & (shares < region[1::2])).all(1))
 
-    local, near = moved(np.maximum(size // 10, 1)), moved(np.eye(2, dtype=np.int64)[turn % 2])
-    indices = np.column_stack(
-        [*map(flat, (sites, local, near, np.random.default_rng(0).permutation(sites)))]
-    )
-    differencing = -np.eye(len(MEASURES))
-    differencing[LEVEL] = 1
-    members = np.array([inside(sites, region) & inside(local, region) for region in REGIONS])
-
-    pixels = builder.op("Flatten", PIXELS)
-    sampled = builder.op("Gather", pixels, builder.constant(indices, np.int64), axis=1)
-    measures = builder.op("Abs", builder.op("MatMul", sampled, differencing))
-    means = builder.op("MatMul", members / np.maximum(members.sum(1, keepdims=True), 1), measures)
-    builder.op("Flatten", means, output=FRAME)
+def _along(size: int) -> np.ndarray:
+    """The pixels of each block. Where there is room it takes every second one, since resizing and
+    compression make neighbours alike even in noise."""
+    offsets = np.arange(_SIDE) * (2 if size >= 2 * _SIDE * _ACROSS else 1)
+    corners = np.linspace(0, size - 1 - offsets[-1], _ACROSS).round().astype(np.int64)
+    return (corners[:, None] + offsets).clip(0, size - 1)

@@ -8,13 +8,14 @@ from typing import Any, TypeVar
 
 import click
 
+from demur.addresses import without_password
 from demur.errors import DemurError
 from demur.guard import Guard, load
 
 PATH = click.Path(path_type=Path)
 RATE = click.FloatRange(0, 1, min_open=True, max_open=True)
 guard_argument = click.argument("guard_path", metavar="GUARD", type=PATH)
-paths_argument = click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=PATH)
+paths_argument = click.argument("paths", metavar="PATH...", nargs=-1, required=True)
 provider_option = click.option(
     "--provider", default="auto", help="auto, tensorrt, cuda, cpu, or any other installed one."
 )
@@ -78,7 +79,7 @@ self_test_option = click.option(
 def printable(text: object) -> str:
     """A name may hold a line break or a terminal's escape code: show those, and obey none."""
     unsafe = r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
-    return re.sub(unsafe, lambda found: ascii(found[0])[1:-1], str(text))
+    return re.sub(unsafe, lambda found: ascii(found[0])[1:-1], without_password(str(text)))
 
 
 def warn(message: str) -> None:

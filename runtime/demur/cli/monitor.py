@@ -1,8 +1,8 @@
 """`demur monitor`."""
 
 import json
-import signal
-import sys
+import math
+import time
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -20,11 +20,14 @@ from demur.cli.common import (
     rate_options,
     self_test_option,
     threads_option,
+    warn,
 )
-from demur.cli.stream import error_line, judged
+from demur.cli.stream import Place, Stream, error_line
 from demur.errors import DemurError
-from demur.field.monitor import DEFAULT_FRAMES
+from demur.field.monitor import DEFAULT_FRAMES, Alarm
 from demur.files import write_atomically
+
+_SAVING_SECONDS = 5
 
 
 @click.command("monitor")
@@ -43,39 +46,55 @@ from demur.files import write_atomically
 @json_option
 def monitor_command(
     guard_path: Path,
-    paths: tuple[Path, ...],
+    paths: tuple[str, ...],
     false_alarm_frames: float,
     state_path: Path | None,
     no_self_test: bool,
     as_json: bool,
     **options: Any,
 ) -> None:
-    """Watch frames, in order, for drift or a frozen camera. An alarm or a bad file exits 1."""
+    """Watch frames for drift, or a frozen or silent camera. An alarm or a bad file exits 1."""
     guard = announced_load(guard_path, self_test=not no_self_test, max_batch=1, **options)
     saved = state_path and state_path.exists() and state_path.read_text("utf-8", "replace")
     monitor = guard.monitor(false_alarm_frames=false_alarm_frames, state=saved or None)
-    earlier, frames, rejected, alarms, failed = monitor.alarm, 0, 0, 0, False
-    if earlier:
-        click.echo(f"Still in alarm: {earlier}.", err=True)
-    # A service is stopped with this signal, and must save its state too.
-    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    try:
-        for place, result in judged(guard, paths):
-            if isinstance(result, DemurError):
-                failed = True
-                click.echo(error_line(place, result, as_json))
-                continue
-            frames, rejected = frames + 1, rejected + result.rejected
-            if alarm := monitor.update(result):
-                alarms += 1
-                record = json.dumps(place.as_fields | {"alarm": asdict(alarm)})
-                click.echo(record if as_json else printable(f"{place}  ALARM {alarm}"))
-    finally:
-        signal.signal(signal.SIGTERM, before)
+    totals = dict.fromkeys(("frames", "rejected", "alarms"), 0)
+    failed, saved_at = False, -math.inf
+    if monitor.alarm:
+        click.echo(f"Still in alarm: {monitor.alarm}.", err=True)
+
+    def save() -> None:
+        nonlocal saved_at
+        saved_at = time.monotonic()
         if state_path:
             write_atomically(state_path, monitor.state().encode())
-    totals = json.dumps({"frames": frames, "rejected": rejected, "alarms": alarms})
-    words = f"{frames:,} frames, {rejected:,} rejected. Alarms: {alarms or 'none'}."
-    click.echo(totals if as_json else words)
-    if alarms or failed or monitor.alarm:
-        raise SystemExit(1)
+
+    def tell(place: Place, alarm: Alarm | None) -> None:
+        if alarm or time.monotonic() > saved_at + _SAVING_SECONDS:
+            try:
+                save()
+            except OSError as error:  # a full disk must not end the watch
+                warn(f"The state was not saved: {error.strerror}.")
+        if alarm:
+            totals["alarms"] += 1
+            record = json.dumps(place.as_fields | {"alarm": asdict(alarm)})
+            click.echo(record if as_json else printable(f"{place}  ALARM {alarm}"))
+
+    save()
+    with Stream(guard, paths, lambda place: tell(place, monitor.silence())) as stream:
+        try:
+            for place, result in stream:
+                if isinstance(result, DemurError):
+                    failed = True
+                    click.echo(error_line(place, result, as_json))
+                    continue
+                totals["frames"] += 1
+                totals["rejected"] += result.rejected
+                predicted = bool(place.frame and place.frame.predicted)
+                tell(place, monitor.update(result, predicted=predicted))
+        finally:
+            save()
+    frames, rejected, alarms = totals.values()
+    skipped = f", {stream.skipped:,} skipped to keep up" if stream.skipped else ""
+    words = f"{frames:,} frames, {rejected:,} rejected{skipped}. Alarms: {alarms or 'none'}."
+    click.echo(json.dumps(totals | {"skipped": stream.skipped}) if as_json else words)
+    raise SystemExit(stream.exit_code(bool(alarms or failed or monitor.alarm)))

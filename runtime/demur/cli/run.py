@@ -1,5 +1,6 @@
 """`demur run`."""
 
+import contextlib
 import json
 import math
 from dataclasses import asdict
@@ -19,11 +20,16 @@ from demur.cli.common import (
     rate_options,
     self_test_option,
     threads_option,
+    warn,
 )
-from demur.cli.stream import Place, error_line, judged
+from demur.cli.stream import Place, Stream, error_line
+from demur.data import kept
 from demur.errors import DemurError
-from demur.field.keeper import DEFAULT_MEGABYTES
+from demur.field.keeper import DEFAULT_MEGABYTES, RANDOM_SHARE
+from demur.images.live import SILENT_SECONDS
 from demur.verdict import Verdict
+
+_SILENT = DemurError(f"ALARM silent: no frame came for {SILENT_SECONDS:g} seconds. Still trying.")
 
 
 @click.command("run")
@@ -35,34 +41,59 @@ from demur.verdict import Verdict
 @self_test_option
 @click.option("--keep", type=PATH, metavar="DIR", help="Save frames that are worth labelling.")
 @click.option("--keep-mb", type=float, help=f"The folder's cap. Default: {DEFAULT_MEGABYTES}.")
+@click.option(
+    "--keep-random",
+    type=click.FloatRange(0, 1),
+    metavar="SHARE",
+    help=f"Of all frames, to keep whatever their score. Default: {RANDOM_SHARE}.",
+)
 @json_option
 def run_command(
     guard_path: Path,
-    paths: tuple[Path, ...],
+    paths: tuple[str, ...],
     no_self_test: bool,
     keep: Path | None,
     keep_mb: float | None,
+    keep_random: float | None,
     as_json: bool,
     **options: Any,
 ) -> None:
-    """Judge images, videos or folders. A rejection is a result; an unreadable file exits 1."""
-    if keep_mb is not None and keep is None:
-        raise DemurError("--keep-mb caps the folder of --keep. Give that too.")
+    """Judge images, videos, folders or a live camera. A rejection is a result; an unreadable file
+    or a silent camera exits 1."""
+    if keep is None and (keep_mb, keep_random) != (None, None):
+        raise DemurError("--keep-mb and --keep-random are for the folder of --keep. Give that too.")
     guard = announced_load(guard_path, self_test=not no_self_test, max_batch=1, **options)
     cap = DEFAULT_MEGABYTES if keep_mb is None else keep_mb
-    keeper, failed = keep and guard.keeper(keep, megabytes=cap), False
-    for place, result in judged(guard, paths):
-        if isinstance(result, DemurError):
-            failed = True
-            click.echo(error_line(place, result, as_json))
-            continue
-        click.echo(_verdict_line(place, result, as_json))
-        if keeper:
-            seconds = place.frame.time if place.frame else 0.0
-            group = None if place.frame else ""
-            keeper.offer(place.image, result, source=str(place.path), seconds=seconds, group=group)
-    if failed:
-        raise SystemExit(1)
+    random = RANDOM_SHARE if keep_random is None else keep_random
+    keeper, failed = keep and guard.keeper(keep, megabytes=cap, random=random), False
+    if keep and (tables := sorted(keep.glob(kept.TABLES))):
+        with contextlib.suppress(DemurError):  # a table that cannot be read stops no verdict
+            for note in kept.read_rows(tables)[1]:
+                warn(note)
+
+    def fail(place: Place, error: DemurError = _SILENT) -> None:
+        nonlocal failed
+        failed = True
+        click.echo(error_line(place, error, as_json))
+
+    with Stream(guard, paths, fail) as stream:
+        for place, result in stream:
+            if isinstance(result, DemurError):
+                fail(place, result)
+                continue
+            click.echo(_verdict_line(place, result, as_json))
+            if keeper:
+                keeper.offer(place.image, result, source=str(place.path), **_when(place))
+    if stream.skipped:
+        click.echo(f"{stream.skipped:,} frames were skipped, to keep up.", err=True)
+    raise SystemExit(stream.exit_code(failed))
+
+
+def _when(place: Place) -> dict[str, Any]:
+    """A camera's frames get the clock's time, since their own starts again with every run."""
+    if place.frame is None:
+        return {"seconds": 0.0, "group": ""}
+    return {} if isinstance(place.path, str) else {"seconds": place.frame.time}
 
 
 def _verdict_line(place: Place, verdict: Verdict, as_json: bool) -> str:

@@ -1,10 +1,13 @@
-"""The images and video frames that PATH... names, judged in order."""
+"""The images, video frames and live cameras that PATH... names, judged in order."""
 
+import contextlib
 import json
-from collections.abc import Iterator, Sequence
+import signal
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from demur.addresses import is_address, without_password
 from demur.cli.common import printable, warn
 from demur.data.folders import list_folder
 from demur.errors import DemurError, ImageError
@@ -16,7 +19,7 @@ from demur.verdict import Verdict
 
 @dataclass(frozen=True)
 class Place:
-    path: Path
+    path: Path | str  # a camera's address, without its password
     frame: Frame | None = None
 
     @property
@@ -26,6 +29,8 @@ class Place:
     @property
     def as_fields(self) -> dict[str, object]:
         inside = {"frame": self.frame.number, "time": self.frame.time} if self.frame else {}
+        if self.frame and isinstance(self.path, str):
+            inside["skipped"] = self.frame.skipped
         return {"path": str(self.path), **inside}
 
     def __str__(self) -> str:
@@ -33,24 +38,91 @@ class Place:
         return f"{self.path}#{frame.number} {frame.time:.2f} s" if frame else str(self.path)
 
 
-def judged(guard: Guard, paths: Sequence[Path]) -> Iterator[tuple[Place, Verdict | DemurError]]:
-    """A file that cannot be read gives its error, and the rest go on."""
-    for path in paths:
-        files = [path]
-        if path.is_dir():
-            listing = list_folder(path)
-            files = listing.files
-            for note in listing.notes:
-                warn(note)
-        if not files:
-            yield Place(path), ImageError("The folder holds no images. Check the path.")
-        for file in files:
-            try:
-                for frame in read_video(file) if is_video(file) else [None]:
-                    place = Place(file, frame)
-                    yield place, guard.predict(place.image)
-            except DemurError as error:
-                yield Place(file), error
+class Stream:
+    """In a `with` block, Ctrl-C and SIGTERM end it between two frames, so nothing is half done."""
+
+    def __init__(
+        self, guard: Guard, sources: Sequence[str], on_silence: Callable[[Place], object] | None
+    ) -> None:
+        self._guard, self._sources, self._on_silence = guard, sources, on_silence
+        self.skipped, self._signal, self._is_waiting, self._is_live = 0, 0, False, False
+
+    def __enter__(self) -> "Stream":
+        self._handlers = {n: signal.signal(n, self._stop) for n in (signal.SIGINT, signal.SIGTERM)}
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for number, handler in self._handlers.items():
+            signal.signal(number, handler)
+
+    def exit_code(self, failed: bool) -> int:
+        """A signal is how a live stream ends, but it leaves files unjudged."""
+        return 128 + self._signal if self._signal and not self._is_live else int(failed)
+
+    def __iter__(self) -> Iterator[tuple[Place, Verdict | DemurError]]:
+        """A file that cannot be read gives its error, and the rest go on."""
+        with contextlib.suppress(_Stopped):
+            for source in self._sources:
+                self._is_live = is_address(source)
+                if not (files := [source] if self._is_live else _files(Path(source))):
+                    lack = ImageError("The folder holds no images. Check the path.")
+                    yield Place(Path(source)), lack
+                for file in files:
+                    yield from self._judged(file)
+
+    def _judged(self, source: Path | str) -> Iterator[tuple[Place, Verdict | DemurError]]:
+        shown = without_password(source) if isinstance(source, str) else source
+        try:
+            for frame in self._frames(source, Place(shown)):
+                place = Place(shown, frame)
+                yield place, self._guard.predict(place.image)
+        except DemurError as error:
+            yield Place(shown), error
+
+    def _frames(self, source: Path | str, place: Place) -> Iterator[Frame | None]:
+        def silent() -> None:
+            self._is_waiting = False
+            if self._on_silence:
+                self._on_silence(place)
+            self._wait()
+
+        if isinstance(source, Path) and not is_video(source):
+            if self._signal:
+                raise _Stopped
+            yield None
+            return
+        try:
+            self._wait()
+            for frame in read_video(source, on_silence=self._on_silence and silent):
+                self._is_waiting, self.skipped = False, self.skipped + frame.skipped
+                yield frame
+                self._wait()
+        finally:
+            self._is_waiting = False
+
+    def _wait(self) -> None:
+        self._is_waiting = self._is_live
+        if self._signal:
+            raise _Stopped
+
+    def _stop(self, number: int, _: object) -> None:
+        self._signal = number
+        if self._is_waiting:
+            self._is_waiting = False
+            raise _Stopped
+
+
+class _Stopped(BaseException):
+    pass
+
+
+def _files(path: Path) -> Sequence[Path | str]:
+    if not path.is_dir():
+        return [path]
+    listing = list_folder(path)
+    for note in listing.notes:
+        warn(note)
+    return listing.files
 
 
 def error_line(place: Place, error: DemurError, as_json: bool) -> str:

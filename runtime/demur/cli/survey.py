@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from demur.cli.common import guard_argument, paths_argument, printable, threads_option
-from demur.cli.stream import judged
+from demur.cli.stream import Stream
 from demur.engine.providers import onnx_runtime
 from demur.errors import DemurError
 from demur.guard import load
@@ -38,11 +38,11 @@ _COLUMNS = (
 @threads_option
 @click.option("--seconds", default=5.0, type=click.FloatRange(0), help="To time each provider.")
 def survey_command(
-    guard_path: Path, paths: tuple[Path, ...], threads: int | None, seconds: float
+    guard_path: Path, paths: tuple[str, ...], threads: int | None, seconds: float
 ) -> None:
     """Check verdicts, node placement and latency on every provider, as a Markdown table."""
     reference, images, expected = load(guard_path, "cpu", spin=False), [], []
-    for place, result in islice(judged(reference, paths), _MOST_IMAGES):
+    for place, result in islice(Stream(reference, paths, None), _MOST_IMAGES):
         if isinstance(result, DemurError):
             raise DemurError(f"{place}: {result}")
         images.append(reference.prepare(place.image))

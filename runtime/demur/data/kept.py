@@ -4,6 +4,7 @@ Why each was kept is in its name, so that sorting them into class folders cannot
 """
 
 import re
+from collections import Counter
 from pathlib import Path
 
 from demur.data.image_set import OOD_LABEL, ImageSet
@@ -24,8 +25,8 @@ def is_biased(name: str) -> bool:
     return why_kept(name) in (REJECTED, NEAR)
 
 
-def from_kept(origin: Path, tables: list[Path], labelled: bool) -> ImageSet:
-    """The labelled rows; or, where no label is wanted, those labelled `ood`."""
+def read_rows(tables: list[Path]) -> tuple[list[dict[str, str]], list[str]]:
+    """The rows that have their picture, and a note on whatever lacks its other half."""
     rows: list[dict[str, str]] = []
     for path in tables:
         columns = {header_key(name): cells for name, cells in read_table(path).columns.items()}
@@ -34,6 +35,22 @@ def from_kept(origin: Path, tables: list[Path], labelled: bool) -> ImageSet:
         rows += [
             dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)
         ]
+    folder, named = tables[0].parent, Counter(row["path"] for row in rows)
+    whole = [row for row in rows if named[row["path"]] == 1 and (folder / row["path"]).is_file()]
+    pictures = {file.name for file in folder.iterdir() if FRAME_NAME.match(file.name)}
+    shared = sum(count for count in named.values() if count > 1)
+    counts = {
+        "rows have no picture": len(rows) - len(whole) - shared,
+        "pictures have no row": len(pictures - {Path(name).name for name in named}),
+        "rows share their picture's name with another": shared,
+    }
+    faults = " and ".join(f"{count:,} {words}" for words, count in counts.items() if count)
+    return whole, [f"In {folder}, {faults}, so they are left out."] if faults else []
+
+
+def from_kept(origin: Path, tables: list[Path], labelled: bool) -> ImageSet:
+    """The labelled rows; or, where no label is wanted, those labelled `ood`."""
+    rows, notes = read_rows(tables)
     blank = [row["path"] for row in rows if not row["label"]]
     rows = [row for row in rows if row["label"]]
     rows = [row for row in rows if labelled or row["label"].casefold() == OOD_LABEL]
@@ -41,6 +58,7 @@ def from_kept(origin: Path, tables: list[Path], labelled: bool) -> ImageSet:
         raise DemurError(
             f"No frame in {origin} is labelled{'' if labelled else ' ood'}. Fill "
             f"in the `label` column of {tables[0].name}: a class, or {OOD_LABEL} for none of them."
+            + "".join(f" {note}" for note in notes)
         )
     folder = tables[0].parent
     return ImageSet(
@@ -50,7 +68,7 @@ def from_kept(origin: Path, tables: list[Path], labelled: bool) -> ImageSet:
         [row["label"] for row in rows] if labelled else None,
         columns={name: [row.get(name, "") for row in rows] for name in rows[0]},
         groups=[row.get("group", "") for row in rows],
-        notes=[f"{len(blank):,} frames in {origin} have no label yet."] if blank else [],
+        notes=[f"{len(blank):,} frames in {origin} have no label yet."] * bool(blank) + notes,
         lacking=sum(why_kept(name) == RANDOM for name in blank),
     )
 
@@ -62,7 +80,11 @@ def like_the_stream(images: ImageSet) -> ImageSet:
         raise DemurError(
             f"The frames in {images.origin} were kept for their scores, so they are a biased "
             f"sample, and a promise can rest only on those named `{RANDOM}`. "
-            + (f"Label the other {images.lacking:,} of those" if images.lacking else "Keep more")
+            + (
+                f"Label the other {images.lacking:,} of those"
+                if images.lacking
+                else "Keep more with --keep-random"
+            )
             + ", or give other images, and these to `calibrate` as --errors misclassified=DIR."
         )
     if len(fair) == len(images):

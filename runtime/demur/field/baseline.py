@@ -16,12 +16,10 @@ from demur.promises.threshold import ALWAYS_REJECTED, Sample, rankable
 
 LEVEL_STEP, _EDGES = 0.25, 21
 ALLOWANCE = 0.3  # half the rise in level that about triples the share rejected
-_IN_ORDER = 0.5  # the roughness of frames in order, as a share of theirs when shuffled
 _PRIOR_GROUPS = (1, 2, 4, 8, 32)  # at the overall mean, that steady a class's
 
 
 def baseline_of(sample: Sample, rejected: float, classes: int) -> Baseline:
-    """Where the images of a group stand together, that is taken for the order of filming."""
     ranks = [NormalDist().cdf(LEVEL_STEP * (at - _EDGES // 2)) for at in range(_EDGES)]
     scores = np.minimum(rankable(sample.score), ALWAYS_REJECTED)
     edges = np.quantile(scores, ranks)
@@ -38,16 +36,8 @@ def baseline_of(sample: Sample, rejected: float, classes: int) -> Baseline:
         edges=tuple(edges.tolist()),
         class_levels=tuple(usual.round(3).tolist()),
         steepness=_steepness(sums, sizes, drift),
-        roughness=_roughness(levels, groups),
         rejected=rejected,
     )
-
-
-def _roughness(levels: NDArray[np.float64], groups: NDArray[np.int64]) -> float:
-    """Shuffled frames are rougher than the stream will be, even when put back in their groups."""
-    shuffled = np.count_nonzero(np.diff(groups)) > 2 * groups.max()
-    steps = np.diff(levels[np.argsort(groups, kind="stable")] if shuffled else levels)
-    return float(np.minimum(steps**2, 1).mean()) * (_IN_ORDER if shuffled else 1)
 
 
 def is_of_video(baseline: Baseline | None) -> bool:

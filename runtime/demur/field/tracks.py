@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 
 from demur.errors import DemurError
-from demur.verdict import Verdict, with_logits
+from demur.verdict import Verdict
 
 FADING = 0.9  # of a vote, with each later frame: an object that comes nearer is seen better
 _FORGOTTEN = 1e-3
@@ -12,10 +12,11 @@ _FORGOTTEN = 1e-3
 
 class Track:
     """Accepted frames vote for their answer. It stands when it has over half of all frames' weight,
-    and twice that of the other answers. `Guard.track` makes one."""
+    twice that of the other answers, and the latest vote: a tracker may have swapped two objects.
+    `Guard.track` makes one."""
 
     def __init__(self) -> None:
-        self._weight = 0.0
+        self._weight, self._last_vote = 0.0, -1
         # For each recent answer: its frames' weight, its accepted ones', and its latest verdicts.
         self._seen: dict[int, float] = {}
         self._votes: dict[int, float] = {}
@@ -32,18 +33,19 @@ class Track:
         self._seen[verdict.index] = self._seen.get(verdict.index, 0) + 1
         self._votes[verdict.index] = self._votes.get(verdict.index, 0) + (not verdict.rejected)
         self._latest[verdict.index, verdict.rejected] = verdict
+        self._last_vote = self._last_vote if verdict.rejected else verdict.index
 
         leader = max(self._votes, key=self._votes.__getitem__)
         votes = self._votes[leader]
-        if 2 * votes > self._weight and 3 * votes > 2 * sum(self._votes.values()):
+        is_clear = 2 * votes > self._weight and 3 * votes > 2 * sum(self._votes.values())
+        if is_clear and leader == self._last_vote:
             return self._latest[leader, False]
         # An empty crop has no answer, so it leads only where nothing else was seen.
         likeliest = max(self._seen, key=lambda at: (at >= 0, self._seen[at] + self._votes[at]))
         if doubted := self._latest.get((likeliest, True)):
             return doubted
         outvoted = self._latest[likeliest, False]
-        rejected = replace(outvoted, score=math.inf, rejected=True, reason="misclassified")
-        return with_logits(rejected, outvoted.logits)
+        return replace(outvoted, score=math.inf, rejected=True, reason="misclassified")
 
     def _fade(self) -> None:
         self._weight *= FADING

@@ -91,11 +91,10 @@ class Baseline:
     edges: tuple[float, ...]
     class_levels: tuple[float, ...]
     steepness: float
-    roughness: float  # the mean squared step in level between frames, each capped at 1
     rejected: float
 
     def __post_init__(self) -> None:
-        if not (self.edges and 0 < self.steepness < 2 and self.roughness >= 0):
+        if not (self.edges and 0 < self.steepness < 2):
             raise ValueError("its baseline is out of range")
 
 

@@ -1,16 +1,16 @@
-"""The frames of a video file, upright and in RGB, one at a time."""
+"""The frames of a video file or a live camera, upright and in RGB, one at a time."""
 
 import contextlib
-import heapq
-import math
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from demur.errors import DemurError, ImageError, first_line
+from demur.addresses import is_address
+from demur.errors import ImageError, first_line
+from demur.images import live
 from demur.images.preparing import Pixels
+from demur.images.video_decoding import decoded, from_zero, open_file, pyav, rate_of, video_stream
 from demur.images.video_pictures import Pictures
 
 VIDEO_SUFFIXES = frozenset(
@@ -20,10 +20,6 @@ VIDEO_SUFFIXES = frozenset(
         *(".ogv", ".ts", ".webm", ".wmv", ".y4m"),
     ]
 )
-_SLACK_SECONDS = 1  # muxers count a sound track's delay and padding in a file's length
-_UNKNOWN_LENGTH = 2**30  # what an AVI states that was written to a pipe
-_IN_DECODING_ORDER = ("avi", "asf")  # these store no time of showing
-_FLAG_DAMAGE = ("h264", "hevc")
 
 
 @dataclass(frozen=True)
@@ -31,22 +27,39 @@ class Frame:
     number: int  # from 0
     time: float  # seconds from the first frame
     pixels: Pixels
+    skipped: int = 0  # frames of a live camera since the last one, that came too fast
+    predicted: bool = False  # by a lossy codec, from other frames
 
 
 def is_video(path: Path) -> bool:
     return path.suffix.lower() in VIDEO_SUFFIXES
 
 
-def read_video(path: str | os.PathLike[str]) -> Iterator[Frame]:
-    """A damaged or truncated file gives the frames that are whole, and then raises `ImageError`."""
+def read_video(
+    source: str | os.PathLike[str], *, on_silence: Callable[[], object] | None = None
+) -> Iterator[Frame]:
+    """A damaged or truncated file gives the frames that are whole, and then raises `ImageError`.
+
+    A live camera gives its newest frame, and is reconnected after a drop. Each time that it stays
+    silent for 10 seconds, `on_silence` is called; without one, that raises `ImageError`.
+    """
+    name = os.fspath(source)
+    container = live.connect(name) if is_address(name) else open_file(Path(name))
+    if is_address(name) and not live.is_recording(container):
+        frames = live.newest_frames(name, container, on_silence)
+        with contextlib.closing(frames):
+            for pictures, frame, number, time, skipped in frames:
+                yield Frame(number, time, pictures(frame), skipped, pictures.is_predicted(frame))
+        return
     count, problem = 0, "it holds no frame"
-    with _opened(Path(path)) as stream:
+    with container:
+        stream = video_stream(container)
         pictures = Pictures(stream)
         try:
-            for frame, time in _from_zero(_decoded(stream), _rate(stream)):
-                yield Frame(count, time, pictures(frame))
+            for frame, time in from_zero(decoded(stream), rate_of(stream)):
+                yield Frame(count, time, pictures(frame), 0, pictures.is_predicted(frame))
                 count += 1
-        except (_pyav().FFmpegError, EOFError) as error:
+        except (pyav().FFmpegError, EOFError) as error:
             problem = getattr(error, "strerror", None) or first_line(error)
         else:
             if count:
@@ -60,131 +73,9 @@ def count_frames(path: Path) -> int:
     """Only the decoder knows. A fault counts as one more, so that reading them all meets it."""
     count = 0
     try:
-        with _opened(path) as stream:
-            for _ in _decoded(stream):
+        with open_file(path) as container:
+            for _ in decoded(video_stream(container)):
                 count += 1
-    except (_pyav().FFmpegError, EOFError, ImageError):
+    except (pyav().FFmpegError, EOFError, ImageError):
         count += 1
     return max(count, 1)
-
-
-def _pyav() -> Any:
-    try:
-        import av
-    except ModuleNotFoundError as error:
-        raise DemurError("Reading video needs PyAV. Install demur's `video` extra.") from error
-    return av
-
-
-@contextlib.contextmanager
-def _opened(path: Path) -> Iterator[Any]:
-    if not path.exists():
-        raise ImageError(f"{path} does not exist. Check the path.")
-    av = _pyav()
-    # Before 19, a title that is not UTF-8 stops PyAV unless it is told otherwise.
-    lenient = {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
-    try:
-        # A playlist under a video's name must not reach the network.
-        container = av.open(str(path.absolute()), options={"protocol_whitelist": "file"}, **lenient)
-    except av.FFmpegError as error:
-        raise ImageError(
-            f"Cannot open the video ({error.strerror}). If its recording or copying was cut "
-            "short, its index may be missing. Copy it again."
-        ) from error
-    with container:
-        if not container.streams.video:
-            raise ImageError("The file holds no video. Check the path.")
-        stream = container.streams.best("video")
-        if stream is None or stream.codec_context is None:
-            raise ImageError("PyAV has no decoder for this video. Save it as H.264.")
-        decoder = stream.codec_context
-        decoder.thread_count = 1  # with more, H.264's decoder flags no damage
-        # Others paint over damage unless told to stop. These would also stop at a clean cut.
-        stop = "" if decoder.name in _FLAG_DAMAGE else "+explode"
-        decoder.options = {"err_detect": f"crccheck+buffer{stop}"}
-        yield stream
-
-
-def _rate(stream: Any) -> float:
-    return float(stream.average_rate or stream.guessed_rate or 25)
-
-
-_Timed = Iterator[tuple[Any, float | None]]
-
-
-def _from_zero(frames: _Timed, rate: float) -> Iterator[tuple[Any, float]]:
-    """Where a time is missing, or starts again as in joined recordings, it goes on at the rate."""
-    last, shift = -1 / rate, math.inf
-    for frame, stamp in frames:
-        if stamp is None or not last < stamp + shift < math.inf:
-            last += 1 / rate
-            shift = shift if stamp is None else last - stamp
-        else:
-            last = stamp + shift
-        yield frame, round(last, 6)
-
-
-def _decoded(stream: Any) -> _Timed:
-    """It goes on past a fault, and raises it last. Frames are built on those before them, so after
-    a fault none is given until the next key frame."""
-    faults: list[Exception] = []
-    spoilt, stamps = False, list[int]()
-    reordered = stream.container.format.name in _IN_DECODING_ORDER
-    for packet in _decodable(stream, faults):
-        try:
-            frames = stream.decode(packet)
-        except _pyav().FFmpegError as error:
-            faults[:], spoilt = faults or [error], True
-            continue
-        if reordered and packet and packet.dts is not None:
-            heapq.heappush(stamps, packet.dts)
-        for frame in frames:
-            stamp = heapq.heappop(stamps) if stamps else None if reordered else frame.pts
-            spoilt = frame.is_corrupt or (spoilt and not frame.key_frame)
-            if not spoilt:
-                yield frame, None if stamp is None else float(stamp * stream.time_base)
-            elif not faults:
-                faults.append(EOFError("the decoder had to patch a frame"))
-    if faults:
-        raise faults[-1]
-
-
-def _decodable(stream: Any, faults: list[Exception]) -> Iterator[Any]:
-    """The packets, then None for the frames that the decoder still holds. A clip that was cut from
-    a longer one may start with frames that lean on what was cut off, which is no damage."""
-    start = None
-    try:
-        for packet in _packets(stream):
-            if start is None and packet.is_keyframe:
-                start = -math.inf if packet.pts is None else packet.pts
-            if start is not None and (packet.pts is None or packet.pts >= start):
-                yield packet
-    except (_pyav().FFmpegError, EOFError) as error:
-        faults.append(error)
-    yield None
-
-
-def _packets(stream: Any) -> Iterator[Any]:
-    """Most demuxers end quietly where a file does, so what it says of its length is checked."""
-    container, count, end, broken = stream.container, 0, 0.0, False
-    listed = sum(entry.size > 0 for entry in stream.index_entries)
-    for packet in container.demux():
-        if not packet.size:
-            continue
-        if (stamp := packet.dts if packet.pts is None else packet.pts) is not None:
-            end = max(end, float((stamp + (packet.duration or 0)) * packet.time_base))
-        if packet.stream is stream:
-            count, broken = count + 1, broken or packet.is_corrupt
-            if not packet.is_corrupt:
-                yield packet
-    if count < listed:
-        raise EOFError(f"it holds {count:,} of the {listed:,} frames in its index")
-    if container.format.name == "avi":  # FFmpeg shortens the duration of one that lacks bytes
-        if (stream.duration or 0) < stream.frames < _UNKNOWN_LENGTH:
-            raise EOFError("it is shorter than its header says")
-    elif "mp4" not in container.format.name:
-        stated = (container.duration or 0) / 1e6
-        if 0 < end < stated - _SLACK_SECONDS:
-            raise EOFError(f"it ends at {end:.1f} of {stated:.1f} seconds")
-    if broken:
-        raise EOFError("a frame is incomplete")

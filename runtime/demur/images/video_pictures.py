@@ -21,6 +21,11 @@ class Pictures:
         self._reformatter: Any = VideoReformatter()
         self._pixel_aspect = float(stream.sample_aspect_ratio or 1)
         self._is_scaled = False
+        codec = stream.codec_context.codec
+        self._predicts = codec.lossy and not codec.intra_only
+
+    def is_predicted(self, frame: Any) -> bool:
+        return bool(self._predicts and not frame.key_frame)
 
     def __call__(self, frame: Any) -> Pixels:
         width = max(round(frame.width * self._pixel_aspect), 1)

@@ -2,7 +2,6 @@
 
 import math
 import os
-import tempfile
 import warnings
 from collections.abc import Mapping
 from dataclasses import replace
@@ -14,6 +13,7 @@ from demur.arguments import understanding
 from demur.data.alike import Alike, are_grouped
 from demur.data.kept import like_the_stream
 from demur.data.opening import open_images
+from demur.engine.settings import SessionSettings
 from demur.errors import DemurError
 from demur.field.baseline import baseline_of, is_of_video
 from demur.files import write_atomically
@@ -22,7 +22,7 @@ from demur.format.card import FORMAT, Card, OperatingPoint, Origin, SelfTestVect
 from demur.format.guard_file import read_guard
 from demur.format.rewriting import check_target, under_card
 from demur.format.synthetic import synthetic_image
-from demur.guard import Guard, load
+from demur.guard import Guard, start_guard
 from demur.jobs.labelled import Judged, judge_labelled
 from demur.promises.intervals import Figure, share
 from demur.promises.measuring import clean_figures, unused_rate
@@ -61,7 +61,7 @@ def retune(
 
     # Its numbers here are what is measured, so they need not be the calibration's.
     plain = replace(old, class_offsets=())
-    loaded = _loaded(under_card(content, plain), target.parent, provider, self_test=False)
+    loaded = _loaded(under_card(content, plain), plain, provider, self_test=False)
     judged = judge_labelled(loaded, images, group)
     for note in (*images.notes, *(f"Skipped {line}" for line in judged.unreadable)):
         warnings.warn(note, stacklevel=3)
@@ -74,15 +74,14 @@ def retune(
 
     card = _card(old, loaded, judged, setting)
     retuned = under_card(content, card)
-    _loaded(retuned, target.parent, loaded.provider, self_test=True)
+    _loaded(retuned, card, loaded.provider, self_test=True)
     write_atomically(target, retuned)
     return card
 
 
-def _loaded(content: bytes, folder: Path, provider: str, self_test: bool) -> Guard:
-    with tempfile.TemporaryDirectory(prefix=".demur-", dir=folder) as scratch:
-        (path := Path(scratch, "guard.onnx")).write_bytes(content)
-        return load(path, provider, self_test=self_test, max_batch=1)
+def _loaded(content: bytes, card: Card, provider: str, self_test: bool) -> Guard:
+    point, settings = card.operating_point(None), SessionSettings.for_guard(card, 1)
+    return start_guard(content, card, point, settings, provider, self_test, lambda: content)
 
 
 def _refuse_seen(old: Card, judged: Judged) -> None:
@@ -126,13 +125,15 @@ def _refuse_degraded(origin: Origin, sample: Sample, setting: Setting) -> None:
     sample, promise = sample[sample.truth >= 0], setting.promise
     offsets = np.array(origin.class_offsets)[sample.answer] if origin.class_offsets else 0
     rejected, good = sample.score - offsets > origin.threshold, ~sample.wrong
-    keeping = [
-        point.threshold
+    keeping = {
+        point.promise.rate: point.threshold
         for point in origin.operating_points
         if point.promise.kind == promise.kind and point.promise.rate <= promise.rate
-    ]
-    passed = sample.score <= setting.limits(sample.answer)
-    if passed.sum() <= (sample.score - offsets <= max(keeping, default=origin.threshold)).sum():
+    }
+    before = keeping[max(keeping)] if keeping else origin.threshold
+    if (sample.score <= setting.limits(sample.answer)).sum() <= (
+        sample.score - offsets <= before
+    ).sum():
         return
     alarms = share(rejected[good], sample.group[good]), origin.false_reject
     accuracies = share(good, sample.group), origin.accuracy
@@ -180,9 +181,7 @@ def _card(old: Card, loaded: Guard, judged: Judged, setting: Setting) -> Card:
     baseline = baseline_of(setting.offset(sample), float(rejected.mean()), len(old.classes))
     if old.baseline and is_of_video(old.baseline) and not is_of_video(baseline):
         # Single frames of a stream, as a keeper saves them, say nothing of how it moves.
-        baseline = replace(
-            baseline, steepness=old.baseline.steepness, roughness=old.baseline.roughness
-        )
+        baseline = replace(baseline, steepness=old.baseline.steepness)
     note = (
         f"{_RETUNED} on {len(wrong):,} images in {groups.max() + 1:,} groups. The figures are "
         "theirs: `demur evaluate` measures the other kinds of error."
@@ -197,7 +196,7 @@ def _card(old: Card, loaded: Guard, judged: Judged, setting: Setting) -> Card:
         self_test=offset_self_test(_self_test_here(loaded), (), fields["class_offsets"]),
         baseline=baseline,
         origin=_origin(old),
-        grouped=_was_grouped(old),
+        grouped=_was_grouped(old) or are_grouped(groups),
         retuned_on=fingerprints.pack(judged.fingerprints),
         **fields,
     )

@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstdlib>
+#include <vector>
 
 #include "verdict.hpp"
 
@@ -17,6 +18,18 @@ enum class Order { Grey, RGB, BGR, RGBX, BGRX };
 struct Box {
   double left, top, right, bottom;  // in pixels
 };
+
+inline void check_boxes(const std::vector<Box>& boxes) {
+  double least = 0, most = 0;
+  for (const Box& box : boxes) {
+    if (std::isnan(box.left + box.top + box.right + box.bottom)) continue;
+    least = std::min({least, box.left, box.top, box.right, box.bottom});
+    most = std::max({most, box.left, box.top, box.right, box.bottom});
+  }
+  if (least == 0 && most > 0 && most <= 1) {
+    throw Error("The boxes all lie within 0..1, like shares of the frame. Pass them in pixels.");
+  }
+}
 
 // A view of pixels that the caller owns.
 struct Frame {

@@ -85,6 +85,7 @@ class Guard {
   std::vector<Verdict> predict_regions(const Frame& frame, const std::vector<Box>& boxes) const {
     frame.check();
     std::vector<Frame> crops;
+    check_boxes(boxes);
     for (const Box& box : boxes) crops.push_back(frame.crop(box));
     return predict_batch(crops);
   }

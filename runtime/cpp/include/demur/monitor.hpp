@@ -2,17 +2,19 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <cstdint>
-#include <cstring>
+#include <deque>
 #include <nlohmann/json.hpp>
+#include <numeric>
 #include <optional>
 #include <sstream>
 #include <string>
 #include <vector>
 
 #include "fields.hpp"
+#include "novelty.hpp"
+#include "repeats.hpp"
 #include "verdict.hpp"
 
 namespace demur {
@@ -28,6 +30,7 @@ struct Alarm {
     std::ostringstream words;
     words << cause << " since frame " << since << ": " << std::lround(100 * rejected)
           << "% are rejected, against " << std::lround(100 * expected) << "% at calibration";
+    if (cause == "frozen") words << ". A still scene can look the same in compressed video";
     return words.str();
   }
 
@@ -48,30 +51,35 @@ class Monitor {
  public:
   static constexpr double kDefaultFrames = 300000;
 
-  Monitor(const nlohmann::json& baseline, double frames, const std::string& state) {
+  Monitor(const nlohmann::json& baseline, double frames, const std::string& state)
+      : between_(frames) {
     if (!(frames >= 100 && std::isfinite(frames))) {
       throw Error("So few frames between false alarms are unusable. Give 100 or more.");
     }
     try {
       baseline.at("edges").get_to(edges_);
       baseline.at("class_levels").get_to(class_levels_);
-      steepness_ = baseline.at("steepness");
-      const double roughness = baseline.at("roughness");
-      smooth_ = std::max(roughness - kSmoother, 0.6 * roughness) + 1e-9;
+      calibrated_ = 2 * kAllowance / baseline.at("steepness").get<double>();
       expected_ = baseline.at("rejected");
       state_.edges = edges_;
-      state_.slow_roughness = smooth_ / 2;
-      if (!state.empty()) nlohmann::json::parse(state).get_to(state_);
+      // A state of another version holds other evidence, so the monitor starts afresh.
+      const auto saved = state.empty() ? nlohmann::json::object() : nlohmann::json::parse(state);
+      if (saved.value("version", 1) == state_.version) saved.get_to(state_);
     } catch (const nlohmann::json::exception& error) {
       throw Error(std::string("The monitor's state or baseline is damaged: ") + error.what());
     }
     if (state_.edges != edges_)
       throw Error("The monitor's state belongs to another guard. Drop it.");
-    limit_ = std::max(std::log(frames * steepness_ * kAllowance), 1.0) / steepness_;
+    repeats_ = {state_.recent, state_.period};
+    const auto classes = static_cast<double>(class_levels_.size());
+    const auto first = class_levels_.begin(), last = class_levels_.end();
+    const double mean = std::accumulate(first, last, 0.0) / classes;
+    spread_ = std::max(1 - std::inner_product(first, last, first, 0.0) / classes + mean * mean, 0.1);
   }
 
   // An alarm as it begins. Another of its cause comes only after the stream has recovered.
-  std::optional<Alarm> update(const Verdict& verdict) {
+  // A frame that a video codec `predicted` from others may repeat them in a live scene too.
+  std::optional<Alarm> update(const Verdict& verdict, bool predicted = false) {
     ++state_.frames;
     const bool named =
         verdict.index >= 0 && static_cast<std::size_t>(verdict.index) < class_levels_.size();
@@ -80,49 +88,59 @@ class Monitor {
     const auto above = std::isfinite(verdict.score)
                            ? std::lower_bound(edges_.begin(), edges_.end(), verdict.score)
                            : edges_.end();
-    const double level = kLevelStep * (static_cast<double>(above - edges_.begin()) -
-                                       static_cast<double>(edges_.size()) / 2);
-    const double excess =
-        level - (named ? class_levels_[static_cast<std::size_t>(verdict.index)] : 0);
+    double level = kLevelStep * (static_cast<double>(above - edges_.begin()) -
+                                 static_cast<double>(edges_.size()) / 2);
+    const double far = std::log(level > kFarOut ? 2 : (1 - 2 * kUsuallyFar) / (1 - kUsuallyFar));
+    level -= named ? class_levels_[static_cast<std::size_t>(verdict.index)] : 0;
 
-    if (is_repeat(verdict)) {
-      extend(state_.repeats, verdict, excess);
-      return raise("frozen", state_.repeats, state_.repeats.frames >= kFrozenFrames);
+    if (!predicted && !repeats_.go_on(verdict)) {
+      state_.repeated = {};
+      state_.frozen = {};
     }
-    state_.repeats = {};
+    if (repeats_.period()) extend(state_.repeated, verdict, level);
+    if (repeats_.is_frozen(state_.repeated.frames)) {
+      return raise("frozen", state_.repeated, state_.frozen);
+    }
+    if (repeats_.is_doubled() && !predicted) return {};
 
-    const double step = excess - kAllowance;
-    const double total = state_.total + step * pace(level, verdict.rejected || step < 0);
-    state_.total = std::clamp(total, 0.0, limit_);
-    if (total <= 0) {
+    state_.history.push_back(static_cast<int>(std::floor(level / kLevelStep + 0.5)));
+    if (state_.history.size() > kHistory) state_.history.pop_front();
+    const bool risen = gather(state_.risen, 2 * kAllowance * (level - kAllowance), verdict, level);
+    const bool far_out = gather(state_.far_out, far, verdict, level);
+    if ((state_.risen.reached && !risen) || (state_.far_out.reached && !far_out)) {
+      state_.risen = state_.far_out = {};
       state_.drift = {};
       return {};
     }
-    extend(state_.drift, verdict, excess);
-    return raise("drift", state_.drift, total >= limit_);
+    if (!risen && !far_out) return {};
+    return raise("drift", risen ? state_.risen : state_.far_out, state_.drift);
   }
 
   // The alarm that still holds.
   std::optional<Alarm> alarm() const {
-    for (const Stretch* stretch : {&state_.repeats, &state_.drift}) {
-      if (!stretch->alarm.cause.empty()) return stretch->alarm;
+    for (const Alarm* alarm : {&state_.frozen, &state_.drift}) {
+      if (!alarm->cause.empty()) return *alarm;
     }
     return {};
   }
 
   // JSON, from which Guard::monitor goes on.
-  std::string state() const { return nlohmann::json(state_).dump(); }
+  std::string state() const {
+    State saved = state_;
+    saved.recent = repeats_.recent();
+    saved.period = repeats_.period();
+    return nlohmann::json(saved).dump();
+  }
 
  private:
-  static constexpr double kLevelStep = 0.25, kAllowance = 0.3, kSmoother = 0.1;
-  static constexpr double kSlowChange = 1.0 / 64, kBurst = 3, kLeastPace = 1.0 / 40;
-  static constexpr std::int64_t kFrozenFrames = 20;
-  static constexpr std::size_t kRemembered = 32;
+  static constexpr double kLevelStep = 0.25, kAllowance = 0.3;
+  static constexpr double kFarOut = 1.5, kUsuallyFar = 0.06680720126885809;
+  static constexpr std::size_t kHistory = 4096;
 
   struct Stretch {
     std::int64_t since = 0, frames = 0, rejected = 0;
-    double levels = 0;
-    Alarm alarm;
+    double levels = 0, evidence = 0, limit = 0;
+    bool reached = false;
     using HasFields = void;
     template <class Self, class Visit>
     static void fields(Self& self, Visit visit) {
@@ -130,71 +148,81 @@ class Monitor {
       visit("frames", self.frames);
       visit("rejected", self.rejected);
       visit("levels", self.levels);
-      visit("alarm", self.alarm);
+      visit("evidence", self.evidence);
+      visit("limit", self.limit);
+      visit("reached", self.reached);
     }
   };
 
   struct State {
+    int version = 2;
     std::vector<double> edges;
-    double level = 0, fast_roughness = 0, slow_roughness = 0, total = 0;
     std::int64_t frames = 0;
-    Stretch drift, repeats;
-    std::vector<std::array<std::uint32_t, 3>> recent;
+    Stretch risen, far_out, repeated;
+    Alarm drift, frozen;
+    std::vector<detail::Repeats::Key> recent;
+    std::size_t period = 0;
+    std::deque<int> history;
     using HasFields = void;
     template <class Self, class Visit>
     static void fields(Self& self, Visit visit) {
+      visit("version", self.version);
       visit("edges", self.edges);
-      visit("level", self.level);
-      visit("fast_roughness", self.fast_roughness);
-      visit("slow_roughness", self.slow_roughness);
-      visit("total", self.total);
       visit("frames", self.frames);
+      visit("risen", self.risen);
+      visit("far_out", self.far_out);
+      visit("repeated", self.repeated);
       visit("drift", self.drift);
-      visit("repeats", self.repeats);
+      visit("frozen", self.frozen);
       visit("recent", self.recent);
+      visit("period", self.period);
+      visit("history", self.history);
     }
   };
 
-  bool is_repeat(const Verdict& verdict) {
-    const float numbers[] = {verdict.score, verdict.confidence, verdict.first_logit};
-    if (std::isnan(numbers[0] + numbers[1] + numbers[2])) return false;
-    std::array<std::uint32_t, 3> key{};
-    std::memcpy(key.data(), numbers, sizeof numbers);
-    auto& recent = state_.recent;
-    if (std::find(recent.begin(), recent.end(), key) != recent.end()) return true;
-    recent.push_back(key);
-    if (recent.size() > kRemembered) recent.erase(recent.begin());
-    return false;
+  // Whether the evidence has reached its limit.
+  bool gather(Stretch& stretch, double step, const Verdict& verdict, double level) const {
+    stretch.evidence += step;
+    if (stretch.evidence <= 0) {
+      stretch = {0, 0, 0, 0, 0, 0, stretch.reached};
+      return false;
+    }
+    extend(stretch, verdict, level);
+    if (stretch.limit == 0) stretch.limit = limit(calibrated_);
+    const bool harmful =
+        static_cast<double>(stretch.rejected) > expected_ * static_cast<double>(stretch.frames);
+    if (harmful && stretch.evidence >= stretch.limit && state_.drift.cause.empty()) {
+      std::vector<double> levels;
+      for (const int steps : state_.history) levels.push_back(kLevelStep * steps);
+      const auto suspect = static_cast<std::size_t>(stretch.frames);
+      stretch.limit = limit(detail::frames_a_piece(levels, suspect, calibrated_, spread_));
+    }
+    stretch.evidence = std::min(stretch.evidence, stretch.limit);
+    return stretch.reached = stretch.reached || (harmful && stretch.evidence == stretch.limit);
   }
 
-  double pace(double level, bool always_counts) {
-    const double step = std::min((level - state_.level) * (level - state_.level), 1.0);
-    state_.level = level;
-    state_.fast_roughness += steepness_ / 2 * (step - state_.fast_roughness);
-    state_.slow_roughness += kSlowChange * (step - state_.slow_roughness);
-    const double roughness = std::min(kBurst * state_.fast_roughness, state_.slow_roughness);
-    const double own = std::pow(roughness / smooth_, 12);
-    return std::min(std::max(own, always_counts ? kLeastPace / steepness_ : 0), 1.0);
+  double limit(double piece) const {
+    return piece * std::max(std::log(2 * kAllowance * kAllowance * between_ / piece), 1.0);
   }
 
-  void extend(Stretch& stretch, const Verdict& verdict, double excess) const {
+  void extend(Stretch& stretch, const Verdict& verdict, double level) const {
     if (!stretch.frames) stretch.since = state_.frames - 1;
     ++stretch.frames;
     stretch.rejected += verdict.rejected;
-    stretch.levels += excess;
+    stretch.levels += level;
   }
 
-  std::optional<Alarm> raise(const char* cause, Stretch& seen, bool due) const {
-    if (!due || !seen.alarm.cause.empty()) return {};
+  std::optional<Alarm> raise(const char* cause, const Stretch& seen, Alarm& alarm) const {
+    if (!alarm.cause.empty()) return {};
     const auto frames = static_cast<double>(seen.frames);
     const double share = static_cast<double>(seen.rejected) / frames;
-    seen.alarm = {cause, seen.since, state_.frames - 1, share, expected_, seen.levels / frames};
-    return seen.alarm;
+    return alarm = {cause, seen.since, state_.frames - 1, share, expected_, seen.levels / frames};
   }
 
   std::vector<double> edges_, class_levels_;
-  double steepness_ = 0, smooth_ = 0, expected_ = 0, limit_ = 0;
+  double between_, calibrated_ = 0, spread_ = 0, expected_ = 0;
   State state_;
+  detail::Repeats repeats_;
 };
 
 }  // namespace demur

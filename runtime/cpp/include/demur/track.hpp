@@ -28,11 +28,13 @@ class Track {
     own->seen += 1;
     own->votes += verdict.rejected ? 0 : 1;
     (verdict.rejected ? own->rejected : own->accepted) = verdict;
+    if (!verdict.rejected) last_vote_ = verdict.index;
 
     double all_votes = 0;
     for (const Answer& answer : answers_) all_votes += answer.votes;
     const Answer& leader = best([](const Answer& answer) { return answer.votes; });
-    if (2 * leader.votes > weight_ && 3 * leader.votes > 2 * all_votes) return *leader.accepted;
+    const bool is_clear = 2 * leader.votes > weight_ && 3 * leader.votes > 2 * all_votes;
+    if (is_clear && leader.index == last_vote_) return *leader.accepted;
     const Answer& likeliest = best([](const Answer& answer) {
       return std::pair(answer.index >= 0, answer.seen + answer.votes);
     });
@@ -60,6 +62,7 @@ class Track {
   }
 
   double weight_ = 0;
+  int last_vote_ = -1;  // a tracker may have swapped two objects
   std::vector<Answer> answers_;
 };
 
