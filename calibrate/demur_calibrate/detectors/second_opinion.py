@@ -4,7 +4,8 @@
 
 x is the penultimate layer and the taps. The loss is cross-entropy with an L2 penalty on W and b,
 whose strength is chosen by cross-validation over groups. A camera unlike the training set's causes
-systematic mistakes, which z' shows and z cannot.
+systematic mistakes, which z' shows and z cannot. Some cameras move x along its main directions and
+others along its quiet ones, so z' is the mean of two fits: on standardised x, and on whitened x.
 
 It must not learn DATA's mix of classes. So every class weighs about alike, and the refit only moves
 probability among the classes that are common in DATA: the others keep what z gives them.
@@ -15,8 +16,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import minimize, minimize_scalar
-from scipy.special import log_softmax
+from scipy.special import log_softmax, ndtri
 
+from demur.promises.binomial import CONFIDENCE
 from demur.promises.promise import DEFAULT_RATE
 from demur_calibrate.arrays import Features, Indices
 from demur_calibrate.classifier.refitted import TAPS, Layer, taps_of
@@ -29,6 +31,7 @@ from demur_calibrate.folder.tensor_names import OWN_LOGITS, second
 # A class is rare under a third of the usual number of groups, within these limits.
 _RARE, _FEWEST_GROUPS, _AMPLE_GROUPS = 1 / 3, 2, 100
 _IMAGINED = 5  # images added to each class's count, so that a handful does not weigh as a thousand
+_QUIET = 0.05  # of the mean variance: whitening lifts no direction as if it had less
 _PENALTIES = 10 ** np.arange(3.5, -1, -0.5)  # against the summed loss, strongest first
 
 
@@ -71,36 +74,45 @@ def fit_opinion(examples: Examples) -> Opinion | None:
     if known.sum() < 2 or in_groups[known].mean() < FOLDS or np.ptp(folds[rows]) == 0:
         return None
 
-    def problem(chosen: NDArray[np.bool_]) -> _Problem:
-        return _Problem(x[chosen], logits[chosen], labels[chosen], known)
-
     def losses(refitted: Matrix) -> Matrix:
         logs: Matrix = log_softmax(refitted, 1)[np.arange(len(labels)), labels]
         return -_class_weights(labels) * logs
 
-    problems = [problem(rows & (folds != fold)) for fold in range(FOLDS)]
-    tried: list[tuple[float, list[Layer], Matrix]] = []
-    for penalty in _PENALTIES:
-        layers = [one.solved(penalty) for one in problems]
-        refitted = _cross_fitted(layers, x, logits, folds)
-        if tried and losses(refitted).sum() > losses(tried[-1][2]).sum():
-            break
-        tried.append((penalty, layers, refitted))
-    penalty, layers, refitted = tried[-1]
+    def fitted(whiten: bool) -> list[Layer]:
+        """One for each fold, and last the one of all rows, at the best penalty."""
+        subsets = [*(rows & (folds != fold) for fold in range(FOLDS)), rows]
+        *problems, whole = (
+            _Problem(x[on], logits[on], labels[on], known, whiten) for on in subsets
+        )
+        tried: list[tuple[float, list[Layer], float]] = []
+        for penalty in _PENALTIES:
+            layers = [one.solved(penalty) for one in problems]
+            loss = losses(_cross_fitted(layers, x, logits, folds)).sum()
+            if tried and loss > tried[-1][2]:
+                break
+            tried.append((penalty, layers, loss))
+        penalty, layers, _ = tried[-1]
+        return [*layers, whole.solved(penalty)]
 
+    layers = [*map(_averaged, fitted(whiten=False), fitted(whiten=True))]
+    refitted = _cross_fitted(layers, x, logits, folds)
     plain = np.array([layer.own_scale for layer in layers])[folds, None] * logits
     answers = features["logits"].argmax(1)
     ours, theirs = (augrc(softmax_doubt(z, answers), answers != labels) for z in (refitted, logits))
     if ours > theirs or not is_clear(losses(plain) - losses(refitted), groups):
         return None
     gains = 1.0 * (refitted.argmax(1) == labels) - (answers == labels)
-    layers.append(problem(rows).solved(penalty))
     if not known.all():
         right = rows & (answers == labels)
         among = softmax_doubt(np.where(known, refitted, -np.inf)[right], answers[right])
         scale = _scale_as_sure(among, logits[right], layers[-1].own_scale)
         layers = [replace(layer, own_scale=scale) for layer in layers]
     return Opinion(layers[-1], layers[:-1], is_clear(gains, groups))
+
+
+def _averaged(one: Layer, other: Layer) -> Layer:
+    means = {n: (getattr(one, n) + getattr(other, n)) / 2 for n in ("scale", "weights", "bias")}
+    return replace(one, **means)
 
 
 def _scale_as_sure(doubts: Matrix, logits: Matrix, least: float) -> float:
@@ -114,9 +126,9 @@ def _scale_as_sure(doubts: Matrix, logits: Matrix, least: float) -> float:
 
 
 def is_clear(gains: Matrix, groups: Indices) -> bool:
-    """Whether their sum lies two standard errors above 0."""
+    """Whether their sum lies above 0, with 95% confidence."""
     sums = np.bincount(np.unique(groups, return_inverse=True)[1], gains)
-    return bool(sums.sum() > 2 * sums.std() * len(sums) ** 0.5)
+    return bool(sums.sum() > ndtri(CONFIDENCE) * sums.std() * len(sums) ** 0.5)
 
 
 def _cross_fitted(layers: list[Layer], x: Matrix, logits: Matrix, folds: Indices) -> Matrix:
@@ -130,7 +142,7 @@ class _Problem:
     """One set of labelled rows, in the coordinates in which the solver is quick."""
 
     def __init__(
-        self, x: Matrix, logits: Matrix, labels: Indices, known: NDArray[np.bool_]
+        self, x: Matrix, logits: Matrix, labels: Indices, known: NDArray[np.bool_], whiten: bool
     ) -> None:
         self._known, self._scaler = known, Scaler.of(x, 0.1)
         self._labels = (np.cumsum(known) - 1)[labels]
@@ -141,6 +153,11 @@ class _Problem:
         self._logits = centred / self._spread
         standard = np.c_[self._scaler(x), np.ones(len(x), np.float32)]
         self._energies, self._axes = np.linalg.eigh(standard.T @ standard)
+        if whiten:
+            energies = np.maximum(self._energies, 0)
+            gains = 1 / (energies + _QUIET * energies.mean())
+            gains *= energies.sum() / (energies @ gains)
+            self._energies, self._axes = energies * gains, self._axes * gains**0.5
         self._x = standard @ self._axes
         self._own = float(
             np.exp(
