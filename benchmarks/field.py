@@ -3,20 +3,22 @@
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain, islice, product
 
 import numpy as np
 
 import demur
 from benchmarks.support import alarms
+from benchmarks.support.cameras import Camera
 from benchmarks.support.guards import guard_for
 from benchmarks.support.lenses import FAULTS, spoilt
 from benchmarks.support.run import Run, parser, processor
+from benchmarks.support.simulated import simulated_alarms
 from benchmarks.support.subjects import Subject
 from demur.field.monitor import DEFAULT_FRAMES
 
 _BEFORE, _LONGEST = 300, 3000  # clean frames before a fault begins; frames waited for its alarm
-_ONSETS, _STILLS = 100, 3000
+_ONSETS, _STILLS, _CROPS, _OBJECTS = 100, 3000, 2000, (1, 4, 16)
 
 
 @dataclass(frozen=True)
@@ -120,6 +122,38 @@ def peer_rows(stream: Stream, run: Run) -> Iterator[list[object]]:
         yield [name, between_false_alarms(start, stream, most), f"{np.median([*late]):.0f}"]
 
 
+def stranger_row(run: Run, seeds: range, runs: int) -> list[object]:
+    """Unknown defects are shuffled in among the fresh crops, about one in nine."""
+    camera, found = Camera.named("boards", run), []
+    assert camera.unknown_test is not None
+    for seed in seeds:
+        guard = demur.load(camera.guard(run.cache, seed), "cpu", spin=False)
+        sets = camera.test, camera.unknown_test
+        crops = [verdict for one in sets for verdict in guard.predict_batch(one["images"])]
+        for turn in range(runs):
+            order = np.random.default_rng(turn).permutation(len(crops))
+            watch = alarms.own(guard, DEFAULT_FRAMES)()
+            found.append(first_alarm(watch, (crops[at] for at in order), _CROPS))
+    delay = np.median([one or _CROPS for one in found])
+    return [camera.title, f"{sum(map(bool, found))} of {len(found)}", f"{delay:.0f}"]
+
+
+def simulated_rows(frames: int, runs: int) -> Iterator[list[object]]:
+    rng = np.random.default_rng(0)
+    for (title, calibrated), length in product({"Stills": 1, "Video": 15}.items(), (5, 30, 120)):
+        cells = []
+        for objects in _OBJECTS:
+            counts = [
+                sum(
+                    simulated_alarms(rng, calibrated, frames, objects, length, shared)
+                    for _ in range(runs)
+                )
+                for shared in (0.2, 0.5, 0.9)
+            ]
+            cells.append(", ".join(map(str, counts)))
+        yield [title, length, *cells, f"{runs * frames / DEFAULT_FRAMES:.1f}"]
+
+
 def main(argv: Sequence[str] | None = None) -> None:
     options = parser(__doc__)
     options.add_argument("--seeds", type=int, default=3, help="of the sign video's guard")
@@ -129,9 +163,13 @@ def main(argv: Sequence[str] | None = None) -> None:
     header = ["Stream", "Tracks", "`guard.track()`", "The last frame alone"]
     run.report("tracks", header, map(track_row, videos))
     header = ["Stream", "Alarms in order", "Frames between false alarms", *FAULTS, "Frozen"]
-    sizes = run.size((_ONSETS, 3 * 10**6), (2, 500))
+    sizes = run.size((_ONSETS, 10**6), (2, 500))
     rows = [monitor_row(stream, *sizes) for stream in (*videos, Stream.of("resnet20", 0, run))]
     run.report("monitor", [*header, "µs a frame", "Processor"], rows)
+    row = stranger_row(run, range(run.size(3, 1)), run.size(10, 1))
+    run.report("monitor-strangers", ["Stream", "Noticed within 2,000", "Median delay"], [row])
+    header = ["Calibrated on", "Frames a track", *(f"{n} in view" for n in _OBJECTS), "Due"]
+    run.report("monitor-grid", header, simulated_rows(*run.size((300_000, 4), (160, 1))), keys=2)
     header = ["Detector and its setting", "Frames between false alarms", "Median delay"]
     run.report("monitor-peers", header, peer_rows(videos[0], run))
 

@@ -2,7 +2,7 @@
 
 import tempfile
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 
 import demur
 from benchmarks.support.cache import Arrays, Cache, code_of, key
+from benchmarks.support.cameras import Camera
 from benchmarks.support.guards import HARVESTING, guard_for
 from benchmarks.support.run import Run, parser, processor
 from benchmarks.support.subjects import Subject
@@ -19,7 +20,7 @@ from demur.promises.threshold import ALWAYS_REJECTED
 from demur_calibrate.pipeline import calibrate
 from demur_export.exporting import export
 
-SEEDS = {"track": 5, None: 2}  # by --group
+SEEDS = {"track": 3, None: 1}  # by --group
 CIFAR_IMAGES = 7000
 CIFAR_PROMISES: dict[str, dict[str, Any]] = {
     "`--false-reject 0.05`": {},
@@ -39,7 +40,7 @@ def _promising_guards(
     """Guards that differ only in their promise share a folder, and so its harvest."""
     folder = cache.folder / "calibrations" / key(stored, options, model_files, code_of(*HARVESTING))
     with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "DATA holds")
+        warnings.filterwarnings("ignore", "Some of these")
         np.savez(f"{scratch}/data.npz", allow_pickle=False, **stored)
         data = f"{scratch}/data.npz"
         export(calibrate(data=data, output=folder, thumbnails=False, **options, **promise), path)
@@ -69,9 +70,48 @@ def dead_frames(title: str, guard: demur.Guard, fresh: Arrays) -> list[object]:
     counts = [
         f"{sum(v.rejected for v in guard.predict_batch(x))} of {len(x)}" for x in (flat, noise)
     ]
-    verdicts = zip(guard.predict_batch(fresh["images"]), fresh["labels"], strict=True)
-    dead = np.mean([v.score >= ALWAYS_REJECTED / 2 for v, label in verdicts if v.index == label])
-    return [title, *counts, f"{rejected[wrong].sum()} of {wrong.sum()}", f"{dead:.2%}", processor()]
+    return [title, *counts, f"{rejected[wrong].sum()} of {wrong.sum()}"]
+
+
+def taken_for_dead(title: str, guard: demur.Guard, fresh: Arrays) -> list[object]:
+    images, cells = fresh["images"][:1000], []
+    for change in ORDINARY.values():
+        changed = change(images.astype(np.float32)).round().clip(0, 255).astype(np.uint8)
+        verdicts = zip(guard.predict_batch(changed), fresh["labels"], strict=False)
+        dead = [v.score >= ALWAYS_REJECTED / 2 for v, label in verdicts if v.index == label]
+        cells.append(f"{sum(dead)} of {len(dead)}")
+    return [title, *cells]
+
+
+def _painted(images: np.ndarray, level: int, top: float, bottom: float) -> np.ndarray:
+    rows = (np.arange(images.shape[1])[:, None, None] + 0.5) / images.shape[1]
+    return np.where((rows < top) | (rows > 1 - bottom), np.float32(level), images)
+
+
+ORDINARY: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "As they are": lambda x: x,
+    "White sky": lambda x: _painted(x, 255, 0.25, 0),
+    "Letterbox": lambda x: _painted(x, 0, 0.25, 0.25),
+    "A tenth as bright": lambda x: x / 10,
+    "Noise of 8 levels": lambda x: x + 8 * np.random.default_rng(0).standard_normal(x.shape, "f"),
+}
+
+
+def escapes(run: Run) -> None:
+    camera, rows = Camera.named("boards", run), []
+    name = str(camera.data["class_names"][0]) if run.tiny else "good"
+    for rate in run.size((None, 0.01), (0.05,)):
+        shares = []
+        for seed in range(run.size(3, 1)):
+            promise = {"max_escape": {name: rate}} if rate else {}
+            guard = demur.load(camera.guard(run.cache, seed, group=".*", **promise), spin=False)
+            verdicts = guard.predict_batch(camera.test["images"])
+            passed = np.array([v.label == name and not v.rejected for v in verdicts])
+            own = camera.test["labels"] == guard.classes.index(name)
+            shares.append([passed[~own].mean(), passed[own].mean()])
+        cells = (", ".join(f"{share:.1%}" for share in column) for column in np.transpose(shares))
+        rows.append([f"`--max-escape {name}={rate}`" if rate else "The default", *cells])
+    run.report("escapes", ["Promise", "Defects passed as `good`", "`good` crops passed"], rows)
 
 
 def guard_of(run: Run, stored: Arrays, options: dict[str, Any], **promise: Any) -> demur.Guard:
@@ -110,7 +150,7 @@ def signs(run: Run) -> tuple[demur.Guard, Arrays]:
         caught = ", ".join(f"{rejected[wrong].mean():.0%}" for wrong, rejected in results)
         alarms = ", ".join(f"{rejected[~wrong].mean():.1%}" for wrong, rejected in results)
         rows.append([title, caught, alarms, processor()])
-    run.report("video", ["Groups", "Mistakes caught", "Good frames rejected", "Processor"], rows)
+    run.report("video", ["Groups", "Mistakes caught", "Right answers rejected", "Processor"], rows)
     return guards[0], fresh
 
 
@@ -130,7 +170,7 @@ def cifar10(run: Run) -> tuple[demur.Guard, Arrays]:
         "Promise",
         "Accepted",
         "Wrong among them",
-        "Good images rejected",
+        "Right answers rejected",
         "In the worst class",
         "Processor",
     ]
@@ -164,16 +204,12 @@ def main(argv: Sequence[str] | None = None) -> None:
     options.add_argument("--sets", nargs="+", choices=SETS, default=SETS)
     arguments = options.parse_args(argv)
     run = Run.of(__name__, arguments)
-    header = [
-        "Guard",
-        "Flat frames rejected",
-        "Noise rejected",
-        "Half-dead mistakes rejected",
-        "Good images taken for dead",
-        "Processor",
-    ]
+    header = ["Guard", "Flat frames rejected", "Noise rejected", "Half-dead mistakes rejected"]
     for title, measured in map(SETS.__getitem__, arguments.sets):
-        run.report("dead-frames", header, [dead_frames(title, *measured(run))])
+        guard, fresh = measured(run)
+        run.report("dead-frames", header, [dead_frames(title, guard, fresh)])
+        run.report("not-dead", ["Guard", *ORDINARY], [taken_for_dead(title, guard, fresh)])
+    escapes(run)
 
 
 if __name__ == "__main__":

@@ -71,4 +71,6 @@ def _camera_guards(
             np.savez(Path(scratch, name), allow_pickle=False, **arrays)
         arguments: dict[str, Any] = options | {n: Path(scratch, f"{n}.npz") for n in files}
         folder = cache.folder / "calibrations" / harvest
-        export(calibrate(output=folder, seed=seed, thumbnails=False, **arguments), path)
+        export(
+            calibrate(output=folder, seed=seed, thumbnails=False, progress=False, **arguments), path
+        )

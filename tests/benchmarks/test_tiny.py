@@ -26,8 +26,8 @@ RUNS = {
     ),
     "parity": ("--models resnet20 resnet18", "parity"),
     "precision": ("--models resnet18 --precisions fp32 int8", "precision"),
-    "promises": ("--sets signs cifar10 resnet18", "video stills dead-frames"),
-    "field": ("", "tracks monitor monitor-peers"),
+    "promises": ("--sets signs cifar10 resnet18", "video stills dead-frames not-dead escapes"),
+    "field": ("", "tracks monitor monitor-strangers monitor-grid monitor-peers"),
     "unseen": ("", "unseen"),
     "white_box": ("", "white-box"),
     "latency": ("--models resnet20 resnet18 --variants int8", "latency start-up memory"),
@@ -53,7 +53,7 @@ def test_no_script_or_table_is_left_out():
     scripts = {path.stem for path in CHECKOUT.glob("benchmarks/*.py")} - {"__init__", "tables"}
     assert scripts | {"papers.__main__"} == set(RUNS)
     given = {name for _, names in RUNS.values() for name in names.split()}
-    other_models = {f"detection-{name}" for name in ("signs", "resnet18", "resnet50", "vit")}
+    other_models = {f"detection-{name}" for name in ("signs", "resnet18")}
     assert set(re.findall(r"<!-- table: (\S+) -->\n", manual())) == given | other_models
 
 
