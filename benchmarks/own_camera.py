@@ -161,7 +161,7 @@ def labels(run: Run, camera: Camera, seeds: range) -> None:
         shares = []
         for seed in seeds if count <= available else ():
             few = camera.given(np.random.default_rng(seed).permutation(available)[:count])
-            guard = few.guard(run.cache, seed, group=".*", false_reject=0.1, **NO_ATTACKER)
+            guard = few.guard(run.cache, seed, group=".*", false_reject=0.2, **NO_ATTACKER)
             test, pool = outputs(guard, camera.test), outputs(guard, few.data)
             scores = test["score"], probe_doubt(pool, few.data["labels"], test)
             shares.append([caught(one, test["wrong"]) for one in scores])

@@ -108,14 +108,14 @@ def main(folder: Path) -> None:
     write_stream(folder / "camera.mkv", images[FILMED])
 
     print("It now meets digits from another source, of which 1,500 are labelled.")
-    for command in (
-        "calibrate networks.py:feinman_mnist digits.npz --weights mnist.safetensors -o cal",
-        "export cal -o guard.onnx",
-        "run guard.onnx images",
-    ):
+    calibrate = "calibrate networks.py:feinman_mnist digits.npz --weights mnist.safetensors"
+    for command in (f"{calibrate} -o cal", "export cal -o guard.onnx", "run guard.onnx images"):
         run(command, folder)
+    print("\nThe same labels can also mend the answers.")
+    run(f"{calibrate} --refit --skip adversarial -o refitted", folder)
+    run("export refitted -o refitted.onnx", folder)
     print(f"\nNow a stream, in which the lens gets dirty at frame {DIRTY_FROM}.")
-    run("monitor guard.onnx camera.mkv", folder, status=1)
+    run("monitor refitted.onnx camera.mkv", folder, status=1)
     print(f"\nOpen {folder / 'cal' / 'report.html'} for the report.")
 
 

@@ -124,3 +124,8 @@ def test_one_dead_frame_in_the_data_excuses_none(tmp_path):
 def test_the_rule_can_be_skipped(quick_guard):
     guard = quick_guard(detector="msp", skip=["dead-frames", "corrupted", "ood", "adversarial"])
     assert guard.predict(np.zeros((28, 28), np.uint8)).score < 100
+
+
+def test_among_few_images_one_plain_one_is_no_stray(tmp_path):
+    belts = [noise(90, 2, (32, 32, 3)) for _ in range(30)]
+    assert not rule_for(np.r_[crops(30, (32, 32)), belts[:1]], tmp_path)(belts).any()

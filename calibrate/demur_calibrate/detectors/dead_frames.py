@@ -35,7 +35,7 @@ def with_dead_frame_rule(fitted: Fitted, good: Matrix, rate: float) -> Fitted:
     """`good` is the frame tap of the fit part's right answers. It spends little of `rate`."""
     rows = np.c_[good, np.ones(len(good))]
     # So few are taken for dead frames that slipped into the data.
-    strays = max(int(len(rows) * min(rate, 0.05) / 50), int(rate >= 0.02))
+    strays = max(int(len(rows) * min(rate, 0.05) / 50), int(rate >= 0.02 and len(rows) >= 100))
     clauses = _no_picture(rows, strays)
     if np.count_nonzero(rows @ _STOPPED > 0) <= strays:
         clauses.append([_STOPPED] * len(clauses[0]))
@@ -66,6 +66,7 @@ def _no_picture(rows: Matrix, strays: int) -> list[list[Condition]]:
     least = np.sort(alike @ _BETWEEN / (alike @ _GRAIN))[strays]
     plainer = (least / 2 - 1e-3) * _GRAIN - _BETWEEN
     levels = np.sqrt(alike @ _BRIGHTNESS)
-    darker = max(levels.min() - _MARGIN, 0) ** 2 * _ONE - _BRIGHTNESS
-    brighter = _BRIGHTNESS - (levels.max() + _MARGIN) ** 2 * _ONE
+    margin = _MARGIN + 3 * np.ptp(levels) / len(levels)  # a few show little of their range
+    darker = max(levels.min() - margin, 0) ** 2 * _ONE - _BRIGHTNESS
+    brighter = _BRIGHTNESS - (levels.max() + margin) ** 2 * _ONE
     return [[plainer, plainer], [plain, darker], [plain, brighter]]

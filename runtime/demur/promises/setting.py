@@ -169,7 +169,8 @@ def setting_for(sample: Sample, promise: Promise, classes: int) -> Setting:
     else:
         cause = (
             "too many right answers look dead, or get a score that is not finite. Check the "
-            "images, and the scaling and precision that the guard was calibrated with"
+            "images, and the scaling and precision that the guard was calibrated with; if plain "
+            "images are usual, calibrate with --skip dead-frames"
         )
     offer = _offer(sample, promise, classes)
     raise DemurError(
