@@ -1,7 +1,7 @@
 """`calibrate`: from a model and labelled images to a calibration folder, stage by stage."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,7 +10,7 @@ from demur.data.alike import are_grouped
 from demur.data.group_names import group_names
 from demur.format.card import Precision
 from demur.images.preparing import Resize
-from demur.promises.promise import Mask, Promise
+from demur.promises.promise import EscapeRates, Mask, Promise
 from demur_calibrate.activations.collection import Collection
 from demur_calibrate.activations.harvest import Harvest
 from demur_calibrate.classifier.loading import ClassNames
@@ -82,7 +82,7 @@ def calibrate(
     max_error: float | None = None,
     per_class: bool | None = False,
     confidence: float | None = None,
-    max_escape: Mapping[str, float] | None = None,
+    max_escape: EscapeRates = None,
     thumbnails: bool = True,
     precision: Precision = "fp32",
     seed: int = 0,

@@ -2,7 +2,6 @@
 
 import os
 import warnings
-from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
@@ -15,7 +14,7 @@ from demur.files import write_atomically
 from demur.format.card import FORMAT, Card, offset_self_test
 from demur.format.digest import sealed
 from demur.format.rewriting import check_target
-from demur.promises.promise import Promise
+from demur.promises.promise import EscapeRates, Promise
 from demur_calibrate.folder.calibration import CHECKS, CLASSIFIER, DETECTOR, SCORES, Calibration
 from demur_calibrate.folder.scores import Scores
 from demur_calibrate.npz import npz_arrays
@@ -33,7 +32,7 @@ def export(
     max_error: float | None = None,
     per_class: bool | None = None,
     confidence: float | None = None,
-    max_escape: Mapping[str, float] | None = None,
+    max_escape: EscapeRates = None,
     input: str = "uint8",
 ) -> Path:
     """Write the guard to `path`, once it has passed every check. A failure leaves `path` as it was.

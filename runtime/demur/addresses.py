@@ -1,12 +1,14 @@
 """Tell a camera's address from a file's path, and show it without its secrets."""
 
+import os
 import re
 
 # With one slash too: that is what `Path` leaves of an address.
-_SCHEME = r"\b[a-z][a-z0-9+]{2,}:/+"
+_SCHEME = r"[A-Za-z][A-Za-z0-9+]{2,}:/+"
+_START = re.compile(rf"{_SCHEME}|[^/\\\s:]{{2,}}:(?!\\).*@")  # or a login with no scheme before it
 _DEVICE = re.compile(r"/dev/(video\d+|v4l/.+)")
-_LOGIN = re.compile(rf"({_SCHEME}).*@", re.IGNORECASE)  # a password may hold any character
-_FIELD = re.compile(r"((?:pass|pwd|pw|token|key|auth|secret|sig)\w*=)[^&\s]*", re.IGNORECASE)
+_PARTS = re.compile(rf"({_SCHEME})(?:[^/?#]*@)?([^?]*)(.*)", re.DOTALL)
+_IN_TEXT = re.compile(rf"(?<![\w/.-]){_SCHEME}\S*")
 
 
 def is_device(source: str) -> bool:
@@ -14,12 +16,20 @@ def is_device(source: str) -> bool:
 
 
 def is_address(source: str) -> bool:
-    return is_device(source) or bool(re.match(_SCHEME, source, re.IGNORECASE))
+    return is_device(source) or bool(_START.match(source) and not os.path.lexists(source))
 
 
-def without_password(text: str) -> str:
-    """Cameras take one before the host, or as a field such as `?pwd=`."""
-    if not (found := re.search(_SCHEME, text, re.IGNORECASE)):
-        return text
-    before, address = text[: found.start()], text[found.start() :]
-    return before + _FIELD.sub(r"\1***", _LOGIN.sub(r"\1", address))
+def without_password(source: str) -> str:
+    """Cameras take one before the host, in the query, or in a field of the path."""
+    if is_device(source) or not is_address(source):
+        return source
+    if not (parts := _PARTS.match(source)):
+        return "***"
+    scheme, place, query = parts.groups()
+    if "@" in place + query:  # a password with / or ? in it leaves no telling where the host is
+        return f"{scheme}***"
+    return scheme + re.sub(r"[^/]*=.*", "***", place)
+
+
+def without_passwords(text: str) -> str:
+    return _IN_TEXT.sub(lambda found: without_password(found[0]), text)

@@ -219,3 +219,13 @@ def test_the_share_kept_at_random_can_be_set(cli, guard_path, digits, tmp_path, 
     cli("run", guard_path, video, "--keep", tmp_path / "kept", "--keep-random", share)
     count = len(list(tmp_path.glob("kept/*-random.png")))
     assert abs(count - 200 * share) <= 3 * (200 * share * (1 - share)) ** 0.5
+
+
+def test_a_copy_of_the_table_changes_nothing_unless_it_disagrees(guard, digits, tmp_path):
+    keep(guard, tmp_path, digits["fresh"][0][:4], random=1)
+    table, copy = tmp_path / "kept-verdicts.csv", tmp_path / "kept-verdicts - Copy.csv"
+    for labels, count in ((lambda row: 1, 4), (lambda row: 1 + (row["source"] == "row 0"), 3)):
+        shutil.copy(table, copy)
+        label(tmp_path, labels)
+        assert len(images := open_images(tmp_path, labelled=True)) == count
+    assert "1 pictures have rows that disagree" in images.notes[0]

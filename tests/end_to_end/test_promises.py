@@ -189,11 +189,14 @@ def test_an_escape_rate_from_calibration_to_verification(cli, quick, files, digi
     assert words in cli("inspect", path).stdout
     assert "OOD images accepted as &#34;9&#34;" in (made.path / "report.html").read_text("utf-8")
 
-    plain = run_plainly(export(made, tmp_path / "plain.onnx", max_escape={}), images)
+    plain = run_plainly(export(made, tmp_path / "plain.onnx", max_escape={"9": None}), images)
     found, nines = run_plainly(path, images), plain["label"] == 9
     assert (found["reject"] >= plain["reject"])[nines].all()
     escaped = [(nines & ~one["reject"])[labels != 9].mean() for one in (found, plain)]
     assert escaped[0] < escaped[1] and escaped[0] <= 0.005
+    for option, rates in (("4=0.1", {"4": 0.1, "9": 0.005}), ("9=none", {})):
+        cli("export", made.path, "-o", tmp_path / "other.onnx", "--max-escape", option)
+        assert demur.load(tmp_path / "other.onnx").card.max_escape == rates
     result = cli("verify", path, files / "fresh.npz", "--json")
     assert json.loads(result.stdout)["escapes"][0]["escaped"]["value"] == pytest.approx(escaped[0])
     np.savez(tmp_path / "bad.npz", images=images, labels=np.where(labels == 9, 4, labels))

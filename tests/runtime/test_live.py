@@ -21,6 +21,7 @@ from PIL import Image
 
 import demur
 from demur.addresses import without_password
+from demur.cli.common import printable
 from demur.images import live
 from tests.helpers import write_video
 
@@ -116,7 +117,8 @@ def test_a_recording_on_a_server_is_read_whole_and_cannot_name_a_file(tmp_path):
     playlist = f"#EXTM3U\n#EXT-X-TARGETDURATION:2\n#EXTINF:2,\nfile:{segment}\n#EXT-X-ENDLIST\n"
 
     def respond(request, _):
-        body = playlist.encode() if request.path.endswith("m3u8") else video.read_bytes()
+        file = segment if request.path.endswith("ts") else video
+        body = playlist.encode() if request.path.endswith("m3u8") else file.read_bytes()
         request.send_response(200)
         request.send_header("Content-Length", str(len(body)))
         request.end_headers()
@@ -124,23 +126,32 @@ def test_a_recording_on_a_server_is_read_whole_and_cannot_name_a_file(tmp_path):
 
     with serving(respond) as address:
         assert [frame.pixels[0, 0, 0] for frame in demur.read_video(address)] == [*range(40)]
+        assert len(list(itertools.islice(demur.read_video(f"{address}.ts"), 50))) == 40
         with pytest.raises(demur.ImageError, match="Cannot open"):
             next(demur.read_video(f"{address}.m3u8"))
 
 
 @pytest.mark.parametrize(
-    "address",
+    ("address", "shown"),
     [
-        "rtsp://admin:{}@127.0.0.1:{}/main",
-        "http://admin:a@b/{}#c@127.0.0.1:{}/main",
-        "http://127.0.0.1:{1}/video?user=admin&pwd={0}",
-        "rtsp://127.0.0.1:{1}/user=admin_password={0}_channel=1",
-        "RTMP://admin:{}@127.0.0.1:{}/main",
+        ("rtsp://admin:{}@127.0.0.1:554/main", "rtsp://127.0.0.1:554/main"),
+        ("RTMP://admin:a@ {}@127.0.0.1/main", "RTMP://127.0.0.1/main"),
+        ("http://admin:a@b/{}#c@127.0.0.1/main", "http://***"),
+        ("http://127.0.0.1/video?u=admin&p={}", "http://127.0.0.1/video"),
+        ("http://127.0.0.1/video?pwd=P@{}", "http://***"),
+        ("rtsp://127.0.0.1/user=admin_password={}_channel=1", "rtsp://127.0.0.1/***"),
+        ("admin:{}@127.0.0.1/main", "***"),
+        ("/data/cam1:/img@2x.png", "/data/cam1:/img@2x.png"),
+        ("C:/frames/img@2x.png", "C:/frames/img@2x.png"),
     ],
 )
-def test_no_password_is_shown(address):
-    shown = without_password(address.format(SECRET, 554))
-    assert SECRET not in shown and "127.0.0.1:554/" in shown
+def test_no_password_is_shown(address, shown):
+    assert without_password(address.format(SECRET)) == shown == printable(shown)
+
+
+def test_nothing_may_follow_a_camera(cli, guard_path):
+    result = cli("run", guard_path, "/dev/video986", "/dev/video987")
+    assert result.exit_code == 1 and "one command for each camera" in result.stderr
 
 
 def test_no_error_holds_a_password(cli, guard_path):

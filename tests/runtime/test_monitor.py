@@ -203,3 +203,8 @@ def test_an_alarm_survives_a_kill(guard, guard_path, digits, tmp_path):
         assert b"ALARM frozen" in run.stdout.readline()
         run.kill()
     assert guard.monitor(state=state.read_text()).alarm.cause == "frozen"
+
+
+def test_a_state_outlives_a_change_of_rate(guard, guard_path):
+    (monitor := guard.monitor()).update(guard.predict(np.zeros((28, 28), np.uint8)))
+    assert demur.load(guard_path, false_reject=0.1).monitor(state=monitor.state()).frames == 1

@@ -291,6 +291,7 @@ def test_an_escape_rate_tightens_one_answer_and_the_others_keep_their_promise(ki
     [
         ({"god": 0.1}, "nearest is 'good'"),
         ({"good": 5}, "between 0 and 1"),
+        ({"good": 1e-320}, "between 0 and 1"),
         ({"good": "x"}, "number"),
     ],
 )

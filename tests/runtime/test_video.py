@@ -293,3 +293,17 @@ def test_no_frame_waits_for_the_cycle_collector(panning, tmp_path):
         assert sum(isinstance(one, av.VideoFrame) for one in gc.get_objects()) <= before + 2
     finally:
         gc.enable()
+
+
+def test_frames_go_on_after_a_time_that_steps_back(tmp_path):
+    """As when an encoder starts again behind a relay."""
+    frames = np.random.default_rng(0).integers(0, 256, (30, 32, 32, 3), np.uint8)
+    parts = [
+        write_video(tmp_path / "a.ts", frames, "libx264", "yuv420p", options).read_bytes()
+        for options in ({"output_ts_offset": "30"}, None)
+    ]
+    (tmp_path / "joined.ts").write_bytes(b"".join(parts))
+    times = []
+    with contextlib.suppress(demur.ImageError):  # the packets' counter jumps at the joint
+        times += (frame.time for frame in demur.read_video(tmp_path / "joined.ts"))
+    assert len(times) >= 58 and (np.diff(times) > 0).all()

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import click
 
-from demur.addresses import without_password
+from demur.addresses import without_passwords
 from demur.errors import DemurError
 from demur.guard import Guard, load
 
@@ -40,13 +40,13 @@ def promise_options(default: str) -> Callable[[_Command], _Command]:
 
 def _escapes(
     _: click.Context, __: click.Parameter, texts: tuple[str, ...]
-) -> dict[str, float] | None:
+) -> dict[str, float | None] | None:
     rates = {}
     for text in texts:
         name, _equals, rate = text.rpartition("=")
         if not name or name in rates:
             raise click.BadParameter("Give CLASS=RATE, such as good=0.01, once for each class.")
-        rates[name] = RATE(rate)
+        rates[name] = None if rate == "none" else RATE(rate)
     return rates or None
 
 
@@ -62,7 +62,7 @@ def setting_options(command: _Command) -> _Command:
             multiple=True,
             callback=_escapes,
             metavar="CLASS=RATE",
-            help="The share of other images that may be accepted as CLASS.",
+            help="The share of other images that may be accepted as CLASS; `none` lifts it.",
         ),
     ):
         command = option(command)
@@ -79,7 +79,7 @@ self_test_option = click.option(
 def printable(text: object) -> str:
     """A name may hold a line break or a terminal's escape code: show those, and obey none."""
     unsafe = r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
-    return re.sub(unsafe, lambda found: ascii(found[0])[1:-1], without_password(str(text)))
+    return re.sub(unsafe, lambda found: ascii(found[0])[1:-1], without_passwords(str(text)))
 
 
 def warn(message: str) -> None:

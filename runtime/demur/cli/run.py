@@ -93,7 +93,7 @@ def _when(place: Place) -> dict[str, Any]:
     """A camera's frames get the clock's time, since their own starts again with every run."""
     if place.frame is None:
         return {"seconds": 0.0, "group": ""}
-    return {} if isinstance(place.path, str) else {"seconds": place.frame.time}
+    return {} if place.frame.live else {"seconds": place.frame.time}
 
 
 def _verdict_line(place: Place, verdict: Verdict, as_json: bool) -> str:

@@ -29,7 +29,7 @@ class Place:
     @property
     def as_fields(self) -> dict[str, object]:
         inside = {"frame": self.frame.number, "time": self.frame.time} if self.frame else {}
-        if self.frame and isinstance(self.path, str):
+        if self.frame and self.frame.live:
             inside["skipped"] = self.frame.skipped
         return {"path": str(self.path), **inside}
 
@@ -44,6 +44,11 @@ class Stream:
     def __init__(
         self, guard: Guard, sources: Sequence[str], on_silence: Callable[[Place], object] | None
     ) -> None:
+        if any(map(is_address, sources[:-1])):
+            raise DemurError(
+                "A camera never ends, so nothing after its address would be judged. "
+                "Start one command for each camera."
+            )
         self._guard, self._sources, self._on_silence = guard, sources, on_silence
         self.skipped, self._signal, self._is_waiting, self._is_live = 0, 0, False, False
 
@@ -77,6 +82,8 @@ class Stream:
                 place = Place(shown, frame)
                 yield place, self._guard.predict(place.image)
         except DemurError as error:
+            if self._signal:  # PyAV turns one that comes while it connects into an error
+                raise _Stopped from None
             yield Place(shown), error
 
     def _frames(self, source: Path | str, place: Place) -> Iterator[Frame | None]:
@@ -95,6 +102,7 @@ class Stream:
             self._wait()
             for frame in read_video(source, on_silence=self._on_silence and silent):
                 self._is_waiting, self.skipped = False, self.skipped + frame.skipped
+                self._is_live = frame.live
                 yield frame
                 self._wait()
         finally:

@@ -4,7 +4,7 @@ Why each was kept is in its name, so that sorting them into class folders cannot
 """
 
 import re
-from collections import Counter
+from collections import defaultdict
 from pathlib import Path
 
 from demur.data.image_set import OOD_LABEL, ImageSet
@@ -27,25 +27,32 @@ def is_biased(name: str) -> bool:
 
 def read_rows(tables: list[Path]) -> tuple[list[dict[str, str]], list[str]]:
     """The rows that have their picture, and a note on whatever lacks its other half."""
-    rows: list[dict[str, str]] = []
+    named: dict[str, list[tuple[Path, dict[str, str]]]] = defaultdict(list)
     for path in tables:
         columns = {header_key(name): cells for name, cells in read_table(path).columns.items()}
         if not {"path", "label"} <= columns.keys():
             raise DemurError(f"{path} has lost its `path` or `label` column. Put it back.")
-        rows += [
-            dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)
-        ]
-    folder, named = tables[0].parent, Counter(row["path"] for row in rows)
-    whole = [row for row in rows if named[row["path"]] == 1 and (folder / row["path"]).is_file()]
+        for cells in zip(*columns.values(), strict=True):
+            row = dict(zip(columns, cells, strict=True))
+            named[row["path"]].append((path, row))
+    folder, agreed = tables[0].parent, [*filter(None, map(_agreed, named.values()))]
+    whole = [row for row in agreed if (folder / row["path"]).is_file()]
     pictures = {file.name for file in folder.iterdir() if FRAME_NAME.match(file.name)}
-    shared = sum(count for count in named.values() if count > 1)
     counts = {
-        "rows have no picture": len(rows) - len(whole) - shared,
+        "rows have no picture": len(agreed) - len(whole),
         "pictures have no row": len(pictures - {Path(name).name for name in named}),
-        "rows share their picture's name with another": shared,
+        "pictures have rows that disagree": len(named) - len(agreed),
     }
     faults = " and ".join(f"{count:,} {words}" for words, count in counts.items() if count)
     return whole, [f"In {folder}, {faults}, so they are left out."] if faults else []
+
+
+def _agreed(found: list[tuple[Path, dict[str, str]]]) -> dict[str, str] | None:
+    """A copy of a table repeats its rows. In one table, a name stands twice for two pictures."""
+    tables, rows = zip(*found, strict=True)
+    if len(set(tables)) < len(rows) or len({row["label"] for row in rows} - {""}) > 1:
+        return None
+    return dict(max(rows, key=lambda row: row["label"]))
 
 
 def from_kept(origin: Path, tables: list[Path], labelled: bool) -> ImageSet:

@@ -96,7 +96,7 @@ class Monitor:
         self._baseline, self._between = baseline, frames
         self._calibrated = 2 * ALLOWANCE / baseline.steepness
         self._spread = max(1 - pvariance(baseline.class_levels), 0.1)  # of levels within a class
-        self._state = _restored(state, zlib.crc32(msgspec.json.encode(baseline)))
+        self._state = _restored(state, zlib.crc32(msgspec.json.encode(baseline.edges)))
         self._repeats = Repeats(self._state.recent, self._state.period)
         self._history = deque((ord(one) - _ZERO for one in self._state.history), HISTORY)
 

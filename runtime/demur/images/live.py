@@ -44,7 +44,9 @@ def connect(address: str) -> Any:
 
 def is_recording(container: Any) -> bool:
     """A file on a server has a length, and every frame of it can wait."""
-    return bool(container.duration)
+    return bool(
+        container.duration or ((container.size or 0) > 0 and container.format.name != "hls")
+    )
 
 
 def newest_frames(

@@ -29,6 +29,7 @@ class Frame:
     pixels: Pixels
     skipped: int = 0  # frames of a live camera since the last one, that came too fast
     predicted: bool = False  # by a lossy codec, from other frames
+    live: bool = False
 
 
 def is_video(path: Path) -> bool:
@@ -49,7 +50,9 @@ def read_video(
         frames = live.newest_frames(name, container, on_silence)
         with contextlib.closing(frames):
             for pictures, frame, number, time, skipped in frames:
-                yield Frame(number, time, pictures(frame), skipped, pictures.is_predicted(frame))
+                yield Frame(
+                    number, time, pictures(frame), skipped, pictures.is_predicted(frame), True
+                )
         return
     count, problem = 0, "it holds no frame"
     with container:

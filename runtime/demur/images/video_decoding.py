@@ -108,6 +108,8 @@ def _decodable(stream: Any, faults: list[Exception]) -> Iterator[Any]:
         for packet in _packets(stream):
             if start is None and packet.is_keyframe:
                 start = -math.inf if packet.pts is None else packet.pts
+            elif start is not None and (packet.pts is None or packet.pts >= start):
+                start = -math.inf  # past those, a time that steps back is a restart
             if start is not None and (packet.pts is None or packet.pts >= start):
                 yield packet
     except (pyav().FFmpegError, EOFError) as error:
@@ -133,7 +135,7 @@ def _packets(stream: Any) -> Iterator[Any]:
     if container.format.name == "avi":  # FFmpeg shortens the duration of one that lacks bytes
         if (stream.duration or 0) < stream.frames < _UNKNOWN_LENGTH:
             raise EOFError("it is shorter than its header says")
-    elif "mp4" not in container.format.name:
+    elif not any(name in container.format.name for name in ("mp4", "mpeg")):  # listed, or guessed
         stated = (container.duration or 0) / 1e6
         if 0 < end < stated - _SLACK_SECONDS:
             raise EOFError(f"it ends at {end:.1f} of {stated:.1f} seconds")

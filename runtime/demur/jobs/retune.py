@@ -3,7 +3,6 @@
 import math
 import os
 import warnings
-from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -26,7 +25,7 @@ from demur.guard import Guard, start_guard
 from demur.jobs.labelled import Judged, judge_labelled
 from demur.promises.intervals import Figure, share
 from demur.promises.measuring import clean_figures, unused_rate
-from demur.promises.promise import Mask
+from demur.promises.promise import EscapeRates, Mask
 from demur.promises.setting import Setting, listed_settings, setting_for
 from demur.promises.threshold import Sample
 
@@ -43,7 +42,7 @@ def retune(
     max_error: float | None = None,
     per_class: bool | None = None,
     confidence: float | None = None,
-    max_escape: Mapping[str, float] | None = None,
+    max_escape: EscapeRates = None,
     group: str | None = None,
     provider: str = "auto",
     allow_looser: bool = False,

@@ -14,7 +14,9 @@ from demur.promises.binomial import CONFIDENCE
 
 Mask = NDArray[np.bool_]
 Kind = Literal["false_reject", "max_error"]
+EscapeRates = Mapping[str, float | None] | None
 DEFAULT_RATE = 0.05
+_RAREST = 1e-12  # of a rate; the images that a lower one needs overflow a count
 ON_AVERAGE, _SUREST = 0.5, 0.9999  # confidences
 _WORDS = {
     "false_reject": "{}right answers are rejected",
@@ -31,7 +33,7 @@ class Escape:
     rate: float
 
     def __post_init__(self) -> None:
-        if not 0 < self.rate < 1:
+        if not _RAREST <= self.rate < 1:
             raise DemurError(f"{self.as_option} is not between 0 and 1. 1% is 0.01.")
 
     def __str__(self) -> str:
@@ -77,17 +79,19 @@ class Promise:
         confidence = self.confidence if confidence is None else confidence
         return Promise(main.kind, main.rate, per_class, confidence, self.escapes)
 
-    def with_escapes(self, rates: Mapping[str, float] | None, classes: Sequence[str]) -> "Promise":
-        if rates is None:
-            return self
-        escapes: dict[int, Escape] = {}
-        for name, rate in rates.items():
+    def with_escapes(self, rates: EscapeRates, classes: Sequence[str]) -> "Promise":
+        """Other classes keep theirs. A rate of None lifts one."""
+        escapes = {escape.index: escape for escape in self.escapes}
+        for name, rate in (rates or {}).items():
             if classes.count(name := str(name)) != 1:
                 [nearest] = difflib.get_close_matches(name, classes, n=1, cutoff=0)
                 raise DemurError(
                     f"--max-escape names {name!r}, which is not just one of the model's classes; "
                     f"the nearest is {nearest!r}. Give a name as the guard prints it."
                 )
+            if rate is None:
+                escapes.pop(classes.index(name), None)
+                continue
             if not isinstance(rate, numbers.Real):
                 raise DemurError(f"The escape rate of {name!r} is {rate!r}. Pass a number.")
             escapes[classes.index(name)] = Escape(name, classes.index(name), float(rate))
@@ -96,7 +100,7 @@ class Promise:
         return replace(self, escapes=tuple(escapes[index] for index in sorted(escapes)))
 
     def __post_init__(self) -> None:
-        if not 0 < self.rate < 1:
+        if not _RAREST <= self.rate < 1:
             raise DemurError(f"{self.as_option} is not between 0 and 1. 5% is 0.05.")
         if not ON_AVERAGE <= self.confidence <= _SUREST:
             raise DemurError(

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from demur.errors import DemurError
 from demur.promises.bound import groups_needed, is_enough
-from demur.promises.promise import Escape, Promise
+from demur.promises.promise import ON_AVERAGE, Escape, Promise
 from demur.promises.threshold import (
     ALWAYS_REJECTED,
     LISTED_RATES,
@@ -143,8 +143,12 @@ def _escape_limit(sample: Sample, escape: Escape, promise: Promise) -> float:
     lack = _lack(sizes, escape.rate, promise, "images of other classes")
     raise DemurError(
         f"These images cannot promise {escape.as_option}: {lack}. "
-        "Give more, raise the rate, or lower --confidence."
+        f"Give more, or raise the rate{_or_less_sure(promise)}."
     )
+
+
+def _or_less_sure(promise: Promise) -> str:
+    return ", or lower --confidence" if promise.confidence > ON_AVERAGE else ""
 
 
 def _lack(sizes: NDArray[np.int64], rate: float, promise: Promise, what: str) -> str:
@@ -175,7 +179,7 @@ def setting_for(sample: Sample, promise: Promise, classes: int) -> Setting:
     offer = _offer(sample, promise, classes)
     raise DemurError(
         f"These images cannot promise {promise.as_option}: {cause}. "
-        f"Give more, or lower --confidence. {offer}"
+        f"Give more{_or_less_sure(promise)}. {offer}"
     )
 
 
@@ -192,6 +196,8 @@ def _offer(sample: Sample, promise: Promise, classes: int) -> str:
     offer = f"The best that they support is {replace(promise, rate=best).as_option}"
     if promise.reads_mistakes and best >= sample.wrong.mean():
         offer += f", which is no better than no guard ({sample.wrong.mean():.1%} wrong)"
+    if best < promise.rate:
+        offer += ". Not every laxer rate holds, since a few sure mistakes can end the search early"
     return f"{offer}."
 
 
