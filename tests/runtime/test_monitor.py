@@ -208,3 +208,14 @@ def test_an_alarm_survives_a_kill(guard, guard_path, digits, tmp_path):
 def test_a_state_outlives_a_change_of_rate(guard, guard_path):
     (monitor := guard.monitor()).update(guard.predict(np.zeros((28, 28), np.uint8)))
     assert demur.load(guard_path, false_reject=0.1).monitor(state=monitor.state()).frames == 1
+
+
+@pytest.mark.parametrize(
+    ("past", "latest"), [((1.4, 0.02, 20_000), 2500), ((1, 1, 1500), 400)], ids=["scene", "fault"]
+)
+def test_a_long_scene_or_a_mended_fault_does_not_hide_the_next(past, latest):
+    rng = np.random.default_rng(0)
+    before = np.r_[rng.normal(size=1000), rng.normal(*past), rng.normal(size=1000)]
+    stream = verdicts_of(np.r_[before, rng.normal(1, 1, 2500)])
+    alarms = alarms_of(Monitor(baseline_for(rng, 1), 300_000), stream)
+    assert 0 < alarms[-1].frame - len(before) < latest

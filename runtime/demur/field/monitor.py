@@ -18,7 +18,7 @@ import numpy as np
 
 from demur.errors import DemurError
 from demur.field.baseline import ALLOWANCE, LEVEL_STEP
-from demur.field.novelty import HISTORY, frames_a_piece
+from demur.field.novelty import HISTORY, LONGEST_TRACK, frames_a_piece
 from demur.field.repeats import Repeats
 from demur.format.card import Baseline
 from demur.verdict import Verdict
@@ -154,7 +154,9 @@ class Monitor:
         if repeats.is_doubled and not predicted:
             return None
 
-        self._history.append(math.floor(level / LEVEL_STEP + 0.5))
+        # What outlasts a track is a fault, which would pass for correlation once it is mended.
+        if not (drift := state.alarms.get("drift")) or state.frames - drift.since <= LONGEST_TRACK:
+            self._history.append(math.floor(level / LEVEL_STEP + 0.5))
         steps = 2 * ALLOWANCE * (level - ALLOWANCE), far
         stretches = state.risen, state.far_out
         due = [self._gather(*pair, verdict, level) for pair in zip(stretches, steps, strict=True)]
@@ -166,21 +168,22 @@ class Monitor:
 
     def _gather(self, stretch: _Stretch, step: float, verdict: Verdict, level: float) -> bool:
         """Whether the evidence has reached its limit."""
+        self._extend(stretch, verdict, level)
         stretch.evidence += step
+        stretch.limit = stretch.limit or self._limit(self._calibrated)
+        if stretch.evidence >= stretch.limit and "drift" not in self._state.alarms:
+            if stretch.rejected > self._baseline.rejected * stretch.frames:
+                levels = LEVEL_STEP * np.fromiter(self._history, np.float64)
+                piece = frames_a_piece(levels, stretch.frames, self._calibrated, self._spread)
+                stretch.limit = self._limit(piece)
+            else:  # A hard scene can stay for ever. While it is accepted, nothing is amiss.
+                stretch.evidence = 0
         if stretch.evidence <= 0:
             stretch.evidence, stretch.frames, stretch.limit = 0.0, 0, 0.0
-            return False
-        self._extend(stretch, verdict, level)
-        stretch.limit = stretch.limit or self._limit(self._calibrated)
-        # A hard scene can stay for ever. While its frames are accepted, nothing is amiss.
-        harmful = stretch.rejected > self._baseline.rejected * stretch.frames
-        if harmful and stretch.evidence >= stretch.limit and "drift" not in self._state.alarms:
-            levels = LEVEL_STEP * np.fromiter(self._history, np.float64)
-            piece = frames_a_piece(levels, stretch.frames, self._calibrated, self._spread)
-            stretch.limit = self._limit(piece)
-        # Capped, so that a long alarm ends as soon as a short one.
-        stretch.evidence = min(stretch.evidence, stretch.limit)
-        stretch.reached |= harmful and stretch.evidence == stretch.limit
+        elif (
+            stretch.evidence >= stretch.limit
+        ):  # capped, so a long alarm ends as soon as a short one
+            stretch.evidence, stretch.reached = stretch.limit, True
         return stretch.reached
 
     def _limit(self, piece: float) -> float:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 HISTORY = 4096  # frames
-LONGEST_TRACK = 120  # frames that one object is assumed to stay, until the stream has shown more
+LONGEST_TRACK = 120  # frames. An object that stays longer counts again
 _LINGERING = 20  # frames a piece, and no more: a covered lens lingers too, and must be noticed
 _CLEAR = 3  # standard errors
 _BANDS = (1, 8, 64)  # of lags: a weak correlation is clear only over many of them
@@ -37,7 +37,7 @@ def frames_a_piece(
     track = min(max(count - suspect, 0), LONGEST_TRACK)
     young = _lacking(values, calibrated, spread) * track * LONGEST_TRACK / (LONGEST_TRACK + count)
     lingering = _lacking(values[-suspect:], calibrated, spread) * _LINGERING
-    return float(max(seen + young, lingering, calibrated))
+    return float(max(min(seen + young, LONGEST_TRACK), lingering, calibrated))
 
 
 def _lacking(centred: NDArray[np.float64], calibrated: float, spread: float) -> float:

@@ -103,7 +103,10 @@ class Monitor {
     }
     if (repeats_.is_doubled() && !predicted) return {};
 
-    state_.history.push_back(static_cast<int>(std::floor(level / kLevelStep + 0.5)));
+    const auto lasted = static_cast<double>(state_.frames - state_.drift.since);
+    if (state_.drift.cause.empty() || lasted <= detail::kLongestTrack) {
+      state_.history.push_back(static_cast<int>(std::floor(level / kLevelStep + 0.5)));
+    }
     if (state_.history.size() > kHistory) state_.history.pop_front();
     const bool risen = gather(state_.risen, 2 * kAllowance * (level - kAllowance), verdict, level);
     const bool far_out = gather(state_.far_out, far, verdict, level);
@@ -182,23 +185,26 @@ class Monitor {
 
   // Whether the evidence has reached its limit.
   bool gather(Stretch& stretch, double step, const Verdict& verdict, double level) const {
+    extend(stretch, verdict, level);
     stretch.evidence += step;
+    if (stretch.limit == 0) stretch.limit = limit(calibrated_);
+    if (stretch.evidence >= stretch.limit && state_.drift.cause.empty()) {
+      if (static_cast<double>(stretch.rejected) > expected_ * static_cast<double>(stretch.frames)) {
+        std::vector<double> levels;
+        for (const int steps : state_.history) levels.push_back(kLevelStep * steps);
+        const auto suspect = static_cast<std::size_t>(stretch.frames);
+        stretch.limit = limit(detail::frames_a_piece(levels, suspect, calibrated_, spread_));
+      } else {
+        stretch.evidence = 0;
+      }
+    }
     if (stretch.evidence <= 0) {
       stretch = {0, 0, 0, 0, 0, 0, stretch.reached};
       return false;
     }
-    extend(stretch, verdict, level);
-    if (stretch.limit == 0) stretch.limit = limit(calibrated_);
-    const bool harmful =
-        static_cast<double>(stretch.rejected) > expected_ * static_cast<double>(stretch.frames);
-    if (harmful && stretch.evidence >= stretch.limit && state_.drift.cause.empty()) {
-      std::vector<double> levels;
-      for (const int steps : state_.history) levels.push_back(kLevelStep * steps);
-      const auto suspect = static_cast<std::size_t>(stretch.frames);
-      stretch.limit = limit(detail::frames_a_piece(levels, suspect, calibrated_, spread_));
-    }
+    stretch.reached = stretch.reached || stretch.evidence >= stretch.limit;
     stretch.evidence = std::min(stretch.evidence, stretch.limit);
-    return stretch.reached = stretch.reached || (harmful && stretch.evidence == stretch.limit);
+    return stretch.reached;
   }
 
   double limit(double piece) const {

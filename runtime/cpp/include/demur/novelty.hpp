@@ -9,10 +9,12 @@
 
 namespace demur::detail {
 
+constexpr double kLongestTrack = 120;
+
 // The last `suspect` levels get a mean of their own, so that a drift is no correlation.
 inline double frames_a_piece(std::vector<double> levels, std::size_t suspect, double calibrated,
                              double spread) {
-  constexpr double kLongestTrack = 120, kLingering = 20, kClear = 3;
+  constexpr double kLingering = 20, kClear = 3;
   const auto count = static_cast<double>(levels.size());
   const auto begin = levels.begin(), end = levels.end();
   const auto since = end - static_cast<std::ptrdiff_t>(std::min(suspect, levels.size()));
@@ -45,7 +47,7 @@ inline double frames_a_piece(std::vector<double> levels, std::size_t suspect, do
   };
   const double track = std::min(static_cast<double>(since - begin), kLongestTrack);
   const double young = lacking(begin) * track * kLongestTrack / (kLongestTrack + count);
-  return std::max({seen + young, lacking(since) * kLingering, calibrated});
+  return std::max({std::min(seen + young, kLongestTrack), lacking(since) * kLingering, calibrated});
 }
 
 }  // namespace demur::detail
