@@ -11,7 +11,10 @@ HISTORY = 4096  # frames
 LONGEST_TRACK = 120  # frames. An object that stays longer counts again
 _LINGERING = 20  # frames a piece, and no more: a covered lens lingers too, and must be noticed
 _CLEAR = 3  # standard errors
-_BANDS = (1, 8, 64)  # of lags: a weak correlation is clear only over many of them
+_NEARBY = 8  # lags
+# A weak correlation is clear only over a band of lags. Few long tracks fit in the history, so the
+# widest band errs upwards.
+_BANDS = {1: 1, 8: 1, 64: 1.5}
 
 
 def frames_a_piece(
@@ -27,11 +30,13 @@ def frames_a_piece(
     power = np.abs(np.fft.rfft(values, 2 * count)) ** 2
     covariances = np.fft.irfft(power)[:count] / count
     variance = covariances[0]
+    # Chance correlations grow with the true ones nearby (Bartlett), which may be the calibration's.
+    near = min(2 * (variance + 2 * max(covariances[1:_NEARBY].sum(), 0)), calibrated)
     seen = 0.0
-    for width in _BANDS:
+    for width, caution in _BANDS.items():
         bands = np.add.reduceat(np.r_[covariances[1:], 0], np.arange(0, count, width))
-        error = (width * calibrated * min(width * variance, calibrated) / count) ** 0.5  # Bartlett
-        seen = max(seen, variance + 2 * bands[bands > _CLEAR * error].sum())
+        error = (width * near * min(width * variance, near) / count) ** 0.5
+        seen = max(seen, variance + 2 * caution * bands[bands > _CLEAR * error].sum())
     # The variance that frames lack lies between their objects: a young stream has shown few of
     # those, and a scene that lingers only one.
     track = min(max(count - suspect, 0), LONGEST_TRACK)

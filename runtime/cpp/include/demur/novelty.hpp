@@ -27,16 +27,19 @@ inline double frames_a_piece(std::vector<double> levels, std::size_t suspect, do
     covariances.push_back(std::inner_product(lagged, end, begin, 0.0) / count);
   }
   const double variance = covariances[0];
+  const double* lagged = covariances.data();
+  const double nearby =
+      std::accumulate(lagged + 1, lagged + std::min<std::size_t>(8, levels.size()), 0.0);
+  const double close = std::min(2 * (variance + 2 * std::max(nearby, 0.0)), calibrated);
   double seen = 0;
   for (const std::size_t lags : {1, 8, 64}) {
     const auto width = static_cast<double>(lags);
-    const double error =
-        std::sqrt(width * calibrated * std::min(width * variance, calibrated) / count);
+    const double error = std::sqrt(width * close * std::min(width * variance, close) / count);
     double total = variance;
     for (std::size_t lag = 1; lag < covariances.size(); lag += lags) {
       const double* band = covariances.data() + lag;
       const double sum = std::accumulate(band, band + std::min(lags, levels.size() - lag), 0.0);
-      if (sum > kClear * error) total += 2 * sum;
+      if (sum > kClear * error) total += 2 * (lags == 64 ? 1.5 : 1) * sum;
     }
     seen = std::max(seen, total);
   }
