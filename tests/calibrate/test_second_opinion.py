@@ -92,3 +92,26 @@ def test_absent_classes_keep_the_probability_of_the_logits():
     logits, x = seen_through(0.4, 20, 1).features.values()
     expected = softmax(layer.own_scale * logits, 1)[:, :2]
     assert softmax(layer(x, logits), 1)[:, :2] == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize("few", [0, 1, 10])
+def test_the_members_that_learn_errors_do_not_punish_a_rare_class(few):
+    """The strangers lie where the rare classes do, and further out."""
+
+    def strangers(distance, seed):
+        hidden = distance * CENTRES[:2].repeat(150, 0) + np.random.default_rng(seed).normal(
+            size=(300, WIDTH)
+        )
+        return {"logits": (hidden @ CENTRES.T).astype("f"), PENULTIMATE: hidden.astype("f")}
+
+    data, fresh = seen_through(0, [few] * 2 + [150] * 6, 0), seen_through(0, 600, 1)
+    features = {
+        name: np.r_[data.features[name], values] for name, values in strangers(2.5, 0).items()
+    }
+    outcome, member = (np.r_[values, ["ood"] * 300] for values in (data.outcome, data.member))
+    label = np.r_[data.label, [-1] * 300]
+    model = bank_on(Examples(features, outcome, member, label, np.arange(len(label)))).model
+    scores, rare = run_plainly(model, fresh.features)["score"], fresh.label < 2
+    assert rejected(scores, fresh, rare & (fresh.outcome == "good"), ~rare) <= 0.12
+    limit = np.quantile(scores[~rare & (fresh.outcome == "good")], 0.95)
+    assert (run_plainly(model, strangers(4, 1))["score"] > limit).mean() > 0.9

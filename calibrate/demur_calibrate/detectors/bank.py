@@ -13,7 +13,7 @@ from demur_calibrate.detectors.heads import Matrix, side_by_side
 from demur_calibrate.detectors.hinges import Hinges
 from demur_calibrate.detectors.members import confidence_member, learnt_members, simple_members
 from demur_calibrate.detectors.reasons import fit_reasons
-from demur_calibrate.detectors.second_opinion import Opinion, fit_opinion
+from demur_calibrate.detectors.second_opinion import Opinion, common_classes, fit_opinion
 from demur_calibrate.detectors.signals.joining import Signals, activations, new_graph
 from demur_calibrate.detectors.signals.signal import Role, Rows
 from demur_calibrate.figures.outcomes import GOOD
@@ -22,6 +22,9 @@ from demur_calibrate.graph.running import Session
 
 # A stranger is supported by no class, or lies far from the one that it is given.
 _STRANGENESS = {Role.SUPPORT: -1, Role.DISTANCE: 1}
+# To every member but confidence, a class that DATA lacks looks like an error. For such an answer
+# they keep this much of their shares, which still rejects what is far out.
+_UNFAMILIAR_SHARE = 0.02
 
 
 def fit_bank(training: Training) -> Fitted:
@@ -51,7 +54,11 @@ def fit_bank(training: Training) -> Fitted:
     hinged = graph.op("Relu", graph.affine(signal_row, hinge_map.weights, hinge_map.bias))
     outputs = graph.affine(hinged, head.weights, head.bias)
     bent = graph.op("Relu", graph.affine(outputs, budget.knots.weights, budget.knots.bias))
-    terms = graph.log_sum_exp_terms(graph.affine(bent, budget.slopes.weights, budget.slopes.bias))
+    log_shares: str | Matrix = budget.slopes.bias
+    if (common := common_classes(examples)) is not None and not common.all():
+        cuts = np.outer(~common, np.arange(len(members)) > 0) * np.log(_UNFAMILIAR_SHARE)
+        log_shares = graph.op("Gather", budget.slopes.bias + cuts, graph.predicted)
+    terms = graph.log_sum_exp_terms(graph.op("Gemm", bent, budget.slopes.weights, log_shares))
     lead, kind = graph.top(graph.affine(hinged, reasons.weights, reasons.bias), 1)
     reason = graph.op("Gather", graph.constant(kinds, np.int32), graph.reshape(kind, -1))
     witnesses = {signal_row: signals.shape[1], outputs: len(members), lead: 1}
