@@ -20,12 +20,13 @@ platforms: $(VENV)/.dev
 	bash .ci/platforms build/platforms all
 	DEMUR_TEST_PLATFORMS=$(CURDIR)/build/platforms $(BIN)/python -m pytest --numprocesses auto tests/platforms
 
-# The tests at the lowest version of everything that pyproject.toml names.
+# The tests at the lowest version of everything that pyproject.toml names. A workstation needs a
+# newer ONNX Runtime than a device, which an extra cannot say without choosing between its wheels.
 floors:
 	$(PYTHON) -m venv --clear build/floors
 	build/floors/bin/python -m pip install uv
 	build/floors/bin/uv pip install --python build/floors --resolution lowest-direct \
-	  --only-binary :all: -r pyproject.toml --extra $(subst $(COMMA), --extra ,$(EXTRAS))
+	  --only-binary :all: "onnxruntime>=1.21" -r pyproject.toml --extra $(subst $(COMMA), --extra ,$(EXTRAS))
 	build/floors/bin/uv pip install --python build/floors --no-deps -e .
 	build/floors/bin/python -m $(TEST)
 

@@ -31,7 +31,8 @@ def test_the_file_keeps_its_contract(guard_path):
         "%logits[FLOAT, Nx10]",
     ]
     assert {n.op_type for n in model.graph.node if n.name.startswith("demur/")} <= PORTABLE
-    assert "Softmax" not in {n.op_type for n in model.graph.node}, "unused taps must be dropped"
+    taps = {n.op_type for n in model.graph.node if n.name.startswith("demur/taps/")}
+    assert taps and "Softmax" not in taps, "unused taps must be dropped"
     for local in (Path(__file__).parents[1], Path(torch.__file__).parent, f"/{getpass.getuser()}/"):
         assert str(local).encode() not in guard_path.read_bytes()
 
