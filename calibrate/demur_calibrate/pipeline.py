@@ -183,9 +183,10 @@ def calibrate(
         notes += [*harvest.notes, *inaccuracy, *unattacked, *doubts, *fitted.notes]
         notes += lessons_note(collection, bool(answer or fitted.opinion))
         notes += [NOTHING_TO_GAIN] if refit and not answer else []
+        hinted = fitted.opinion if fitted.would_answer and not refit else None
         promised |= {
             "refit": "answer" if answer else "confidence" if fitted.opinion else None,
-            "refit_gain": refit_gain(collection, None if refit else fitted.opinion),
+            "refit_gain": refit_gain(collection, hinted),
             "grouped": are_grouped(images.groups[split.labelled]),
             "skipped": skipped_kinds(wanted.families, ATTACKS),
         }

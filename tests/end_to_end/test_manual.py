@@ -18,8 +18,7 @@ COMMANDS = [
     for block in re.findall(r"```(?:sh|console)\n(.*?)```", page.read_text("utf-8"), re.S)
     for command in re.findall(r"^(?:\$ )?demur (.*)", block.replace("\\\n", ""), re.M)
 ]
-# The tests reach no model hub.
-STAND_INS = {"timm:resnet18.a1_in1k": "net.onnx", "MODEL": "net.onnx", "DATA": "fresh.npz"}
+STAND_INS = {"MODEL": "net.onnx", "DATA": "fresh.npz"}
 NAMES = np.array([f"sign {letter}" for letter in "abcdefghij"])
 
 
@@ -32,13 +31,13 @@ def workspace(once, files, network, digits, guard_path, small_calibration):
             shutil.copy(guard_path, folder / name)
         images, labels = digits["fresh"]
         np.savez(folder / "fresh.npz", images=images[:700], labels=labels[:700], track=range(700))
-        write_folders(folder / "photos/imagenet", images[:200], labels[:200])
-        write_folders(folder / "photos/ood", 255 - images[:40], ["strangers"] * 40)
         for name in ("new", "images-or-video", "labelled-images"):
             write_folders(folder / name, images[:60], labels[:60])
 
         # Like most ONNX files, it knows neither its scaling nor its classes.
         save_onnx(Wrapped(network, before=lambda x: x * 0.27 + 0.35), folder / "signs.onnx")
+        save_onnx(Wrapped(network, before=lambda x: x * 0.25 + 0.5), folder / "pcb.onnx")
+        np.savez(folder / "boards.npz", images=images[:300], labels=labels[:300], board=range(300))
         (folder / "classes.txt").write_text("\n".join(NAMES))
         for at in range(240):
             clip = folder / "clips" / NAMES[labels[at]] / f"{at}.mkv"

@@ -62,7 +62,12 @@ def fit_bank(training: Training) -> Fitted:
     lead, kind = graph.top(graph.affine(hinged, reasons.weights, reasons.bias), 1)
     reason = graph.op("Gather", graph.constant(kinds, np.int32), graph.reshape(kind, -1))
     witnesses = {signal_row: signals.shape[1], outputs: len(members), lead: 1}
-    return Fitted(graph.finish(terms, witnesses, reason), notes, layer)
+    return Fitted(
+        graph.finish(terms, witnesses, reason),
+        notes,
+        layer,
+        bool(opinion and opinion.answers_better),
+    )
 
 
 def _families(examples: Examples, attempted: frozenset[str]) -> tuple[dict[str, Rows], list[str]]:

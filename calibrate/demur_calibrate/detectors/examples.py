@@ -55,3 +55,4 @@ class Fitted:
     model: onnx.ModelProto
     notes: list[str]
     opinion: Layer | None = None  # the second opinion that it takes its confidence from
+    would_answer: bool = False  # whether --refit would take that as the answer
