@@ -161,7 +161,7 @@ def test_a_format_1_folder_gives_its_own_thresholds_and_says_what_it_lacks(tmp_p
         name: old.figures[name] for name in ("caught", "coverage")
     }
     with pytest.raises(
-        demur.DemurError, match="format 1, which did not store what --max-error needs"
+        demur.DemurError, match="format 1, which did not store what that promise needs"
     ):
         export(folder / "calibration", tmp_path / "g.onnx", max_error=0.05)
     with pytest.raises(demur.DemurError, match="it stores --false-reject"):
