@@ -26,7 +26,7 @@ floors:
 	$(PYTHON) -m venv --clear build/floors
 	build/floors/bin/python -m pip install uv
 	build/floors/bin/uv pip install --python build/floors --resolution lowest-direct \
-	  --only-binary :all: "onnxruntime>=1.21" -r pyproject.toml --extra $(subst $(COMMA), --extra ,$(EXTRAS))
+	  --only-binary :all: "onnxruntime>=1.22" -r pyproject.toml --extra $(subst $(COMMA), --extra ,$(EXTRAS))
 	build/floors/bin/uv pip install --python build/floors --no-deps -e .
 	build/floors/bin/python -m $(TEST)
 

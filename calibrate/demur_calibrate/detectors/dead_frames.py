@@ -22,6 +22,7 @@ from demur_calibrate.graph import editing
 from demur_calibrate.graph.builder import Builder, declare
 
 PICTURE = 3.5  # the least ratio of the two variances. Noise that was resized comes near it
+_AMPLE = 100  # right answers. Fewer can miss a plain sort, so then only plain noise is dead
 _ROUNDING = 1 / 12  # the variance that whole levels add
 _MARGIN = 12  # levels of brightness around those seen
 Condition = NDArray[np.float64]  # weights on the tap and a bias; it holds above 0
@@ -35,7 +36,7 @@ def with_dead_frame_rule(fitted: Fitted, good: Matrix, rate: float) -> Fitted:
     """`good` is the frame tap of the fit part's right answers. It spends little of `rate`."""
     rows = np.c_[good, np.ones(len(good))]
     # So few are taken for dead frames that slipped into the data.
-    strays = max(int(len(rows) * min(rate, 0.05) / 50), int(rate >= 0.02 and len(rows) >= 100))
+    strays = max(int(len(rows) * min(rate, 0.05) / 50), int(rate >= 0.02 and len(rows) >= _AMPLE))
     clauses = _no_picture(rows, strays)
     if np.count_nonzero(rows @ _STOPPED > 0) <= strays:
         clauses.append([_STOPPED] * len(clauses[0]))
@@ -59,7 +60,7 @@ def with_dead_frame_rule(fitted: Fitted, good: Matrix, rate: float) -> Fitted:
 def _no_picture(rows: Matrix, strays: int) -> list[list[Condition]]:
     """A frame is dead if all conditions of any clause hold. Plain right answers excuse frames of
     their own brightness that are not much plainer."""
-    plain = PICTURE * _GRAIN - _BETWEEN
+    plain = (PICTURE if len(rows) >= _AMPLE else PICTURE / 2) * _GRAIN - _BETWEEN
     alike = rows[rows @ plain > 0]
     if len(alike) <= strays:
         return [[plain]]
