@@ -41,7 +41,8 @@ def frames_a_piece(
     # those, and a scene that lingers only one.
     track = min(max(count - suspect, 0), LONGEST_TRACK)
     young = _lacking(values, calibrated, spread) * track * LONGEST_TRACK / (LONGEST_TRACK + count)
-    lingering = _lacking(values[-suspect:], calibrated, spread) * _LINGERING
+    # A fault narrows the levels too, but by less than half.
+    lingering = _lacking(values[-suspect:], calibrated, spread / 2) * _LINGERING
     return float(max(min(seen + young, LONGEST_TRACK), lingering, calibrated))
 
 

@@ -43,14 +43,14 @@ inline double frames_a_piece(std::vector<double> levels, std::size_t suspect, do
     }
     seen = std::max(seen, total);
   }
-  const auto lacking = [&](auto first) {
+  const auto lacking = [&](auto first, double usual) {
     const auto frames = static_cast<double>(end - first);
-    const double least = spread * std::exp(-kClear * std::sqrt(2 * calibrated / frames));
+    const double least = usual * std::exp(-kClear * std::sqrt(2 * calibrated / frames));
     return std::max(1 - std::inner_product(first, end, first, 0.0) / frames / least, 0.0);
   };
   const double track = std::min(static_cast<double>(since - begin), kLongestTrack);
-  const double young = lacking(begin) * track * kLongestTrack / (kLongestTrack + count);
-  return std::max({std::min(seen + young, kLongestTrack), lacking(since) * kLingering, calibrated});
+  const double young = lacking(begin, spread) * track * kLongestTrack / (kLongestTrack + count);
+  return std::max({std::min(seen + young, kLongestTrack), lacking(since, spread / 2) * kLingering, calibrated});
 }
 
 }  // namespace demur::detail
