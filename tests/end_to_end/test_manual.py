@@ -16,7 +16,7 @@ COMMANDS = [
     command
     for page in (CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md")))
     for block in re.findall(r"```(?:sh|console)\n(.*?)```", page.read_text("utf-8"), re.S)
-    for command in re.findall(r"^(?:\$ )?demur (.*)", block.replace("\\\n", ""), re.M)
+    for command in re.findall(r"^(?:\$ )?demur (\w.*)", block.replace("\\\n", ""), re.M)
 ]
 STAND_INS = {"MODEL": "net.onnx", "DATA": "fresh.npz"}
 NAMES = np.array([f"sign {letter}" for letter in "abcdefghij"])

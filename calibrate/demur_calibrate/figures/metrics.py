@@ -46,7 +46,8 @@ def augrc(scores: Floats, wrong: NDArray[np.bool_]) -> float:
 
 def limit_rejecting(share: float, scores: Floats) -> float:
     """The lowest threshold that at most this share of the scores lies above."""
-    return float(np.append(np.sort(scores)[::-1], -np.inf)[int(share * len(scores) + 1e-6)])
+    falling = np.concatenate([np.sort(scores)[::-1], [-np.inf]])
+    return float(falling[int(share * len(scores) + 1e-6)])
 
 
 def softmax_doubt(logits: Floats, answers: NDArray[np.integer]) -> Floats:

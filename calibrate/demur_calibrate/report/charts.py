@@ -47,7 +47,7 @@ def _share_axes(x_label: str, y_label: str) -> tuple[Figure, Axes]:
 
 def histograms(scored: Scored, threshold: float) -> bytes:
     names = [name for name in _COLOURS if name in scored.outcome]
-    finite = np.append(scored.score[np.isfinite(rankable(scored.score))], threshold)
+    finite = np.concatenate([scored.score[np.isfinite(rankable(scored.score))], [threshold]])
     low = min(float(np.percentile(finite, 0.5)), threshold - 1e-3)
     # A few huge scores would squeeze the region around the threshold into one bar.
     high = float(

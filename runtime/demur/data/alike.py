@@ -71,7 +71,7 @@ def sketch(pixels: Pixels) -> Sketch:
 
     own = thumbnail(0, 0)
     moved = np.linalg.norm([thumbnail(_SHIFT, 0) - own, thumbnail(0, _SHIFT) - own])
-    return np.append(own, moved + 1).astype(np.float32)
+    return np.concatenate([own, [moved + 1]], axis=None).astype(np.float32)
 
 
 def find_alike(sketches: Sequence[Sketch], labels: Indices, names: Sequence[str] = ()) -> Alike:
