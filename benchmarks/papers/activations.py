@@ -1,7 +1,7 @@
 """What the two papers' benchmarks share: attacked images, and detectors on their activations."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import onnx
@@ -76,5 +76,7 @@ def held_out_scores(fit: Callable[[Examples], Fitted], examples: Examples) -> np
     """Two folds by source image: each half is scored by a detector fitted on the other."""
     result, odd = np.empty(len(examples)), examples.group % 2 == 1
     for half in (odd, ~odd):
-        result[half] = scores(fit(examples[~half]), examples[half])
+        # Numbered anew, or a detector's own folds by group would be half empty.
+        seen = replace(examples, group=examples.group // 2)[~half]
+        result[half] = scores(fit(seen), examples[half])
     return result
