@@ -26,7 +26,9 @@ def steel(count, rng):
     light = rng.uniform(60, 190, (count, 1, 1)) + rng.normal(0, 15, (count, 1, 1)) * np.linspace(
         -1, 1, 64
     )
-    return as_bytes(np.array([field.resize((64, 64)) for field in fields]) + light), labels
+    return as_bytes(
+        np.stack([np.asarray(field.resize((64, 64))) for field in fields]) + light
+    ), labels
 
 
 def boards(count, rng):
@@ -77,7 +79,9 @@ def filmed(images, frames, noise, motion, rng):
         for image in images
         for step in np.linspace(0, motion, frames)
     ]
-    return as_bytes(np.array(clips) + rng.normal(0, noise, (len(clips), 28, 28)))
+    return as_bytes(
+        np.array([*map(np.asarray, clips)]) + rng.normal(0, noise, (len(clips), 28, 28))
+    )
 
 
 @pytest.mark.parametrize("order", ["filmed", "by name", "shuffled"])
