@@ -60,16 +60,15 @@ def _both_looks(features: Features) -> tuple[Matrix, Matrix]:
     return taps_of(means), means["logits"]
 
 
-def _labelled(examples: Examples) -> Examples:
-    return examples[np.isin(examples.outcome, (GOOD, "misclassified", CONFIRMED))]
+def _is_labelled(examples: Examples) -> NDArray[np.bool_]:
+    return np.isin(examples.outcome, (GOOD, "misclassified", CONFIRMED))
 
 
 def common_classes(examples: Examples) -> NDArray[np.bool_] | None:
     """None where every class is rare. Each fold leaves out a quarter, so with fewer groups a class
     than folds, cross-validation can show nothing."""
-    examples, classes = _labelled(examples), examples.features["logits"].shape[1]
-    pairs = np.unique(np.c_[examples.label, examples.group], axis=0)
-    in_groups = np.bincount(pairs[:, 0], None, classes)
+    pairs = np.unique(np.c_[examples.label, examples.group][_is_labelled(examples)], axis=0)
+    in_groups = np.bincount(pairs[:, 0], None, examples.features["logits"].shape[1])
     usual = np.median(in_groups[in_groups > 0])
     common: NDArray[np.bool_] = in_groups >= np.clip(_RARE * usual, _FEWEST_GROUPS, _AMPLE_GROUPS)
     return common if common.sum() >= 2 and in_groups[common].mean() >= FOLDS else None
@@ -78,12 +77,13 @@ def common_classes(examples: Examples) -> NDArray[np.bool_] | None:
 def fit_opinion(examples: Examples) -> Opinion | None:
     """None unless it is clearly likelier than the logits on groups that it did not see, and tells
     the classifier's mistakes at least as well."""
-    examples = _labelled(examples)
+    examples = examples[_is_labelled(examples)]
     features, labels, groups = examples.features, examples.label, examples.group
     (x, logits), folds = _both_looks(features), examples.folds(FOLDS)
     known = common_classes(examples)
-    if known is None or np.ptp(folds[rows := known[labels]]) == 0:
+    if known is None or np.ptp(folds[known[labels]]) == 0:
         return None
+    rows = known[labels]
 
     def losses(refitted: Matrix) -> Matrix:
         logs: Matrix = log_softmax(refitted, 1)[np.arange(len(labels)), labels]

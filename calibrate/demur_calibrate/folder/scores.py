@@ -66,7 +66,7 @@ class Scores:
         if promise.has_offsets:
             limit = np.full(len(judged), setting.threshold)
             judged = replace(judged, score=judged.score - judged.limit + limit, limit=limit)
-        clean = setting.offset(Scores.of(self.test).sample)
+        clean = setting.offset(self.test.clean.as_sample)
         return judged, setting.as_fields(classes) | {
             "operating_points": tuple(points),
             "figures": held_out_figures(judged, classes, promise) | {"unused_rate": unused or None},

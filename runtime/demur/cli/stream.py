@@ -93,13 +93,11 @@ class Stream:
                 self._on_silence(place)
             self._wait()
 
-        if isinstance(source, Path) and not is_video(source):
-            if self._signal:
-                raise _Stopped
-            yield None
-            return
         try:
             self._wait()
+            if isinstance(source, Path) and not is_video(source):
+                yield None
+                return
             for frame in read_video(source, on_silence=self._on_silence and silent):
                 self._is_waiting, self.skipped = False, self.skipped + frame.skipped
                 self._is_live = frame.live

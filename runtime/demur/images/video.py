@@ -45,8 +45,9 @@ def read_video(
     silent for 10 seconds, `on_silence` is called; without one, that raises `ImageError`.
     """
     name = os.fspath(source)
-    container = live.connect(name) if is_address(name) else open_file(Path(name))
-    if is_address(name) and not live.is_recording(container):
+    is_remote = is_address(name)
+    container = live.connect(name) if is_remote else open_file(Path(name))
+    if is_remote and not live.is_recording(container):
         frames = live.newest_frames(name, container, on_silence)
         with contextlib.closing(frames):
             for pictures, frame, number, time, skipped in frames:
