@@ -4,7 +4,6 @@ import functools
 import runpy
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +23,7 @@ from benchmarks.support.run import Run
 from benchmarks.support.training import NETWORKS
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-NAMES = ("resnet20", "signs", "resnet18", "resnet50", "vit")
+NAMES = ("resnet20", "signs", "mobilenet-small", "mobilenet-large", "resnet18", "vit")
 
 
 @dataclass(frozen=True)
@@ -48,6 +47,12 @@ _SIGNS = _parts(pool=(0, 0), test=(6300, 400))
 _PHOTOS = _parts(pool=(0, 0), test=(2200, 450))
 _HALF_THE_POOL = _parts(pool=(0, 0), unused=(1100, 225), test=(2200, 450))
 _TINY = _parts(pool=(0, 0), test=(300, 40))
+_HUB = {
+    "mobilenet-small": ("MobileNetV3-Small", "timm:mobilenetv3_small_100.lamb_in1k", 256),
+    "mobilenet-large": ("MobileNetV3-Large", "timm:mobilenetv3_large_100.ra_in1k", 256),
+    "resnet18": ("ResNet-18", "timm:resnet18.a1_in1k", 235),
+    "vit": ("ViT-B/16", "hf:google/vit-base-patch16-224", None),
+}
 
 
 @dataclass(frozen=True)
@@ -70,6 +75,9 @@ class Subject:
     group: str | None = None
     attack_strength: int = 1
     rough_gradients: bool = False  # for time; what fools it is still judged in float32
+    shorter_side: int | None = (
+        None  # of a photograph, before its centre is cut; else it is stretched
+    )
 
     @classmethod
     def named(cls, name: str, run: Run) -> "Subject":
@@ -105,27 +113,14 @@ class Subject:
             )
         else:
             sets = photos / "imagenet", photos / "ood"
-            hub = partial(
-                cls, class_list=photos / "imagenet-classes.txt", rough_gradients=name != "resnet18"
-            )
-            subject = {
-                "resnet18": hub(
-                    "ImageNet ResNet-18", "timm:resnet18.a1_in1k", *sets, _PHOTOS, 250, 900
-                ),
-                "resnet50": hub(
-                    "ImageNet ResNet-50", "timm:resnet50.a1_in1k", *sets, _PHOTOS, 150, 600
-                ),
-                "vit": hub(
-                    "ImageNet ViT-B/16",
-                    "hf:google/vit-base-patch16-224",
-                    *sets,
-                    _HALF_THE_POOL,
-                    80,
-                    600,
-                    mean=(0.5,) * 3,
-                    std=(0.5,) * 3,
-                ),
-            }[name]
+            title, source, side = _HUB[name]
+            subject = cls(f"ImageNet {title}", source, *sets, _PHOTOS, 250, 900, shorter_side=side)
+            subject = replace(subject, class_list=photos / "imagenet-classes.txt")
+            if name == "vit":
+                fewer: dict[str, Any] = {"parts": _HALF_THE_POOL, "attacked": 80, "corrupted": 600}
+                subject = replace(
+                    subject, mean=(0.5,) * 3, std=(0.5,) * 3, rough_gradients=True, **fewer
+                )
         if not run.tiny:
             return subject
         return replace(
@@ -196,7 +191,10 @@ class Subject:
         """Photographs at the network's size."""
         bicubic = transforms.InterpolationMode.BICUBIC
         steps = {
-            "timm": [transforms.Resize(235, bicubic), transforms.CenterCrop(224)],
+            "timm": [
+                transforms.Resize(self.shorter_side or 224, bicubic),
+                transforms.CenterCrop(224),
+            ],
             "hf": [transforms.Resize((224, 224))],
         }
         fit = transforms.Compose(steps.get(str(self.source).partition(":")[0], []))

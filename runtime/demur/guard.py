@@ -91,7 +91,7 @@ class Guard:
         return prepare(image, self._card.preparation, bgr=bgr)
 
     def predict(self, image: ImageLike, *, bgr: bool = False) -> Verdict:
-        """Judge a path, a Pillow image, or a uint8 array of height x width x channels."""
+        """Judge a path, a Pillow image, a video's frame, or a uint8 array with channels last."""
         # The network leaves the caches cold, so each call skipped shows on a small one.
         if not (
             type(image) is np.ndarray

@@ -254,8 +254,8 @@ def test_cpp_gives_pythons_verdicts(cpp_example, guard, guard_path, calibration,
         assert named == [(v.label, v.reason or "") for v in guard.predict_batch(frames)]
 
 
-@pytest.mark.parametrize("staged", [True, False])
-def test_cpp_prepares_photographs_as_python_does(cpp_driver, guard_path, tmp_path, staged):
+@pytest.mark.parametrize(("staged", "direct"), [(True, True), (True, False), (False, False)])
+def test_cpp_prepares_photographs_as_python_does(cpp_driver, guard_path, tmp_path, staged, direct):
     photo, rng = np.tile(load_sample_image("china.jpg"), (4, 3, 1)), np.random.default_rng(0)
     methods = ("nearest", "bilinear", "bicubic", "lanczos", "box", "hamming")
     requests, expected = [], []
@@ -263,11 +263,13 @@ def test_cpp_prepares_photographs_as_python_does(cpp_driver, guard_path, tmp_pat
         itertools.product(methods, ("crop", "stretch", "pad"), ("Grey", "RGB", "BGR", "BGRX"))
     ):
         height, width = rng.integers(5, 1600 if at % 5 < 2 else 300, 2) if at % 9 else (24, 31)
+        if direct and at % 5:
+            height, width = rng.integers(680, 1600, 2)
         image = photo[100 : 100 + height, 50 : 50 + width, 0 if order == "Grey" else slice(3)]
         cover = [None, (29, 36), (21, 26)][rng.integers(3)]
         roundings = rng.choice(["round", "floor"], 2).tolist()
         preparation = Preparation(
-            24, 31, int(rng.choice([1, 3])), resize, method, cover, *roundings, staged
+            24, 31, int(rng.choice([1, 3])), resize, method, cover, *roundings, staged, direct
         )
         frame = as_frame(tmp_path / f"{at}.raw", image, order, padding=at % 5)
         requests.append(frame | {"preparation": asdict(preparation)})

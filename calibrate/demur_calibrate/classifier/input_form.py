@@ -40,7 +40,7 @@ def settle_input(
             channels = first if first in (1, 3) else None
         given = max(len(options.mean or ()), len(options.std or ()))
         chosen: Any = channels or (3 if given == 3 or options.bgr else seen_channels)
-        preparation = Preparation(*size, chosen, source.resize, staged=True)
+        preparation = Preparation(*size, chosen, source.resize, staged=True, direct=True)
     if options.resize and options.resize != preparation.resize:
         preparation = replace(preparation, resize=options.resize, cover=None)
 

@@ -104,7 +104,15 @@ def _candidates(own: OwnPreprocessing, form: TensorInput) -> Iterator[Preparatio
         roundings[::-1], covers, get_args(Resize), roundings
     ):
         yield Preparation(
-            *size, channels, resize, own.interpolation, cover, centring, long_side, staged=True
+            *size,
+            channels,
+            resize,
+            own.interpolation,
+            cover,
+            centring,
+            long_side,
+            staged=True,
+            direct=True,
         )
 
 

@@ -13,7 +13,8 @@ from demur.data.folders import list_folder
 from demur.errors import DemurError, ImageError
 from demur.guard import Guard
 from demur.images.decoding import ImageLike
-from demur.images.video import Frame, is_video, read_video
+from demur.images.video import is_video, read_video
+from demur.images.video_pictures import Frame
 from demur.verdict import Verdict
 
 
@@ -24,7 +25,7 @@ class Place:
 
     @property
     def image(self) -> ImageLike:
-        return self.frame.pixels if self.frame else self.path
+        return self.frame or self.path
 
     @property
     def as_fields(self) -> dict[str, object]:

@@ -11,7 +11,8 @@ from demur.data.image_set import ImageSet
 from demur.errors import DemurError, ImageError
 from demur.images.decoding import ImageLike
 from demur.images.files import SUFFIXES
-from demur.images.video import Frame, count_frames, is_video, read_video
+from demur.images.video import count_frames, is_video, read_video
+from demur.images.video_pictures import Frame
 
 _LITTER = ("__macosx", "thumbs.db", "desktop.ini")
 
@@ -66,7 +67,7 @@ class _Videos:
             self._place = file, number
             for frame in self._frames:
                 if frame.number == number:
-                    return frame.pixels
+                    return frame
         raise ImageError("The video has no such frame. Copy it again.")
 
 

@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image
 
 from demur.errors import ImageError, first_line
-from demur.images.files import open_image, refuse_unscaled, stored_bits
-from demur.limits import MAX_PIXELS
+from demur.images.files import check_size, open_image, refuse_unscaled, stored_bits
+from demur.images.video_pictures import Frame
 
-ImageLike = str | os.PathLike[str] | Image.Image | NDArray[np.generic]
+ImageLike = str | os.PathLike[str] | Image.Image | NDArray[np.generic] | Frame
 
 _STRIP_PIXELS = 2**20
 _TURNS = {  # by EXIF orientation
@@ -29,6 +29,8 @@ _TURNS = {  # by EXIF orientation
 
 def decode(image: ImageLike, *, bgr: bool = False) -> Image.Image:
     """The picture as a viewer shows it: upright, 8 bits, opaque, in mode L or RGB."""
+    if isinstance(image, Frame):
+        image, bgr = image.pixels, False
     if isinstance(image, np.ndarray):
         check_array(image)
         return from_array(image, bgr)
@@ -132,11 +134,3 @@ def _in_8_bits(bits: int, picture: Image.Image) -> Image.Image:
 def _on_white(picture: Image.Image) -> Image.Image:
     white = Image.new("RGBA", picture.size, "white")
     return Image.alpha_composite(white, picture.convert("RGBA")).convert("RGB")
-
-
-def check_size(width: int, height: int) -> None:
-    if not 0 < width * height <= MAX_PIXELS:
-        raise ImageError(
-            f"The image takes {width} x {height} pixels; the limit is {MAX_PIXELS:,}. "
-            "Crop it or scale it down."
-        )

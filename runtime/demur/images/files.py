@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from PIL import Image, UnidentifiedImageError
 
 from demur.errors import ImageError
+from demur.limits import MAX_PIXELS
 
 _HEIF = (".heic", ".heif", ".hif")
 SUFFIXES = frozenset(
@@ -103,4 +104,12 @@ def refuse_hdr(transfer: int | None) -> None:
         raise ImageError(
             f"The picture is HDR ({name}), and would look washed out to the classifier. Turn HDR "
             "off in the camera, or export the file as SDR."
+        )
+
+
+def check_size(width: int, height: int) -> None:
+    if not 0 < width * height <= MAX_PIXELS:
+        raise ImageError(
+            f"The image takes {width} x {height} pixels; the limit is {MAX_PIXELS:,}. "
+            "Crop it or scale it down."
         )

@@ -8,8 +8,10 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from demur.errors import DemurError, ImageError
-from demur.images import staged
-from demur.images.decoding import ImageLike, check_array, check_size, decode, from_array
+from demur.images import direct, staged
+from demur.images.decoding import ImageLike, check_array, decode, from_array
+from demur.images.files import check_size
+from demur.images.video_pictures import Frame
 from demur.limits import MAX_PIXELS
 
 Pixels = NDArray[np.uint8]
@@ -34,6 +36,7 @@ class Preparation:
     centring: Rounding = "round"
     long_side: Rounding = "floor"  # of the side that follows from the image's proportions
     staged: bool = False  # see staged.py; guards before format 3 resize the whole image at once
+    direct: bool = False  # see direct.py; in format 3, a large frame is averaged in blocks instead
 
     def __post_init__(self) -> None:
         if min(self.height, self.width) < 1 or self.height * self.width > MAX_PIXELS:
@@ -59,7 +62,9 @@ def prepare(image: ImageLike, preparation: Preparation, *, bgr: bool = False) ->
     mode = "L" if preparation.channels == 1 else "RGB"
     swaps_last = bool(bgr) and mode == "RGB"  # the same bytes, from far fewer to swap
     original = _Original(
-        image if isinstance(image, np.ndarray) else decode(image), mode, bgr and not swaps_last
+        image if isinstance(image, np.ndarray | Frame) else decode(image),
+        mode,
+        bgr and not swaps_last,
     )
     content = _resized(original, preparation).tobytes("raw", "BGR" if swaps_last else mode)
     return np.frombuffer(bytearray(content), np.uint8).reshape(preparation.shape)
@@ -69,29 +74,43 @@ def prepare(image: ImageLike, preparation: Preparation, *, bgr: bool = False) ->
 class _Original:
     """An image of which only the part that is asked for is converted to `mode`."""
 
-    image: NDArray[Any] | Image.Image
+    image: NDArray[Any] | Image.Image | Frame
     mode: str
     bgr: bool
 
     @property
     def size(self) -> Size:
-        image = self.image
-        return image.size if isinstance(image, Image.Image) else (image.shape[1], image.shape[0])
+        if isinstance(self.image, Frame) and self.image.plain_size:
+            return self.image.plain_size
+        whole = self._whole
+        return whole.size if isinstance(whole, Image.Image) else (whole.shape[1], whole.shape[0])
+
+    @property
+    def _whole(self) -> NDArray[Any] | Image.Image:
+        return self.image.pixels if isinstance(self.image, Frame) else self.image
 
     def picture(self, left: int, top: int, right: int, bottom: int) -> Image.Image:
-        if isinstance(self.image, np.ndarray):
-            part = from_array(self.image[top:bottom, left:right], self.bgr)
-        elif (right - left, bottom - top) == self.size:
-            part = self.image
+        whole = self._whole
+        if isinstance(whole, np.ndarray):
+            part = from_array(whole[top:bottom, left:right], self.bgr)
+        elif (right - left, bottom - top) == whole.size:
+            part = whole
         else:
-            part = self.image.crop((left, top, right, bottom))
+            part = whole.crop((left, top, right, bottom))
         return part if part.mode == self.mode else part.convert(self.mode)
 
     def pixels(self, left: int, top: int, right: int, bottom: int) -> NDArray[Any]:
-        colours = (3,) if self.mode == "RGB" else ()
-        if isinstance(self.image, np.ndarray) and self.image.shape[2:] == colours:
-            return self.image[top:bottom, left:right]
+        whole, colours = self._whole, (3,) if self.mode == "RGB" else ()
+        if isinstance(whole, np.ndarray) and whole.shape[2:] == colours:
+            return whole[top:bottom, left:right]
         return np.asarray(self.picture(left, top, right, bottom))
+
+    def shrunk(self, across: staged.Stage, down: staged.Stage, interpolation: str) -> Image.Image:
+        (left, right), (top, bottom), size = across.kept, down.kept, (across.count, down.count)
+        if isinstance(self.image, Frame) and self.image.plain_size:
+            small = self.image.shrunk((left, top, right, bottom), size, interpolation)
+            return Image.fromarray(small).convert(self.mode)
+        return direct.shrunk(self.pixels(left, top, right, bottom), size, interpolation)
 
 
 def _resized(original: _Original, preparation: Preparation) -> Image.Image:
@@ -100,21 +119,32 @@ def _resized(original: _Original, preparation: Preparation) -> Image.Image:
     if size == (width, height):
         return original.picture(0, 0, *size)
     scaled, (left, top) = _placed(size, preparation)
-    method = Image.Resampling[preparation.interpolation.upper()]
     # The two filters with a hard edge would move by a pixel at a rounding error.
     if preparation.staged and preparation.interpolation not in ("nearest", "box"):
         across, down = map(staged.Stage.of, size, scaled, (left, top), (width, height))
-        read = across.first, down.first, across.end, down.end
-        if across.block == down.block == 1:
-            part = original.picture(*read)
-        else:
-            part = staged.in_blocks(original.pixels(*read), across.block, down.block)
-        picture = staged.resized(part, across, down, method)
+        picture = _kept_part(original, across, down, preparation)
         left, top = -across.padding, -down.padding
     else:
+        method = Image.Resampling[preparation.interpolation.upper()]
         picture = original.picture(0, 0, *size).resize(scaled, method)
+    if (left, top, *picture.size) == (0, 0, width, height):
+        return picture
     # Pillow fills what lies outside the image with black: that is the padding.
     return picture.crop((left, top, left + width, top + height))
+
+
+def _kept_part(
+    original: _Original, across: staged.Stage, down: staged.Stage, preparation: Preparation
+) -> Image.Image:
+    interpolation, is_large = preparation.interpolation, min(across.block, down.block) > 1
+    if preparation.direct and is_large and interpolation in direct.INTERPOLATIONS:
+        return original.shrunk(across, down, interpolation)
+    read = across.first, down.first, across.end, down.end
+    if across.block == down.block == 1:
+        part = original.picture(*read)
+    else:
+        part = staged.in_blocks(original.pixels(*read), across.block, down.block)
+    return staged.resized(part, across, down, Image.Resampling[interpolation.upper()])
 
 
 def _placed(size: Size, preparation: Preparation) -> tuple[Size, Size]:

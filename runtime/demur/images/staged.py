@@ -28,6 +28,7 @@ class Stage:
     high: float
     count: int  # the pixels that it becomes
     padding: int  # before those
+    kept: tuple[int, int]  # the same edges, in the nearest whole pixels of the source
 
     @classmethod
     def of(cls, size: int, scaled: int, start: int, count: int) -> "Stage":
@@ -40,7 +41,8 @@ class Stage:
         first = max(math.floor((low - reach) / block), 0) * block
         end = min(math.ceil((high + reach) / block) * block, size)
         edges = (low - first) / block, (high - first) / block
-        return cls(first, end, block, *edges, stop - begin, begin - start)
+        near, far = ((2 * edge * size + scaled) // (2 * scaled) for edge in (begin, stop))
+        return cls(first, end, block, *edges, stop - begin, begin - start, (near, far))
 
 
 def in_blocks(part: NDArray[Any], across: int, down: int) -> Image.Image:

@@ -2,16 +2,17 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections import deque
+from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import TypeVar
 
 from demur.addresses import is_address
 from demur.errors import ImageError, first_line
 from demur.images import live
-from demur.images.preparing import Pixels
 from demur.images.video_decoding import decoded, from_zero, open_file, pyav, rate_of, video_stream
-from demur.images.video_pictures import Pictures
+from demur.images.video_pictures import Frame, Pictures
 
 VIDEO_SUFFIXES = frozenset(
     [
@@ -20,16 +21,8 @@ VIDEO_SUFFIXES = frozenset(
         *(".ogv", ".ts", ".webm", ".wmv", ".y4m"),
     ]
 )
-
-
-@dataclass(frozen=True)
-class Frame:
-    number: int  # from 0
-    time: float  # seconds from the first frame
-    pixels: Pixels
-    skipped: int = 0  # frames of a live camera since the last one, that came too fast
-    predicted: bool = False  # by a lossy codec, from other frames
-    live: bool = False
+_AHEAD = 4  # frames of a file, that are decoded while the caller judges another
+_Item = TypeVar("_Item")
 
 
 def is_video(path: Path) -> bool:
@@ -51,18 +44,17 @@ def read_video(
         frames = live.newest_frames(name, container, on_silence)
         with contextlib.closing(frames):
             for pictures, frame, number, time, skipped in frames:
-                yield Frame(
-                    number, time, pictures(frame), skipped, pictures.is_predicted(frame), True
-                )
+                yield pictures.frame(frame, number, time, skipped, live=True)
         return
     count, problem = 0, "it holds no frame"
     with container:
         stream = video_stream(container)
         pictures = Pictures(stream)
         try:
-            for frame, time in from_zero(decoded(stream), rate_of(stream)):
-                yield Frame(count, time, pictures(frame), 0, pictures.is_predicted(frame))
-                count += 1
+            with contextlib.closing(_ahead(from_zero(decoded(stream), rate_of(stream)))) as timed:
+                for frame, time in timed:
+                    yield pictures.frame(frame, count, time)
+                    count += 1
         except (pyav().FFmpegError, EOFError) as error:
             problem = getattr(error, "strerror", None) or first_line(error)
         else:
@@ -71,6 +63,15 @@ def read_video(
     raise ImageError(
         f"The video is truncated or damaged ({problem}), and gave {count:,} frames. Copy it again."
     )
+
+
+def _ahead(items: Iterator[_Item]) -> Generator[_Item, None, None]:
+    """The same items, and the same error after them, made on another thread."""
+    with ThreadPoolExecutor(1, "demur-decoding") as worker:
+        coming = deque(worker.submit(next, items, None) for _ in range(_AHEAD))
+        while (item := coming.popleft().result()) is not None:
+            coming.append(worker.submit(next, items, None))
+            yield item
 
 
 def count_frames(path: Path) -> int:

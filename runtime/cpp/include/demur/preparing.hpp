@@ -10,6 +10,7 @@
 #include <string>
 #include <vector>
 
+#include "direct.hpp"
 #include "frames.hpp"
 #include "resampling.hpp"
 #include "staged.hpp"
@@ -32,7 +33,8 @@ class Preparation {
         cover_{height, width},
         rounds_margin_(card.at("centring") == "round"),
         rounds_side_(card.value("long_side", "floor") == "round"),
-        staged_(card.value("staged", false) && method_ != "nearest" && method_ != "box") {
+        staged_(card.value("staged", false) && method_ != "nearest" && method_ != "box"),
+        direct_(card.value("direct", false) && method_ != "hamming") {
     if (!card.at("cover").is_null()) card.at("cover").get_to(cover_);
   }
 
@@ -47,6 +49,7 @@ class Preparation {
     }
     const Stage across(frame.width, scaled_width, left, width);
     const Stage down(frame.height, scaled_height, top, height);
+    if (direct_ && std::min(across.block, down.block) > 1) return shrunk(frame, across, down);
     const std::vector<std::uint8_t> blocks = in_blocks(frame, across, down, channels);
     return resampled(
         {blocks.data(), across.kept.size, down.kept.size, channels == 1 ? Order::Grey : Order::RGB},
@@ -56,6 +59,22 @@ class Preparation {
 
  private:
   static constexpr double kMostPixels = 80e6;
+
+  std::vector<std::uint8_t> shrunk(const Frame& frame, const Stage& across,
+                                   const Stage& down) const {
+    Frame part = frame.crop({1.0 * across.from, 1.0 * down.from, 1.0 * across.to, 1.0 * down.to});
+    std::vector<std::uint8_t> grey, result;
+    if (channels == 1 && part.order != Order::Grey) {
+      grey = in_grey(part);
+      part = {grey.data(), part.width, part.height, Order::Grey};
+    }
+    const std::vector<Window> columns = direct_windows(method_, across, width);
+    for (const Window& rows : direct_windows(method_, down, height)) {
+      const std::vector<std::uint8_t> row = blended(part, rows);
+      narrow({row.data(), part.width, 1, part.order}, 0, columns, result);
+    }
+    return result;
+  }
 
   std::vector<std::uint8_t> resampled(const Frame& frame, const std::vector<Window>& columns,
                                       const std::vector<Window>& rows) const {
@@ -131,7 +150,7 @@ class Preparation {
 
   std::string resize_, method_;
   std::array<int, 2> cover_{};
-  bool rounds_margin_ = true, rounds_side_ = false, staged_ = false;
+  bool rounds_margin_ = true, rounds_side_ = false, staged_ = false, direct_ = false;
 };
 
 }  // namespace demur::detail

@@ -46,6 +46,20 @@ struct Window {
   std::vector<std::int32_t> weights;
 };
 
+inline Window window(const Filter& filter, int first, int end, double centre, double spread) {
+  std::vector<double> exact;
+  double total = 0;
+  for (int x = first; x < end; ++x) {
+    total += exact.emplace_back(filter.weight((x - centre + 0.5) * (1 / spread)));
+  }
+  Window made{first, {}};
+  for (const double weight : exact) {
+    made.weights.push_back(
+        static_cast<std::int32_t>(std::lround(weight / total * (1 << kFractionBits))));
+  }
+  return made;
+}
+
 // An axis of `size` pixels, and the edges of the part that is scaled. Pillow holds those as floats.
 struct Span {
   int size = 0;
@@ -65,22 +79,14 @@ inline std::vector<Window> windows(const std::string& method, const Span& span, 
   double walked = step / 2;  // added up, not multiplied, so that ties fall as Pillow's do
   for (int at = 0; at < std::min(scaled, start + count); ++at, walked += step) {
     if (at < start) continue;
-    Window& window = made[static_cast<std::size_t>(at - start)];
+    Window& own = made[static_cast<std::size_t>(at - start)];
     if (method == "nearest") {
-      window = {std::min(static_cast<int>(walked), size - 1), {1 << kFractionBits}};
+      own = {std::min(static_cast<int>(walked), size - 1), {1 << kFractionBits}};
       continue;
     }
     const double centre = span.low + (at + 0.5) * step, reach = filter.reach * spread;
-    window.first = std::max(static_cast<int>(centre - reach + 0.5), 0);
-    std::vector<double> exact;
-    double total = 0;
-    for (int x = window.first; x < std::min(static_cast<int>(centre + reach + 0.5), size); ++x) {
-      total += exact.emplace_back(filter.weight((x - centre + 0.5) * (1 / spread)));
-    }
-    for (const double weight : exact) {
-      window.weights.push_back(
-          static_cast<std::int32_t>(std::lround(weight / total * (1 << kFractionBits))));
-    }
+    own = window(filter, std::max(static_cast<int>(centre - reach + 0.5), 0),
+                 std::min(static_cast<int>(centre + reach + 0.5), size), centre, spread);
   }
   return made;
 }

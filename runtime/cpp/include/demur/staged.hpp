@@ -19,6 +19,7 @@ struct Stage {
   Span kept;    // in blocks from `first`
   int count;    // the pixels that it becomes
   int padding;  // before those
+  int from, to;  // the same edges, in the nearest whole pixels of the source
 
   // For `wanted` pixels from `start`, of an axis that is scaled from `size` to `scaled`.
   Stage(int size, int scaled, int start, int wanted) {
@@ -36,6 +37,11 @@ struct Stage {
     kept.high = static_cast<float>((high - first) / block);
     count = stop - begin;
     padding = begin - start;
+    const auto nearest = [&](std::int64_t edge) {
+      return static_cast<int>((2 * edge * size + scaled) / (2 * std::int64_t{scaled}));
+    };
+    from = nearest(begin);
+    to = nearest(stop);
   }
 };
 
