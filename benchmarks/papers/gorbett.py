@@ -85,9 +85,12 @@ def _row(setting: Experiment, errors: Examples, ratio: float) -> dict[str, Any]:
     sides = (good, min(len(good), ratio * count)), (errors, count)
     examples = together([side[rng.permutation(len(side))[: int(n)]] for side, n in sides])
     tapped = setting.tapped
+
+    def svm(feature_set: FeatureSet, rows: Examples) -> Fitted:
+        return fit_svm(tapped.training(rows), feature_set)
+
     fits: dict[str, Callable[[Examples], Fitted]] = {
-        name: partial(fit_svm, widths=tapped.lowered.widths, feature_set=name)
-        for name in (FEATURE_SETS if ratio == 1 else FEATURE_SETS[-1:])
+        name: partial(svm, name) for name in (FEATURE_SETS if ratio == 1 else FEATURE_SETS[-1:])
     }
     if ratio != 5:
         fits["bank"] = lambda rows: fit_bank(tapped.training(rows))

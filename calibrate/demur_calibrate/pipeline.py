@@ -40,7 +40,7 @@ from demur_calibrate.stages.card import self_test_vectors, write_card
 from demur_calibrate.stages.check import check_input, tell_time_left
 from demur_calibrate.stages.collect import classify, deal, independent
 from demur_calibrate.stages.draw import calibration_report
-from demur_calibrate.stages.fit import fit_detector, reject_dead_frames, training_for
+from demur_calibrate.stages.fit import fit_detector, training_for, with_dead_rule
 from demur_calibrate.stages.load import load_and_lower
 from demur_calibrate.stages.look import choose_view, forecast
 from demur_calibrate.stages.make import attack_images, change_cameras, corrupt_images, match_noise
@@ -173,9 +173,9 @@ def calibrate(
         training, doubts = training_for(
             collection, shipped, keep_degraded, references, bandwidth, seed, answer
         )
-        fitted = fit_detector(detector, training, shipped.own_dropout, progress)
         if DEAD_FRAMES in wanted.families:
-            fitted = reject_dead_frames(fitted, training.examples, promise)
+            training = with_dead_rule(training, promise)
+        fitted = fit_detector(detector, training, shipped.own_dropout, progress)
         scores, checks = score_held_out(collection, fitted.model, progress)
         judged, promised = scores.under(promise, tuple(classifier.classes))
 

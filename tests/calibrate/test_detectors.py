@@ -4,7 +4,8 @@ import numpy as np
 import onnx
 import pytest
 import torch
-from scipy.special import softmax
+from scipy.special import logsumexp, softmax
+from scipy.stats import spearmanr
 from sklearn.neighbors import KernelDensity
 from sklearn.svm import LinearSVC
 from torch import nn
@@ -14,6 +15,7 @@ from demur.format.card import KINDS
 from demur.format.guard_file import with_threshold
 from demur_calibrate.classifier.dropout import PASSES
 from demur_calibrate.classifier.lowered import lower
+from demur_calibrate.classifier.refitted import Layer, taps_of
 from demur_calibrate.classifier.tensors import to_unit
 from demur_calibrate.detectors import feinman
 from demur_calibrate.detectors.density import Density, likeliest_bandwidth
@@ -23,6 +25,7 @@ from demur_calibrate.detectors.signals import joining
 from demur_calibrate.detectors.signals.signal import Column, Role, Signal
 from demur_calibrate.detectors.table import DETECTORS
 from demur_calibrate.folder.tensor_names import DEPTHS, PENULTIMATE, UNCERTAINTY
+from demur_calibrate.graph import queries
 from demur_export import export
 from tests.helpers import run_plainly, scores
 from tests.workstation import DigitNet, behind_a_body, loaded, lowered
@@ -87,10 +90,9 @@ def test_no_node_has_an_output_that_nothing_reads(name):
 def test_a_nan_in_any_one_member_rejects():
     training = invented()
     model = accepting_all(DETECTORS["bank"](training))
-    *_, head, _knots, _slopes, _reasons = [
-        node for node in model.graph.node if node.op_type == "Gemm"
-    ]
-    [stored] = [tensor for tensor in model.graph.initializer if tensor.name == head.input[2]]
+    [summing] = [node for node in model.graph.node if node.op_type == "LogSoftmax"]
+    members = queries.producers(model.graph)[summing.input[0]]
+    [stored] = [tensor for tensor in model.graph.initializer if tensor.name == members.input[2]]
     bias = onnx.numpy_helper.to_array(stored)
     assert len(bias) >= 7
     for member in np.eye(len(bias), dtype=bool):
@@ -158,7 +160,7 @@ def test_gorbett_is_scikit_learns_svm(feature_set):
     }
     x = parts.get(feature_set, np.hstack(list(parts.values())))
     svm = LinearSVC(class_weight="balanced", tol=1e-6).fit(x, training.examples.is_error)
-    fitted = fit_svm(training.examples, training.widths, feature_set)
+    fitted = fit_svm(training, feature_set)
     found = run_plainly(fitted.model, features)["score"]
     assert found == pytest.approx(svm.decision_function(x), abs=0.01)
 
@@ -279,18 +281,49 @@ def test_one_row_of_the_table_adds_a_signal(monkeypatch):
     monkeypatch.setattr(joining, "SIGNALS", [*joining.SIGNALS, loudest_channel])
     after = DETECTORS["bank"](training).model
 
-    def read_by(model):
-        """The signals, and the members' outputs."""
-        *_, signals, _hinges, members, _knots, _slopes, _reasons = [
-            n.output[0] for n in model.graph.node if n.op_type == "Gemm"
-        ]
-        model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in (signals, members))
-        found = run_plainly(model, features)
-        return found[signals], found[members]
+    def members(model):
+        [summing] = [node for node in model.graph.node if node.op_type == "LogSoftmax"]
+        model.graph.output.append(onnx.ValueInfoProto(name=summing.input[0]))
+        return run_plainly(model, features)[summing.input[0]]
 
-    (old, old_members), (new, new_members) = read_by(before), read_by(after)
-    assert new == pytest.approx(np.c_[old, features[PENULTIMATE].max(1)], abs=1e-4)
-    assert new_members.shape[1] == old_members.shape[1] + 1
+    old, new = members(before), members(after)
+    assert new.shape[1] == old.shape[1] + 1
+    peaks = features[PENULTIMATE].max(1)
+    assert max(spearmanr(column, peaks).statistic for column in new.T if column.std()) > 0.999
+
+
+def columns_of(training, opinion=None):
+    examples = training.examples
+    x = joining.activations(training.widths, examples)
+    stage = joining.Signals.fitted(training, x, ~examples.is_error, [], opinion)
+    graph, row = joining.new_graph(training.widths)
+    terms, columns = stage.add_to(graph, row)
+    found = run_plainly(graph.signals_model(terms=terms), examples.features)["terms"]
+    return dict(zip(stage.columns, columns(found).T, strict=True))
+
+
+@pytest.mark.parametrize("classes", [2, 4, 300])
+@pytest.mark.parametrize("offset", [0, -40])
+def test_the_merged_nodes_give_each_formulas_value(classes, offset):
+    training, rng = invented(classes), np.random.default_rng(0)
+    features = training.examples.features
+    features["logits"] += offset
+    z, x = features["logits"].astype(float), taps_of(features)
+    weights, bias = rng.normal(size=(x.shape[1], classes)) / 5, rng.normal(size=classes)
+    plain = columns_of(training)
+    found = columns_of(training, Layer(0.7, weights, bias, np.ones(classes, bool), 1.0))
+
+    def log_odds(values):
+        own = np.eye(classes, dtype=bool)[z.argmax(1)]
+        return values[own] - logsumexp(np.where(own, -np.inf, values), 1)
+
+    centred = z - z.mean(1, keepdims=True)
+    assert found["log odds"] == pytest.approx(log_odds(z), abs=1e-3)
+    assert found["logit norm"] == pytest.approx(np.log((centred**2).sum(1) + 1e-6), abs=0.01)
+    expected = np.logaddexp(log_odds(0.7 * z + x @ weights + bias), np.log(1e-3))
+    assert found["refitted log odds"] == pytest.approx(expected, abs=0.01)
+    for name, values in plain.items():  # with an opinion, class means are taken off another way
+        assert found[name] == pytest.approx(values, abs=1e-3), name
 
 
 @pytest.mark.parametrize(

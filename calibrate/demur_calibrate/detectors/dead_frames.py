@@ -7,19 +7,11 @@ stopped. A sky is on top, a wall has grain, and a letterbox has two bars, so non
 Where right answers look dead too, such as an empty belt, frames like them pass.
 """
 
-from dataclasses import replace
-
 import numpy as np
 from numpy.typing import NDArray
 
-from demur.format.card import KINDS
-from demur.promises.threshold import ALWAYS_REJECTED
 from demur_calibrate.classifier import frame_tap
-from demur_calibrate.detectors.examples import Fitted
-from demur_calibrate.detectors.heads import Matrix
-from demur_calibrate.folder.tensor_names import FRAME
-from demur_calibrate.graph import editing
-from demur_calibrate.graph.builder import Builder, declare
+from demur_calibrate.detectors.heads import Linear, Matrix
 
 PICTURE = 3.5  # the least ratio of the two variances. Noise that was resized comes near it
 _AMPLE = 100  # right answers. Fewer can miss a plain sort, so then only plain noise is dead
@@ -32,29 +24,20 @@ _GRAIN = _INSIDE + _ROUNDING * _ONE
 _STOPPED = _TOP - _ROUNDING * _ONE - 1e6 * _BOTTOM
 
 
-def with_dead_frame_rule(fitted: Fitted, good: Matrix, rate: float) -> Fitted:
-    """`good` is the frame tap of the fit part's right answers. It spends little of `rate`."""
+def dead_frame_rule(good: Matrix, rate: float) -> list[Linear]:
+    """Layers that each end in a step; the last has an output for each clause.
+
+    `good` is the frame tap of the fit part's right answers. The rule spends little of `rate`.
+    """
     rows = np.c_[good, np.ones(len(good))]
     # So few are taken for dead frames that slipped into the data.
     strays = max(int(len(rows) * min(rate, 0.05) / 50), int(rate >= 0.02 and len(rows) >= _AMPLE))
     clauses = _no_picture(rows, strays)
     if np.count_nonzero(rows @ _STOPPED > 0) <= strays:
-        clauses.append([_STOPPED] * len(clauses[0]))
-    conditions = np.concatenate(clauses).T
-
-    model, builder = fitted.model, Builder("dead")
-    score, reason = (builder.take_over(model.graph, name) for name in ("score", "reason"))
-    margins = builder.affine(FRAME, conditions[:-1], conditions[-1])
-    if len(clauses[0]) > 1:
-        in_pairs = builder.reshape(margins, -1, len(clauses), 2)
-        margins = builder.reduce("ReduceMin", in_pairs, 2, keep=False)
-    dead = builder.op("Greater", builder.reduce("ReduceMax", margins, keep=False), 0)
-    builder.op("Where", dead, [ALWAYS_REJECTED], score, output="score")
-    corrupted = builder.constant([KINDS.index("corrupted")], np.int32)
-    builder.op("Where", dead, corrupted, reason, output="reason")
-    builder.add_to(model.graph)
-    model.graph.input.append(declare(FRAME, ["N", frame_tap.WIDTH]))
-    return replace(fitted, model=editing.cut(model, model.graph.output))
+        clauses.append([_STOPPED])
+    conditions, sizes = np.concatenate(clauses).T, np.array([*map(len, clauses)])
+    all_hold = Linear(np.eye(len(clauses)).repeat(sizes, 0), 0.5 - sizes)
+    return [Linear(conditions[:-1], conditions[-1]), *[all_hold] * bool(sizes.max() > 1)]
 
 
 def _no_picture(rows: Matrix, strays: int) -> list[list[Condition]]:
@@ -70,4 +53,4 @@ def _no_picture(rows: Matrix, strays: int) -> list[list[Condition]]:
     margin = _MARGIN + 3 * np.ptp(levels) / len(levels)  # a few show little of their range
     darker = max(levels.min() - margin, 0) ** 2 * _ONE - _BRIGHTNESS
     brighter = _BRIGHTNESS - (levels.max() + margin) ** 2 * _ONE
-    return [[plainer, plainer], [plain, darker], [plain, brighter]]
+    return [[plainer], [plain, darker], [plain, brighter]]

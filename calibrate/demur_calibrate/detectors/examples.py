@@ -1,5 +1,6 @@
 """What a detector is fitted on: activations of the fit part, and what each image counts as."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -9,10 +10,11 @@ from numpy.typing import NDArray
 
 from demur_calibrate.arrays import Features
 from demur_calibrate.classifier.refitted import Layer
+from demur_calibrate.detectors.heads import Linear
 from demur_calibrate.figures.outcomes import ERRORS
 
 FOLDS = 4
-FEWEST_ERRORS = 12  # of one family, below which a head would learn only noise
+FEWEST_ERRORS = 12  # for one head, below which it would learn only noise
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,7 @@ class Training:
     bandwidth: float | None = None
     seed: int = 0
     attempted: frozenset[str] = frozenset()  # members whose errors were sought, found or not
+    dead_rule: Sequence[Linear] = ()  # see dead_frames.py
 
 
 @dataclass(frozen=True)

@@ -73,4 +73,4 @@ def fit_feinman(training: Training, cap: int | None = None) -> Fitted:
             f"{empty:,} classes have no reference image, so their images will be rejected more "
             "often. Give the training images as --reference."
         )
-    return Fitted(graph.finish([score]), notes)
+    return Fitted(graph.finish(score, 1, training.dead_rule), notes)

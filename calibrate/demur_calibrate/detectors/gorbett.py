@@ -4,6 +4,7 @@ As in the paper, features are not scaled, and errors of all kinds are pooled aga
 images.
 """
 
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
@@ -27,7 +28,7 @@ def fit_gorbett(training: Training) -> Fitted:
     examples = training.examples
     most = _MOST_VALUES // (2 * (training.widths[PENULTIMATE] + training.widths["logits"]))
     rows = pooled_sample(examples, most, np.random.default_rng(training.seed))
-    return fit_svm(examples[rows], training.widths, "combined")
+    return fit_svm(replace(training, examples=examples[rows]), "combined")
 
 
 def pooled_sample(examples: Examples, most: int, rng: np.random.Generator) -> NDArray[np.int64]:
@@ -47,8 +48,8 @@ def pooled_sample(examples: Examples, most: int, rng: np.random.Generator) -> ND
     return np.concatenate([good[:count], errors[np.argsort(turns, kind="stable")[:count]]])
 
 
-def fit_svm(examples: Examples, widths: dict[str, int], feature_set: FeatureSet) -> Fitted:
-    graph = DetectorGraph(widths, _TENSORRT_TOP_K)
+def fit_svm(training: Training, feature_set: FeatureSet) -> Fitted:
+    examples, graph = training.examples, DetectorGraph(training.widths, _TENSORRT_TOP_K)
     parts = [] if feature_set == "softmax" else [PENULTIMATE]
     if feature_set != "hidden":
         parts.append(graph.op("Softmax", graph.top_logits))
@@ -57,4 +58,4 @@ def fit_svm(examples: Examples, widths: dict[str, int], feature_set: FeatureSet)
     svm = LinearSVC(tol=1e-5, class_weight="balanced", random_state=0)
     head = fit_linear(svm, values, examples.is_error)
     score = graph.affine(features, head.weights, head.bias)
-    return Fitted(graph.finish([score]), [])
+    return Fitted(graph.finish(score, 1, training.dead_rule), [])

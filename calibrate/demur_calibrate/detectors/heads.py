@@ -29,6 +29,14 @@ class Linear:
     def __call__(self, x: Matrix) -> Matrix:
         return x @ self.weights.astype(x.dtype) + self.bias.astype(x.dtype)
 
+    def then(self, other: "Linear") -> "Linear":
+        return Linear(self.weights @ other.weights, self.bias @ other.weights + other.bias)
+
+    def padded(self, before: int, after: int, value: float = 0.0) -> "Linear":
+        """With more outputs, which are always `value`."""
+        weights = np.pad(self.weights, [(0, 0), (before, after)])
+        return Linear(weights, np.pad(self.bias, (before, after), constant_values=value))
+
     def after(self, scaler: "Scaler") -> "Linear":
         """The same map, for inputs that have not been standardised."""
         weights = self.weights / scaler.deviation[:, None]

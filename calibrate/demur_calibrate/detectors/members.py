@@ -10,11 +10,12 @@ from dataclasses import dataclass
 import numpy as np
 from sklearn.svm import LinearSVC
 
+from demur.promises.promise import Mask
 from demur_calibrate.detectors.examples import Examples
 from demur_calibrate.detectors.heads import Linear, Matrix, Scaler, fit_linear
 from demur_calibrate.detectors.hinges import Hinges
 from demur_calibrate.detectors.signals.joining import Signals
-from demur_calibrate.detectors.signals.signal import Role, Rows
+from demur_calibrate.detectors.signals.signal import Role
 from demur_calibrate.figures.outcomes import DEGRADED, GOOD, STAND_IN
 
 # Beside confidence's 1. Members of one kind or role divide its share.
@@ -39,13 +40,13 @@ def confidence_member(hinges: Hinges, stage: Signals, examples: Examples) -> Mem
 
 
 def learnt_members(
-    hinged: Matrix, examples: Examples, families: Mapping[str, Rows]
+    hinged: Matrix, examples: Examples, errors_of: Mapping[str, Mask]
 ) -> list[Member]:
-    """An SVM for each family, with both sides weighted alike."""
+    """An SVM for each set of errors, with both sides weighted alike."""
     keep, scaler = _kept(examples, DEGRADED_WEIGHT), Scaler.of(hinged)
-    kinds = [examples.outcome[errors][0] for errors in families.values()]
+    kinds = [examples.outcome[errors][0] for errors in errors_of.values()]
     members, kept = [], _kept(examples, DEGRADED_TAIL_WEIGHT)
-    for kind, errors in zip(kinds, families.values(), strict=True):
+    for kind, errors in zip(kinds, errors_of.values(), strict=True):
         rows = errors | (keep > 0)
         weights = rows.sum() / 2 * (errors / errors.sum() + keep / keep.sum())[rows]
         svm = LinearSVC(C=STRENGTH, dual=False, tol=1e-2)
@@ -57,7 +58,7 @@ def learnt_members(
 
 def simple_members(hinges: Hinges, stage: Signals, examples: Examples) -> list[Member]:
     """Too far from every good image; and, where attacks matter, too sure or changed by a second
-    look. These learn no errors, so they also catch families that were never seen."""
+    look. These learn no errors, so they also catch errors that were never seen."""
     attacked = "adversarial" in examples.outcome
     shares = {Role.DISTANCE: DISTANCE_SHARE} | (ATTACK_SHARES if attacked else {})
     kept = _kept(examples, DEGRADED_TAIL_WEIGHT)

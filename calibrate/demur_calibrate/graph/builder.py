@@ -71,6 +71,11 @@ class Builder:
         total = self.reduce("ReduceSum", self.op("Exp", self.op("Sub", x, largest)))
         return self.op("Log", total), largest
 
+    def log_sum_exp(self, x: str, output: str) -> str:
+        """One value a row. Every column holds it, but one whose LogSoftmax has underflowed."""
+        everywhere = self.op("Sub", x, self.op("LogSoftmax", x, axis=1))
+        return self.op("ReduceMin", everywhere, axes=[1], keepdims=0, output=output)
+
     def take_over(self, graph: onnx.GraphProto, tensor: str) -> str:
         """The new name of what the graph computes as `tensor`. A node of ours must then make it."""
         [node] = [node for node in graph.node if tensor in node.output]

@@ -81,7 +81,7 @@ def self_test_vectors(
             "The classifier overflows on plain blocks of colour, so no self-test can be made. "
             "Check --mean and --std, or use --precision fp32."
         )
-    live = finite[scores[finite] < ALWAYS_REJECTED]  # a dead frame's score shows nothing
+    live = finite[scores[finite] < ALWAYS_REJECTED / 2]  # a dead frame's score shows nothing
     finite, good_scores = (
         live if len(live) >= _SELF_TEST_VECTORS else finite,
         sample.score[~sample.wrong],

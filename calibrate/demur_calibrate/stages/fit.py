@@ -12,7 +12,7 @@ from demur_calibrate.arrays import joined
 from demur_calibrate.classifier.lowered import Lowered
 from demur_calibrate.data.catalogue import Catalogue
 from demur_calibrate.data.split import FIT
-from demur_calibrate.detectors.dead_frames import with_dead_frame_rule
+from demur_calibrate.detectors.dead_frames import dead_frame_rule
 from demur_calibrate.detectors.density import points_a_class
 from demur_calibrate.detectors.examples import FOLDS, Examples, Fitted, Training
 from demur_calibrate.detectors.second_opinion import Opinion
@@ -64,10 +64,11 @@ def fit_detector(detector: str, training: Training, own_dropout: bool, progress:
     return replace(fitted, notes=[note, *fitted.notes])
 
 
-def reject_dead_frames(fitted: Fitted, examples: Examples, promise: Promise) -> Fitted:
+def with_dead_rule(training: Training, promise: Promise) -> Training:
+    examples = training.examples
     rate = DEFAULT_RATE if promise.reads_mistakes else promise.rate
     as_given = (examples.outcome == GOOD) & (examples.member == CLEAN)
-    return with_dead_frame_rule(fitted, examples.features[FRAME][as_given], rate)
+    return replace(training, dead_rule=dead_frame_rule(examples.features[FRAME][as_given], rate))
 
 
 def fit_examples(collection: Collection, keep_degraded: bool, refit: Opinion | None) -> Examples:

@@ -21,6 +21,7 @@ def tune(model: onnx.ModelProto, precision: Precision) -> None:
             regroup_stem(model, types)
         blocks = precision == "fp32" and queries.opset_of(model) <= _LAST_POOLING_OPSET
         _tune_pooling(model.graph, types, blocks)
+    _give_logits_at_once(model.graph)
     _read_depths_while_cached(model.graph)
 
 
@@ -62,6 +63,16 @@ def _pool_in_blocks(builder: Builder, tensor: str, shape: list[int], output: str
     """Unlike the global form, this moves into the blocked layout from outside it. With every tap
     in that layout, they leave it together, in one node instead of one each."""
     builder.op("AveragePool", tensor, output=output, kernel_shape=shape[1:])
+
+
+def _give_logits_at_once(graph: onnx.GraphProto) -> None:
+    """ONNX Runtime keeps an Identity that makes an output which other nodes read too."""
+    made_by = queries.producers(graph)
+    last = made_by["logits"]
+    readers = [node for node in graph.node if last.input[0] in queries.reads(node)]
+    if last.op_type == "Identity" and len(readers) == 1 and (source := made_by.get(last.input[0])):
+        source.output[list(source.output).index(last.input[0])] = "logits"
+        graph.node.remove(last)
 
 
 def _read_depths_while_cached(graph: onnx.GraphProto) -> None:

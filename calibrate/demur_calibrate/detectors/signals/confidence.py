@@ -4,16 +4,16 @@ import numpy as np
 
 from demur_calibrate.detectors.heads import Matrix
 from demur_calibrate.detectors.signals.signal import (
+    CENTRED_TOP,
+    HALF_LEADS,
     LOG_ODDS,
     ROW,
     Column,
     Evidence,
     Role,
     Signal,
-    Tensors,
     Weights,
 )
-from demur_calibrate.detectors.verdict import DetectorGraph
 from demur_calibrate.folder.tensor_names import PENULTIMATE
 
 
@@ -27,7 +27,7 @@ def confidence(evidence: Evidence) -> Signal:
         return Column({ROW: weights}, float(evidence.scaler.mean @ weights), role)
 
     columns = {
-        "log odds": Column({LOG_ODDS: 1.0}, role=Role.SURENESS | Role.CONFIDENCE),
+        LOG_ODDS: Column({LOG_ODDS: 1.0}, role=Role.SURENESS | Role.CONFIDENCE),
         "top logit": of_logits(logit(0), Role.SUPPORT),
         "lead over second": of_logits(logit(0) - logit(1)),
         "lead over third": of_logits(logit(0) - logit(2)),
@@ -36,14 +36,13 @@ def confidence(evidence: Evidence) -> Signal:
         "top over logit norm": Column({"top norm": 1.0, "logits norm": -1.0}),
         "top over hidden norm": Column({"top norm": 1.0, "hidden norm": -1.0}),
     }
-    sums: dict[str, Weights] = {f"{name} norm": {name: 1.0} for name in ("hidden", "logits", "top")}
-    return Signal(columns, sums, _tensors)
-
-
-def _tensors(graph: DetectorGraph, row: str) -> Tensors:
-    mean_logit = graph.reduce("ReduceMean", "logits")
-    return {
-        "hidden": (PENULTIMATE, graph.widths[PENULTIMATE]),
-        "logits": (graph.op("Sub", "logits", mean_logit), graph.widths["logits"]),
-        "top": (graph.product_minus(graph.top_logits, graph.rank(0), mean_logit), 1),
+    classes = evidence.widths["logits"]
+    first_of_top, second_of_top = np.eye(2, width - first)
+    sums: dict[str, Weights] = {
+        "hidden norm": {"hidden": 1.0},
+        # Squares about the mean are those about the second logit, less that offset's.
+        "logits norm": {HALF_LEADS: 4.0, CENTRED_TOP: -classes * second_of_top},
+        "top norm": {CENTRED_TOP: first_of_top},
     }
+    hidden = {"hidden": (PENULTIMATE, evidence.widths[PENULTIMATE])}
+    return Signal(columns, sums, lambda graph, row: hidden)

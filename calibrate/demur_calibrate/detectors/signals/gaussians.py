@@ -6,7 +6,6 @@ that they do not correlate within a class, and one projection then serves both d
 """
 
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,12 +17,12 @@ from demur_calibrate.detectors.signals.signal import (
     ROW,
     Column,
     Evidence,
+    Projection,
     Role,
     Signal,
-    Tensors,
     Weights,
+    from_class,
 )
-from demur_calibrate.detectors.verdict import DetectorGraph
 
 RANK, MOST_PROJECTION_VALUES = 20, 1_400_000
 _VARIANCE_FLOOR = 0.02  # of a standardised channel's
@@ -76,22 +75,19 @@ def distances(evidence: Evidence) -> Signal:
         explained = -gaussian.residual_precision * own
         overall, within = own / variances, own / class_variances
         sums[f"distance {at}"] = {ROW: row, "leading": explained + overall}
-        sums[f"class distance {at}"] = {ROW: row, "leading": explained, "from class": within}
+        sums[f"class distance {at}"] = {
+            ROW: row,
+            "leading": explained,
+            from_class("leading"): within,
+        }
         sums[f"leading {at}"] = {"leading": overall}
-        sums[f"class leading {at}"] = {"from class": within}
+        sums[f"class leading {at}"] = {from_class("leading"): within}
         columns[f"distance {at}"] = Column({f"distance {at}": 1.0})
         columns[f"class distance {at}"] = Column({f"class distance {at}": 1.0}, role=Role.DISTANCE)
         # A class of one or two images has its mean almost on them, nearer than any new image comes.
         relative: Weights = {f"class leading {at}": 1.0, f"leading {at}": -1.0}
         columns[f"relative {at}"] = Column(relative, role=Role.FLOORED)
-    return Signal(columns, sums, partial(_tensors, gaussians, scaler.deviation))
-
-
-def _tensors(
-    gaussians: list[Gaussian], deviation: Matrix, graph: DetectorGraph, row: str
-) -> Tensors:
-    axes = block_diag(*(g.axes for g in gaussians), np.zeros((graph.top_count, 0)))
-    leading = graph.op("MatMul", row, axes / deviation[:, None])
-    means = graph.op("Gather", np.hstack([g.class_means for g in gaussians]), graph.predicted)
-    width = axes.shape[1]
-    return {"leading": (leading, width), "from class": (graph.op("Sub", leading, means), width)}
+    axes = block_diag(*(g.axes for g in gaussians), np.zeros((x.shape[1] - blocks[-1].stop, 0)))
+    means = np.hstack([gaussian.class_means for gaussian in gaussians])
+    leading = Projection(axes / scaler.deviation[:, None], means)
+    return Signal(columns, sums, projections={"leading": leading})

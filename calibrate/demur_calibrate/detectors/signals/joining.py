@@ -1,25 +1,29 @@
 """Fit every signal of the table, and compute all their columns in a few matrix products."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from demur.promises.promise import Mask
 from demur_calibrate.classifier.refitted import Layer
 from demur_calibrate.detectors.examples import Examples, Training
-from demur_calibrate.detectors.heads import Matrix, Scaler
+from demur_calibrate.detectors.heads import Linear, Matrix, Scaler
 from demur_calibrate.detectors.signals.signal import (
+    CENTRED_TOP,
+    HALF_LEADS,
     LOG_ODDS,
     ROW,
     Column,
     Evidence,
+    Projection,
     Role,
-    Rows,
     Signal,
     Tensors,
     Weights,
+    from_class,
 )
 from demur_calibrate.detectors.signals.table import SIGNALS
 from demur_calibrate.detectors.verdict import DetectorGraph
@@ -27,6 +31,8 @@ from demur_calibrate.folder.tensor_names import DEPTHS, PENULTIMATE
 from demur_calibrate.graph.running import Session
 
 TOP_LOGITS = 10
+_FLOOR = 1e-6  # under every sum, for its logarithm
+_ROOTS, _REST, _ON_ROW = "roots", "rest", "on the row"
 _Value = TypeVar("_Value")
 
 
@@ -52,8 +58,8 @@ class Signals:
         cls,
         training: Training,
         x: Matrix,
-        good: Rows,
-        errors: Sequence[Rows],
+        good: Mask,
+        errors: Sequence[Mask],
         opinion: Layer | None,
     ) -> "Signals":
         """From the rows of x that `good` and each of `errors` mark."""
@@ -86,20 +92,71 @@ class Signals:
     def having(self, role: Role) -> list[int]:
         return [at for at, column in enumerate(self.columns.values()) if role in column.role]
 
-    def add_to(self, graph: DetectorGraph, row: str) -> str:
-        """The tensor of every signal's columns."""
+    def add_to(self, graph: DetectorGraph, row: str) -> tuple[str, Linear]:
+        """A tensor, and the map from it to every signal's columns."""
         centred = graph.op("Sub", row, self.mean)
-        tensors = {ROW: (centred, len(self.mean)), LOG_ODDS: (graph.log_odds, 1)}
+        tensors = _merged({ROW: (centred, len(self.mean))}, _of_logits(graph))
         for signal in self.signals:
             tensors = _merged(tensors, signal.tensors(graph, centred))
-        sums = _merged(*(signal.sums for signal in self.signals))
+        slots = {name: _Slot(tensor, width, 0, width) for name, (tensor, width) in tensors.items()}
+        on_row, formulas = self._formulas(graph)
+        projections = _merged(*(signal.projections for signal in self.signals), {_ON_ROW: on_row})
+        slots = _merged(slots, _projected(graph, centred, projections))
 
-        squared, weights = _laid_out(graph, tensors, list(sums.values()))
-        totals = graph.op("MatMul", graph.op("Mul", squared, squared), weights)
-        logs = graph.op("Log", graph.op("Max", totals, 1e-6))
-        formulas = [column.weights for column in self.columns.values()]
-        terms, weights = _laid_out(graph, tensors, formulas, (logs, sums))
-        return graph.affine(terms, weights, [column.bias for column in self.columns.values()])
+        sums = _merged({_REST: {_ROOTS: 1.0}}, *(signal.sums for signal in self.signals))
+        squared, weights = _laid_out(graph, slots, [*sums.values()])
+        floors = _FLOOR - np.eye(1, len(sums))[0]  # the rest are all but the answer's own 1
+        logs = graph.op("Log", graph.affine(graph.op("Mul", squared, squared), weights, floors))
+        slots = _merged(slots, {n: _Slot(logs, len(sums), at, 1) for at, n in enumerate(sums)})
+        terms, weights = _laid_out(graph, slots, formulas)
+        return terms, Linear(weights, np.array([column.bias for column in self.columns.values()]))
+
+    def _formulas(self, graph: DetectorGraph) -> tuple[Projection, list[Weights]]:
+        """The columns' weights. Those on the row join the projections, so it is read only once."""
+        formulas = [dict(column.weights) for column in self.columns.values()]
+        on_row = [formula for formula in formulas if ROW in formula]
+        axes = np.column_stack([np.broadcast_to(f.pop(ROW), len(self.mean)) for f in on_row])
+        for formula, own in zip(on_row, np.eye(len(on_row)), strict=True):
+            formula[_ON_ROW] = own
+        for formula in formulas:
+            if LOG_ODDS in formula:
+                weight, lead = formula.pop(LOG_ODDS), (graph.rank(0) - graph.rank(1))[:, 0]
+                formula[CENTRED_TOP] = formula.get(CENTRED_TOP, 0.0) + weight * lead
+                formula[_REST] = -weight
+        return Projection(axes, np.zeros((graph.classes, len(on_row)))), formulas
+
+
+class _Slot(NamedTuple):
+    """Where some named values lie."""
+
+    tensor: str
+    tensor_width: int
+    start: int
+    width: int
+
+
+def _of_logits(graph: DetectorGraph) -> Tensors:
+    leads, roots = graph.against_runner_up(0.5)
+    averaging = np.full((graph.classes, graph.top_count), -1 / graph.classes)
+    return {
+        CENTRED_TOP: (graph.op("Gemm", "logits", averaging, graph.top_logits), graph.top_count),
+        HALF_LEADS: (leads, graph.classes),
+        _ROOTS: (roots, graph.classes),
+    }
+
+
+def _projected(
+    graph: DetectorGraph, row: str, projections: dict[str, Projection]
+) -> dict[str, _Slot]:
+    axes = np.hstack([projection.axes for projection in projections.values()])
+    plain = graph.op("MatMul", row, axes)
+    offset = graph.minus_own_row(plain, np.hstack([p.class_means for p in projections.values()]))
+    slots, start = {}, 0
+    for name, projection in projections.items():
+        place = axes.shape[1], start, projection.axes.shape[1]
+        slots |= {name: _Slot(plain, *place), from_class(name): _Slot(offset, *place)}
+        start += projection.axes.shape[1]
+    return slots
 
 
 def _merged(*tables: dict[str, _Value]) -> dict[str, _Value]:
@@ -110,25 +167,19 @@ def _merged(*tables: dict[str, _Value]) -> dict[str, _Value]:
 
 
 def _laid_out(
-    graph: DetectorGraph,
-    tensors: Tensors,
-    columns: Sequence[Weights],
-    logs: tuple[str, Iterable[str]] | None = None,
+    graph: DetectorGraph, slots: dict[str, _Slot], columns: Sequence[Weights]
 ) -> tuple[str, Matrix]:
-    """The tensors that these columns read, side by side, and the matrix to multiply them by.
-
-    `logs` is one more tensor, with a name for each of its values.
-    """
+    """The tensors that these columns read, side by side, and the matrix to multiply them by."""
     read = {name for column in columns for name in column}
-    parts = [tensor for name, (tensor, _) in tensors.items() if name in read]
-    widths = {name: width for name, (_, width) in tensors.items() if name in read}
-    if logs:
-        parts.append(logs[0])
-        widths = _merged(widths, dict.fromkeys(logs[1], 1))
-    if unknown := read - set(widths):
+    if unknown := read - set(slots):
         raise ValueError(f"No signal has a tensor or a sum called {min(unknown)!r}.")
-    matrix = [
-        np.concatenate([np.broadcast_to(column.get(n, 0.0), width) for n, width in widths.items()])
-        for column in columns
-    ]
-    return graph.concat(parts), np.column_stack(matrix)
+    blocks = {
+        slot.tensor: np.zeros((slot.tensor_width, len(columns)))
+        for name, slot in slots.items()
+        if name in read
+    }
+    for at, column in enumerate(columns):
+        for name, weights in column.items():
+            tensor, _, start, width = slots[name]
+            blocks[tensor][start : start + width, at] += weights
+    return graph.concat([*blocks]), np.vstack([*blocks.values()])

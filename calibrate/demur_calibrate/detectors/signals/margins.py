@@ -1,10 +1,11 @@
-"""The margin of one linear SVM on the whole row, for each family of errors."""
+"""The margin of one linear SVM on the whole row, for each learnt member's errors."""
 
 import numpy as np
 from sklearn.svm import LinearSVC
 
+from demur.promises.promise import Mask
 from demur_calibrate.detectors.heads import Linear, Matrix, Scaler, fit_linear
-from demur_calibrate.detectors.signals.signal import ROW, Column, Evidence, Rows, Signal
+from demur_calibrate.detectors.signals.signal import ROW, Column, Evidence, Signal
 
 MOST_SVM_VALUES = 20_000_000  # liblinear takes 16 bytes for each
 STRENGTH = 3.0  # the SVMs' C, times the number of features
@@ -18,7 +19,7 @@ def margins(evidence: Evidence) -> Signal:
     return Signal(columns)
 
 
-def margin(x: Matrix, scaler: Scaler, good: Rows, errors: Rows, seed: int) -> Linear:
+def margin(x: Matrix, scaler: Scaler, good: Mask, errors: Mask, seed: int) -> Linear:
     """For rows less the scaler's mean."""
     most, rng = MOST_SVM_VALUES // (2 * x.shape[1]), np.random.default_rng(seed)
     rows = np.concatenate([rng.permutation(np.flatnonzero(side))[:most] for side in (good, errors)])

@@ -8,19 +8,17 @@ import enum
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-import numpy as np
-from numpy.typing import NDArray
-
+from demur.promises.promise import Mask
 from demur_calibrate.arrays import Features, Indices
 from demur_calibrate.classifier.refitted import Layer
 from demur_calibrate.detectors.heads import Matrix, Scaler
 from demur_calibrate.detectors.verdict import DetectorGraph
 
-Rows = NDArray[np.bool_]
 Weights = dict[str, Matrix | float]  # on named tensors; one number stands for a whole tensor's
 Tensors = dict[str, tuple[str, int]]  # by name: the tensor in the graph, and its width
-# Two tensors are always there: the row less its mean, and the answer's log(p / (1 - p)).
-ROW, LOG_ODDS = "row", "log odds"
+# Always there: the row less its mean; the top logits less the mean logit; half of each logit's lead
+# over the second; and, for columns only, the answer's log(p / (1 - p)).
+ROW, CENTRED_TOP, HALF_LEADS, LOG_ODDS = "row", "centred top", "half leads", "log odds"
 
 
 @dataclass(frozen=True)
@@ -31,8 +29,8 @@ class Evidence:
     features: Features  # every tap, as it was harvested
     blocks: list[slice]  # of a row: the penultimate layer, then each depth
     scaler: Scaler  # of good images' rows
-    good: Rows
-    errors: Sequence[Rows]  # one mask a family
+    good: Mask
+    errors: Sequence[Mask]  # one for each learnt member
     labels: Indices
     widths: Mapping[str, int]  # of the taps and the logits
     seed: int
@@ -61,6 +59,18 @@ class Column:
 
 
 @dataclass(frozen=True)
+class Projection:
+    """Of the row, under its name. `from_class(name)` is the same, less the answer's mean."""
+
+    axes: Matrix
+    class_means: Matrix
+
+
+def from_class(name: str) -> str:
+    return f"{name} from class"
+
+
+@dataclass(frozen=True)
 class Signal:
     """Each fold's must have the same columns, on the same scale."""
 
@@ -68,3 +78,4 @@ class Signal:
     sums: dict[str, Weights] = field(default_factory=dict)  # weights on the tensors' squares
     # Adds the nodes of its own tensors, given the graph and ROW's name in it.
     tensors: Callable[[DetectorGraph, str], Tensors] = lambda graph, row: {}
+    projections: dict[str, Projection] = field(default_factory=dict)

@@ -17,14 +17,14 @@ _FEWEST_BEYOND = 10  # images past the last knot
 
 
 @dataclass(frozen=True)
-class Budget:
+class WeightedPValues:
     """From the members' outputs to log(share / p) of each: two linear maps around a Relu."""
 
     knots: Linear
     slopes: Linear
 
     @classmethod
-    def of(cls, outputs: Matrix, weights: Sequence[Matrix], shares: Matrix) -> "Budget":
+    def of(cls, outputs: Matrix, weights: Sequence[Matrix], shares: Matrix) -> "WeightedPValues":
         """Each member has a column of `outputs`, and weights on the rows that it should keep."""
         knots, slopes = zip(*map(_surprise, outputs.T, weights), strict=True)
         joined = [

@@ -6,7 +6,7 @@ from scipy import stats
 from scipy.special import logsumexp
 
 from demur.format.card import KINDS
-from demur_calibrate.detectors.budget import Budget
+from demur_calibrate.detectors.p_values import WeightedPValues
 from demur_calibrate.detectors.table import DETECTORS
 from tests.calibrate.test_detectors import invented
 from tests.helpers import run_plainly
@@ -19,15 +19,17 @@ def draws(count, seed):
 
 
 def test_outputs_of_any_scale_become_tail_probabilities():
-    budget = Budget.of(draws(20_000, 0), [np.ones(20_000)] * 4, np.ones(4))
+    p_values = WeightedPValues.of(draws(20_000, 0), [np.ones(20_000)] * 4, np.ones(4))
     tails = np.array([0.5, 0.1, 0.03, 0.01, 0.003])
-    found = budget(np.column_stack([shape.isf(tails) for shape in SHAPES]))
+    found = p_values(np.column_stack([shape.isf(tails) for shape in SHAPES]))
     assert 0.25 * np.exp(-found) == pytest.approx(np.c_[(tails,) * 4], rel=0.25)
 
 
 def test_each_member_spends_its_share_of_the_false_rejects():
     shares = np.array([0.7, 0.15, 0.1, 0.05])
-    members = Budget.of(draws(20_000, 0), [np.ones(20_000)] * 4, shares)(draws(100_000, 10))
+    members = WeightedPValues.of(draws(20_000, 0), [np.ones(20_000)] * 4, shares)(
+        draws(100_000, 10)
+    )
     scores = logsumexp(members, 1)
     blamed = members[scores > np.quantile(scores, 0.95)].argmax(1)
     assert np.bincount(blamed) / len(blamed) == pytest.approx(shares, abs=0.04)
@@ -35,7 +37,7 @@ def test_each_member_spends_its_share_of_the_false_rejects():
 
 def test_tied_outputs_stay_finite_and_ordered():
     outputs = np.c_[np.zeros(50), np.arange(50) > 45]
-    found = Budget.of(outputs, [np.ones(50)] * 2, np.ones(2))(np.c_[([-1, 0, 1, 2],) * 2])
+    found = WeightedPValues.of(outputs, [np.ones(50)] * 2, np.ones(2))(np.c_[([-1, 0, 1, 2],) * 2])
     assert np.isfinite(found).all() and (np.diff(found, axis=0) > 0).all()
 
 
