@@ -12,11 +12,11 @@ from torch import nn
 
 from demur.data.image_set import ImageSet
 from demur.format.digest import sealed
-from demur_calibrate import pipeline
 from demur_calibrate.classifier.loading import load_classifier
 from demur_calibrate.classifier.lowered import lower
 from demur_calibrate.classifier.tensors import to_unit
 from demur_calibrate.options import InputOptions
+from demur_calibrate.stages import folder as folder_stage
 
 QUICK = {
     "attacks": ["fgsm"],
@@ -154,9 +154,9 @@ def behind_a_body(source, target, kind):
 
 @contextlib.contextmanager
 def without_report():
-    """Drawing takes most of a small calibration's time. The stand-in still differs between them."""
+    """Drawing takes most of a small calibration's time. This still differs between them."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(pipeline, "calibration_report", lambda card, *_: card.to_json())
+        patch.setattr(folder_stage, "calibration_report", lambda job: job.card.to_json())
         yield
 
 

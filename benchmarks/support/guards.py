@@ -15,9 +15,7 @@ from demur_calibrate.pipeline import calibrate
 from demur_export.exporting import export
 
 # The code that decides a calibration's activations. demur itself goes only by its version.
-HARVESTING = [
-    f"demur_calibrate.stages.{name}" for name in ("load", "ship", "look", "collect", "make")
-]
+HARVESTING = ["demur_calibrate.stages.errors"]
 # Plain softmax confidence, as anyone has it for free.
 SOFTMAX: dict[str, Any] = {
     "detector": "msp",

@@ -5,7 +5,7 @@ import re
 from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, cast, get_args
 
 import click
 
@@ -25,8 +25,9 @@ from demur.errors import DemurError
 from demur.format.card import Precision
 from demur.format.guard_file import read_guard
 from demur.images.preparing import Resize
+from demur.promises.figures import Figures
 from demur.promises.promise import DEFAULT_RATE
-from demur_calibrate.options import DEGRADED_CHOICES, DETECTOR_OPTIONS
+from demur_calibrate.options import DEGRADED_CHOICES
 
 
 def _size(_: click.Context, __: click.Parameter, text: str | None) -> tuple[int, int] | None:
@@ -88,7 +89,7 @@ _no_thumbnails = click.option("--no-thumbnails", is_flag=True, help="Keep no ima
 @_errors
 @click.option("--attack", "attacks", multiple=True, metavar="NAME", help="Instead of the defaults.")
 @_skip
-@click.option("--detector", default="bank", type=click.Choice(list(DETECTOR_OPTIONS)))
+@click.option("--detector", default="bank", metavar="NAME", help="bank, gorbett, feinman or msp.")
 @click.option(
     "--degraded",
     type=click.Choice(DEGRADED_CHOICES),
@@ -157,7 +158,9 @@ def evaluate_command(
         click.echo(json.dumps(figures))
     else:
         promise = read_guard(guard_path)[1].promise
-        lines = summary(figures, replace(promise, rate=figures["promised"]), figures["skipped"])
+        lines = summary(
+            cast(Figures, figures), replace(promise, rate=figures["promised"]), figures["skipped"]
+        )
         click.echo("\n".join(map(printable, lines)))
         rejected = [
             f"{c['class']} {c['rejected']}/{c['good']}" for c in figures["most_rejected_classes"]

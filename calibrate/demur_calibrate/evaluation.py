@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from demur.arguments import understanding
+from demur.arguments import coerce_arguments
 from demur.files import write_atomically
 from demur.guard import load
 from demur_calibrate.data.catalogue import catalogue
@@ -14,12 +14,12 @@ from demur_calibrate.families.family import unskipped
 from demur_calibrate.figures.held_out import held_out_figures
 from demur_calibrate.figures.paired import Side
 from demur_calibrate.options import PathLike
-from demur_calibrate.stages.compare import catalogue_for, comparison
-from demur_calibrate.stages.draw import check_report_path, evaluation_report
-from demur_calibrate.stages.judge import counted, families_of, judge, warn_of
+from demur_calibrate.stages.comparison import catalogue_for, comparison
+from demur_calibrate.stages.reports import check_report_path, evaluation_report
+from demur_calibrate.stages.verdicts import counted, families_of, judge, warn_of
 
 
-@understanding
+@coerce_arguments
 def evaluate(
     guard: PathLike,
     data: Data,
@@ -54,16 +54,27 @@ def evaluate(
     everything = judge(loaded, images, families, progress)
     scored = counted(everything)
     figures = held_out_figures(scored, card.classes, loaded.promise)
-    figures["skipped"] = [] if wanted & set(CORRUPTIONS) else ["corrupted"]
+    more: dict[str, Any] = (
+        {"skipped": []} if wanted & set(CORRUPTIONS) else {"skipped": ["corrupted"]}
+    )
     if old and old_images:
         before = judge(old, old_images, families_of(old_images, wanted, seed), progress)
         sides = Side(everything, card.classes), Side(before, old.classes)
-        figures["against"] = comparison(*sides, images, families, Path(str(against)).name)
+        more["against"] = comparison(*sides, images, families, Path(str(against)).name)
 
     if report:
         page = evaluation_report(
-            loaded, Path(guard).name, scored, figures, notes, images, families, seed, thumbnails
+            loaded,
+            Path(guard).name,
+            scored,
+            figures,
+            more,
+            notes,
+            images,
+            families,
+            seed,
+            thumbnails,
         )
         write_atomically(Path(report), page.encode())
     session = {"provider": loaded.provider, **loaded.promise.as_json, "threshold": loaded.threshold}
-    return {**session, **figures, "warnings": notes}
+    return {**session, **figures, **more, "warnings": notes}

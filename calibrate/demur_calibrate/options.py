@@ -1,4 +1,4 @@
-"""The arguments of a calibration, checked before any work starts."""
+"""What the user says of the classifier's input, and other options that the commands name."""
 
 import math
 import os
@@ -9,19 +9,11 @@ from typing import get_args
 import numpy as np
 
 from demur.errors import DemurError, require_choice
-from demur.format.card import Precision
 from demur.images.preparing import Resize
 from demur.limits import MAX_PIXELS
 
 PathLike = str | os.PathLike[str]
 DEGRADED_CHOICES = ("keep", "reject")
-# Each detector, and the options that only it has a use for.
-DETECTOR_OPTIONS = {
-    "bank": ("degraded", "tap", "looks"),
-    "gorbett": (),
-    "feinman": ("reference", "bandwidth"),
-    "msp": (),
-}
 
 
 @dataclass(frozen=True)
@@ -56,40 +48,3 @@ class InputOptions:
             None if v is None else tuple(np.ravel(v).tolist()) for v in (mean, std)
         )
         return cls((size, size) if isinstance(size, int) else size, resize, means, deviations, bgr)
-
-
-def check_detector(
-    detector: str,
-    degraded: str | None,
-    taps: Sequence[str],
-    looks: int,
-    reference: object,
-    bandwidth: float | None,
-) -> None:
-    require_choice("--detector", detector, DETECTOR_OPTIONS)
-    if degraded is not None:
-        require_choice("--degraded", degraded, DEGRADED_CHOICES)
-    if looks not in (1, 2):
-        raise DemurError(f"--looks {looks} is not possible. Give 1 or 2.")
-    if bandwidth is not None and not 0 < bandwidth < math.inf:
-        raise DemurError(f"--bandwidth {bandwidth} must be above 0. Or leave it out.")
-    given = {
-        "degraded": degraded,
-        "tap": taps or None,
-        "looks": looks if looks > 1 else None,
-        "reference": reference,
-        "bandwidth": bandwidth,
-    }
-    for owner, options in DETECTOR_OPTIONS.items():
-        for option in options:
-            if given[option] is not None and option not in DETECTOR_OPTIONS[detector]:
-                raise DemurError(
-                    f"The {detector} detector has no use for --{option}. "
-                    f"Leave it out, or use --detector {owner}."
-                )
-
-
-def check_settings(precision: str, seed: int) -> None:
-    require_choice("--precision", precision, get_args(Precision))
-    if seed < 0:
-        raise DemurError(f"--seed {seed} is negative. Give 0 or more.")

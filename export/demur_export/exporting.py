@@ -8,11 +8,10 @@ from typing import Any, cast
 
 import onnx
 
-from demur.arguments import understanding
+from demur.arguments import coerce_arguments
 from demur.errors import require_choice
 from demur.files import write_atomically
 from demur.format.card import FORMAT, Card, offset_self_test
-from demur.format.digest import sealed
 from demur.format.rewriting import check_target
 from demur.promises.promise import EscapeRates, Promise
 from demur_calibrate.folder.calibration import CHECKS, CLASSIFIER, DETECTOR, SCORES, Calibration
@@ -23,7 +22,7 @@ from demur_export.fusing import fuse
 from demur_export.portability import portability_notes
 
 
-@understanding
+@coerce_arguments
 def export(
     calibration: Calibration | str | os.PathLike[str],
     path: str | os.PathLike[str],
@@ -55,14 +54,15 @@ def export(
     notes = portability_notes(classifier)
     card = replace(card, notes=(*card.notes, *notes))
     checks.check_operators(detector)
-    guard = fuse(classifier, detector, card)
+    content = fuse(classifier, detector, card)
+    guard = onnx.load_from_string(content)
     checks.check_graph(guard)
     checks.check_stored_activations(guard, npz_arrays(calibration.read(CHECKS)), card)
     checks.check_join(guard, card)
     for note in notes:
         warnings.warn(note, stacklevel=3)
     path.parent.mkdir(parents=True, exist_ok=True)
-    write_atomically(path, sealed(guard.SerializeToString()))
+    write_atomically(path, content)
     return path
 
 

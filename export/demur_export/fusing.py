@@ -1,13 +1,12 @@
 """Join the tapped classifier and the detector into the guard's graph."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import onnx
-from onnx import numpy_helper, version_converter
+from onnx import version_converter
 
 from demur.format.card import Card
-from demur.format.guard_file import CARD_KEY, INPUT, TENSOR, THRESHOLD
+from demur.format.guard_file import INPUT, TENSOR, THRESHOLD
+from demur.format.rewriting import under_card
 from demur.version import __version__
 from demur_calibrate.folder.tensor_names import OUTPUT_TYPES
 from demur_calibrate.graph import editing, queries
@@ -15,11 +14,9 @@ from demur_calibrate.graph.builder import Builder, declare
 from demur_export.speedups.tuning import tune
 
 
-def fuse(classifier: onnx.ModelProto, detector: onnx.ModelProto, card: Card) -> onnx.ModelProto:
-    """The guard; `classifier` is used up. Taps that the detector does not read are dropped."""
+def fuse(classifier: onnx.ModelProto, detector: onnx.ModelProto, card: Card) -> bytes:
+    """The guard file; `classifier` is used up. Taps that the detector does not read are dropped."""
     graph, batch = classifier.graph, 1 if card.one_at_a_time else "N"
-    if card.class_offsets:
-        detector = _with_class_offsets(detector, card.class_offsets)
     if card.opset != queries.opset_of(detector):
         detector = version_converter.convert_version(detector, card.opset)
         # The converter makes up names that the classifier's own conversion may have used.
@@ -28,8 +25,6 @@ def fuse(classifier: onnx.ModelProto, detector: onnx.ModelProto, card: Card) -> 
     graph.node.extend(detector.graph.node)
     graph.initializer.extend(detector.graph.initializer)
     tune(classifier, card.precision)
-    threshold = next(tensor for tensor in graph.initializer if tensor.name == THRESHOLD)
-    threshold.CopyFrom(numpy_helper.from_array(np.array(card.threshold, np.float32), THRESHOLD))
 
     outputs = [declare(name, [batch], dtype) for name, dtype in OUTPUT_TYPES.items()]
     outputs.append(declare("logits", [batch, len(card.classes)]))
@@ -42,17 +37,7 @@ def fuse(classifier: onnx.ModelProto, detector: onnx.ModelProto, card: Card) -> 
 
     editing.strip_provenance(guard)
     guard.producer_name, guard.producer_version = "demur", __version__
-    guard.metadata_props.add(key=CARD_KEY, value=card.to_json())
-    return guard
-
-
-def _with_class_offsets(detector: onnx.ModelProto, offsets: Sequence[float]) -> onnx.ModelProto:
-    """Each class's threshold is taken off its scores, so that one threshold, 0, serves them all."""
-    builder = Builder("classes")
-    score = builder.take_over(detector.graph, "score")
-    builder.op("Sub", score, builder.op("Gather", offsets, "label"), output="score")
-    builder.add_to(detector.graph)
-    return editing.cut(detector, detector.graph.output)
+    return under_card(guard.SerializeToString(), card)
 
 
 def _restore_pixels(graph: onnx.GraphProto, card: Card) -> None:

@@ -19,7 +19,7 @@ _Result = TypeVar("_Result")
 _PLAIN = (str, int, float, bool, type(None), tuple, Sequence)
 
 
-def understanding(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+def coerce_arguments(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
     """Takes "2" for 2, NumPy's numbers, any iterable for a sequence, and one name for a list."""
     signature = inspect.signature(function)
 
@@ -27,13 +27,13 @@ def understanding(function: Callable[_Arguments, _Result]) -> Callable[_Argument
     def checked(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
         bound, hints = signature.bind(*args, **kwargs), typing.get_type_hints(function)
         for name, value in bound.arguments.items():
-            bound.arguments[name] = _understood(name, value, hints.get(name, Any))
+            bound.arguments[name] = _coerced(name, value, hints.get(name, Any))
         return function(*bound.args, **bound.kwargs)
 
     return checked
 
 
-def _understood(name: str, value: Any, hint: Any) -> Any:
+def _coerced(name: str, value: Any, hint: Any) -> Any:
     is_union = typing.get_origin(hint) in (typing.Union, types.UnionType)
     plain = []
     for choice in typing.get_args(hint) if is_union else [hint]:

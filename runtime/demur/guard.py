@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from PIL.Image import Image
 
-from demur.arguments import understanding
+from demur.arguments import coerce_arguments
 from demur.engine import providers
 from demur.engine.runners import make_runner
 from demur.engine.sessions import nodes_on_cpu, open_session
@@ -128,7 +128,7 @@ class Guard:
         """For one object: `track.update(verdict)` gives the answer from all its frames so far."""
         return Track()
 
-    @understanding
+    @coerce_arguments
     def monitor(
         self, *, false_alarm_frames: float = DEFAULT_FRAMES, state: str | None = None
     ) -> Monitor:
@@ -145,7 +145,7 @@ class Guard:
             baseline = replace(baseline, rejected=rejected)
         return Monitor(baseline, false_alarm_frames, state)
 
-    @understanding
+    @coerce_arguments
     def keeper(
         self,
         folder: str | os.PathLike[str],
@@ -224,7 +224,7 @@ class Guard:
         )
 
 
-@understanding
+@coerce_arguments
 def load(
     path: str | os.PathLike[str],
     provider: str = "auto",

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from demur_calibrate import pipeline
 from demur_calibrate.data.split import FIT, HELD_OUT
 from demur_calibrate.families.cameras import CHANGES, FITTED_CHANGES
-from demur_calibrate.stages.fit import training_for
+from demur_calibrate.stages import detector
+from demur_calibrate.stages.detector import training_for
 
 
 @pytest.mark.parametrize("shape", [(40, 24, 3), (9, 9, 1), (1, 1, 3)])
@@ -24,8 +24,8 @@ def changed_shares(quick, monkeypatch):
     def run(**options):
         found = {}
 
-        def watched(collection, *arguments):
-            training, notes = training_for(collection, *arguments)
+        def watched(job):
+            (training, notes), collection = training_for(job), job.collection
             [attack] = [family for family in collection.families if family.attack]
             sources = enumerate(map(collection.images.pixels, attack.sources))
             changed = np.array([(attack.render(at) != pixels).any() for at, pixels in sources])
@@ -35,7 +35,7 @@ def changed_shares(quick, monkeypatch):
             found["good"] = (members != "clean").mean()
             return training, notes
 
-        monkeypatch.setattr(pipeline, "training_for", watched)
+        monkeypatch.setattr(detector, "training_for", watched)
         return found, quick(false_reject=0.2, **options)
 
     return run

@@ -6,7 +6,7 @@ from sklearn.datasets import load_sample_image
 from demur_calibrate.families.attacks.table import ATTACKS
 from demur_calibrate.families.corruptions import CORRUPTIONS, corrupt
 from demur_calibrate.families.family import unskipped
-from demur_calibrate.families.stand_ins import STAND_INS, stand_in
+from demur_calibrate.families.synthetic_ood import OOD_RECIPES, synthetic_ood
 
 FORMS = [("L", (28, 28)), ("RGB", (32, 32)), ("RGB", (131, 60))]
 
@@ -30,11 +30,11 @@ def test_corruptions_grow_with_severity_at_any_size(name):
         assert 0 < damage[0] < damage[1] < damage[2]
 
 
-@pytest.mark.parametrize("name", STAND_INS)
+@pytest.mark.parametrize("name", OOD_RECIPES)
 def test_stand_ins_keep_the_form_and_little_else(name):
     for form in FORMS:
         image = picture(*form)
-        made = stand_in(image, picture(*form, "flower.jpg"), name, np.random.default_rng(0))
+        made = synthetic_ood(image, picture(*form, "flower.jpg"), name, np.random.default_rng(0))
         assert made.shape == image.shape and made.dtype == np.uint8
         assert np.abs(made - image.astype(float)).mean() > 10
 

@@ -58,7 +58,7 @@ def accepting_all(fitted):
 @pytest.mark.parametrize("name", DETECTORS)
 def test_dead_channels_and_empty_classes_give_finite_ordered_scores(name, classes):
     training = invented(classes)
-    score = run_plainly(DETECTORS[name](training).model, training.examples.features)["score"]
+    score = run_plainly(DETECTORS[name].fit(training).model, training.examples.features)["score"]
     is_error = training.examples.is_error
     assert np.isfinite(score).all()
     assert np.median(score[is_error]) > np.quantile(score[~is_error], 0.8)
@@ -67,7 +67,7 @@ def test_dead_channels_and_empty_classes_give_finite_ordered_scores(name, classe
 @pytest.mark.parametrize("name", DETECTORS)
 def test_a_value_that_is_not_finite_anywhere_rejects(name):
     training = invented()
-    model = accepting_all(DETECTORS[name](training))
+    model = accepting_all(DETECTORS[name].fit(training))
     row = {key: values[:1] for key, values in training.examples.features.items()}
     assert not run_plainly(model, row)["reject"][0]
     for key in {value.name for value in model.graph.input}:
@@ -81,7 +81,7 @@ def test_a_value_that_is_not_finite_anywhere_rejects(name):
 @pytest.mark.parametrize("name", DETECTORS)
 def test_no_node_has_an_output_that_nothing_reads(name):
     """Old ONNX Runtimes miscompute such graphs; see `Builder.top`."""
-    graph = DETECTORS[name](invented()).model.graph
+    graph = DETECTORS[name].fit(invented()).model.graph
     made = {tensor for node in graph.node for tensor in node.output}
     read = {tensor for node in graph.node for tensor in node.input}
     assert made - read <= {output.name for output in graph.output}
@@ -89,7 +89,7 @@ def test_no_node_has_an_output_that_nothing_reads(name):
 
 def test_a_nan_in_any_one_member_rejects():
     training = invented()
-    model = accepting_all(DETECTORS["bank"](training))
+    model = accepting_all(DETECTORS["bank"].fit(training))
     [summing] = [node for node in model.graph.node if node.op_type == "LogSoftmax"]
     members = queries.producers(model.graph)[summing.input[0]]
     [stored] = [tensor for tensor in model.graph.initializer if tensor.name == members.input[2]]
@@ -107,7 +107,7 @@ def test_the_reason_names_the_kind_even_where_confidence_gives_it_away():
         examples.features[DEPTHS][examples.outcome == kind, column] += 6
     examples.features["logits"][examples.is_error] /= 10
     unseen = examples.group % 4 == 0
-    fitted = DETECTORS["bank"](replace(training, examples=examples[~unseen]))
+    fitted = DETECTORS["bank"].fit(replace(training, examples=examples[~unseen]))
     errors = examples[unseen & examples.is_error]
     reasons = np.array(KINDS)[run_plainly(fitted.model, errors.features)["reason"]]
     assert set(reasons) - {"ood"} == set(errors.outcome)  # any guard may call the strangest ood
@@ -122,7 +122,7 @@ def test_bank_passes_the_images_it_was_fitted_on_when_each_has_its_own_class(see
     examples.features[DEPTHS] = np.float32(depths + 0.1 * examples.is_error[:, None])
     seen = examples.group % 2 == 0
     widths = training.widths | {DEPTHS: 600}
-    fitted = DETECTORS["bank"](Training(examples[seen], widths, [200] * 3))
+    fitted = DETECTORS["bank"].fit(Training(examples[seen], widths, [200] * 3))
     score, good = run_plainly(fitted.model, examples.features)["score"], ~examples.is_error
     threshold = np.quantile(score[good & ~seen], 0.95)
     assert (score[good & seen] > threshold).mean() <= 0.1
@@ -130,7 +130,7 @@ def test_bank_passes_the_images_it_was_fitted_on_when_each_has_its_own_class(see
 
 def test_bank_carries_on_without_errors_and_says_so():
     training = replace(invented(errors=()), attempted=frozenset({"corrupted"}))
-    fitted = DETECTORS["bank"](training)
+    fitted = DETECTORS["bank"].fit(training)
     assert [note.split(" errors")[0] for note in fitted.notes] == [
         "Too few corrupted",
         "Too few misclassified",
@@ -145,7 +145,7 @@ def test_bank_carries_on_without_errors_and_says_so():
 
 def test_msp_is_the_top_probability_and_does_not_saturate():
     logits = np.float32([[1, 2, 0, 0], [40, 0, 0, 0], [41, 0, 0, 0], [3, 3, 3, 3]])
-    found = run_plainly(DETECTORS["msp"](invented()).model, {"logits": logits})
+    found = run_plainly(DETECTORS["msp"].fit(invented()).model, {"logits": logits})
     assert found["confidence"] == pytest.approx(softmax(logits, 1).max(1), abs=1e-6)
     assert found["score"][1:3] == pytest.approx(np.log(3) - np.array([40, 41]))
 
@@ -277,9 +277,9 @@ def loudest_channel(evidence):
 def test_one_row_of_the_table_adds_a_signal(monkeypatch):
     training = invented()
     features = training.examples.features
-    before = DETECTORS["bank"](training).model
+    before = DETECTORS["bank"].fit(training).model
     monkeypatch.setattr(joining, "SIGNALS", [*joining.SIGNALS, loudest_channel])
-    after = DETECTORS["bank"](training).model
+    after = DETECTORS["bank"].fit(training).model
 
     def members(model):
         [summing] = [node for node in model.graph.node if node.op_type == "LogSoftmax"]
@@ -336,4 +336,4 @@ def test_the_merged_nodes_give_each_formulas_value(classes, offset):
 def test_a_signal_cannot_be_dropped_or_overwritten_silently(monkeypatch, signal, message):
     monkeypatch.setattr(joining, "SIGNALS", [*joining.SIGNALS, lambda _: signal])
     with pytest.raises(ValueError, match=message):
-        DETECTORS["bank"](invented())
+        DETECTORS["bank"].fit(invented())

@@ -43,7 +43,7 @@ def test_tied_outputs_stay_finite_and_ordered():
 
 def halves(training):
     seen = training.examples.group % 2 == 0
-    fitted = DETECTORS["bank"](replace(training, examples=training.examples[seen]))
+    fitted = DETECTORS["bank"].fit(replace(training, examples=training.examples[seen]))
     fresh = training.examples[~seen]
     return fitted, fresh, run_plainly(fitted.model, fresh.features)
 

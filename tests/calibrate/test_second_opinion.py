@@ -31,7 +31,7 @@ def seen_through(twist, counts, seed, gain=1):
 
 
 def bank_on(examples):
-    return DETECTORS["bank"](Training(examples, {"logits": CLASSES, PENULTIMATE: WIDTH}, []))
+    return DETECTORS["bank"].fit(Training(examples, {"logits": CLASSES, PENULTIMATE: WIDTH}, []))
 
 
 def rejected(scores, fresh, among, setting):

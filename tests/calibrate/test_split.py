@@ -9,13 +9,13 @@ from demur.data.opening import open_images
 from demur.images.preparing import Preparation
 from demur.promises.bound import is_enough
 from demur.promises.promise import Promise
-from demur_calibrate import pipeline
 from demur_calibrate.activations.harvest import Harvest
 from demur_calibrate.data.catalogue import catalogue
 from demur_calibrate.data.split import FIT, HELD_OUT, split_groups
 from demur_calibrate.folder.calibration import SCORES
 from demur_calibrate.folder.scores import Scores
-from demur_calibrate.stages.fit import fit_detector
+from demur_calibrate.stages import detector
+from demur_calibrate.stages.detector import training_for
 from tests.helpers import write_folders
 
 
@@ -51,15 +51,16 @@ def test_nothing_fitted_shares_a_group_with_anything_scored(quick, digits, tmp_p
                 reads.append((family.name, set(sources.tolist())))
             yield positions, features
 
-    def marking(detector, training, *rest):
+    def marking(job):
+        training, notes = training_for(job)
         fitted.update(*(sources for _, sources in reads))
         assert set(training.examples.group) <= set(tracks[list(fitted)])
         reads.clear()
-        return fit_detector(detector, training, *rest)
+        return training, notes
 
     fitted = set()
     monkeypatch.setattr(Harvest, "read", recording)
-    monkeypatch.setattr(pipeline, "fit_detector", marking)
+    monkeypatch.setattr(detector, "training_for", marking)
     made = quick(data=tmp_path / "tracks.npz", group="track", skip=["blur"])
     scores = Scores.from_bytes(made.read(SCORES))
     clean = scores.test.clean

@@ -18,7 +18,7 @@ COMMANDS = [
     for block in re.findall(r"```(?:sh|console)\n(.*?)```", page.read_text("utf-8"), re.S)
     for command in re.findall(r"^(?:\$ )?demur (\w.*)", block.replace("\\\n", ""), re.M)
 ]
-STAND_INS = {"MODEL": "net.onnx", "DATA": "fresh.npz"}
+OOD_RECIPES = {"MODEL": "net.onnx", "DATA": "fresh.npz"}
 NAMES = np.array([f"sign {letter}" for letter in "abcdefghij"])
 
 
@@ -56,7 +56,7 @@ def test_the_commands_are_found():
 @pytest.mark.parametrize("command", COMMANDS)
 def test_a_command_of_the_manual_runs(cli, workspace, tmp_path, monkeypatch, command):
     monkeypatch.chdir(shutil.copytree(workspace, tmp_path / "here"))
-    words = [STAND_INS.get(word, word) for word in shlex.split(command, comments=True)]
+    words = [OOD_RECIPES.get(word, word) for word in shlex.split(command, comments=True)]
     with without_report():
         result = cli(*words, *["--seconds", "0"] * (words[0] == "survey"))
     assert result.exit_code == 0, result.output

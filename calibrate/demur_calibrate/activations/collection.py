@@ -9,6 +9,7 @@ from demur_calibrate.activations.harvest import Harvest
 from demur_calibrate.data.catalogue import Catalogue
 from demur_calibrate.data.split import FIT, Split
 from demur_calibrate.families.family import Family
+from demur_calibrate.figures.outcomes import DATA
 
 
 @dataclass(frozen=True)
@@ -16,7 +17,11 @@ class Collection:
     images: Catalogue
     split: Split
     harvest: Harvest
-    families: list[Family]  # DATA first
+    families: list[Family]  # the given ones first
+
+    @property
+    def data(self) -> Family:
+        return self.families[DATA]
 
     def in_part(self, family: Family, part: int) -> NDArray[np.bool_]:
         parts = self.split.parts

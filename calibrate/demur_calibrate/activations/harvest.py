@@ -7,6 +7,7 @@ only the detector or the rate, finds its shards again, and one that changes anyt
 import hashlib
 import shutil
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
@@ -23,6 +24,7 @@ from demur_calibrate.data.catalogue import Catalogue, in_parallel
 from demur_calibrate.devices import harvesting_session
 from demur_calibrate.families.family import Family
 from demur_calibrate.families.noise import change_sizes
+from demur_calibrate.figures.outcomes import DATA
 from demur_calibrate.npz import npz_arrays, npz_bytes
 from demur_calibrate.progress import progress_bar
 
@@ -61,7 +63,7 @@ class Harvest:
             lowered.model, 1 if lowered.one_at_a_time else self._batch, device
         )
         self.provider = self._session.provider
-        data = images.entries(0)
+        data = images.entries(DATA)
         self.folder = work / _digest(
             __version__,
             lowered.model.SerializeToString(),
@@ -124,8 +126,25 @@ class Harvest:
     def run(self, images: NDArray[np.uint8]) -> Features:
         return self._session({INPUT: images})
 
-    def discard_others(self, *kept: "Harvest") -> None:
+
+class Harvests:
+    """One for each graph that a calibration runs. With default options, there is only one."""
+
+    def __init__(
+        self, work: Path, images: Catalogue, device: torch.device, seed: int, progress: bool
+    ) -> None:
+        self._work, self._made = work, dict[Lowered, Harvest]()
+        self._make = partial(
+            Harvest, work, images=images, device=device, seed=seed, progress=progress
+        )
+
+    def of(self, graph: Lowered) -> Harvest:
+        if graph not in self._made:
+            self._made[graph] = self._make(graph)
+        return self._made[graph]
+
+    def discard_others(self) -> None:
         """Shards of another model or other data will not be asked for again."""
-        for folder in self.folder.parent.iterdir():
-            if folder.is_dir() and folder not in [one.folder for one in (self, *kept)]:
+        for folder in self._work.iterdir():
+            if folder.is_dir() and folder not in [one.folder for one in self._made.values()]:
                 shutil.rmtree(folder)

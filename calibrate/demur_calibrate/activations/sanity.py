@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import linear_sum_assignment
 
-LARGE_ACCURACY_LOSS = 0.015
 _MISNAMED_SHARE, _MISNAMED_IMAGES, _MISNAMED_SHOWN = 0.6, 8, 4
 
 
@@ -64,14 +63,3 @@ def misnamed_classes_note(
         "Check the labels, that --classes is in the order of the model's outputs, and that "
         "--mean and --std are those of its training."
     ]
-
-
-def precision_note(precision: str, before: NDArray[np.bool_], after: NDArray[np.bool_]) -> str:
-    loss = before.mean() - after.mean()
-    note = (
-        f"Top-1 accuracy is {after.mean():.1%} in {precision} and {before.mean():.1%} in fp32, on "
-        f"{len(before):,} images that set no range."
-    )
-    if loss > LARGE_ACCURACY_LOSS:
-        note += f" A loss of {100 * loss:.1f} points is large: consider a wider --precision."
-    return note

@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TypeVar
@@ -11,17 +11,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from demur.data.alike import Alike, Sketch, find_alike, sketch
-from demur.data.group_names import group_names
+from demur.data.group_names import are_named, group_names
 from demur.data.image_set import ImageSet
 from demur.data.kept import is_biased, why_kept
 from demur.data.labels import class_indices
-from demur.data.linking import sharing, united
+from demur.data.linking import linked, united
 from demur.errors import DemurError, ImageError
 from demur.format.fingerprints import fingerprint
 from demur.images.preparing import Pixels, Preparation, prepare
 from demur_calibrate.arrays import Indices
-from demur_calibrate.data.groups import link_copies
+from demur_calibrate.data.groups import copy_keys
 from demur_calibrate.data.spool import spooled
+from demur_calibrate.figures.outcomes import DATA
 from demur_calibrate.progress import progress_bar
 
 _Result = TypeVar("_Result")
@@ -36,7 +37,7 @@ def in_parallel(function: Callable[[int], _Result], rows: Iterable[int]) -> Iter
 
 @dataclass(frozen=True)
 class Catalogue:
-    """One entry for each readable image. Set 0 is DATA."""
+    """One entry for each readable image."""
 
     sets: Sequence[tuple[str, ImageSet]]  # each with its kind: "clean", or one of KINDS
     preparation: Preparation
@@ -55,7 +56,7 @@ class Catalogue:
 
     def is_only_fitted(self, set_index: int) -> bool:
         """Kept frames that are given as errors to learn from are no fair sample of those."""
-        return set_index > 0 and any(map(why_kept, self.sets[set_index][1].names))
+        return set_index != DATA and any(map(why_kept, self.sets[set_index][1].names))
 
     def entries(self, set_index: int) -> Indices:
         return np.flatnonzero(self.set_of == set_index)
@@ -94,7 +95,7 @@ def catalogue(
     set_of = np.repeat(np.arange(len(sets)), [len(images) for _, images in sets])
     row_of = np.concatenate([np.arange(len(images)) for _, images in sets])
 
-    grouped = group is not None or all(own[0])
+    grouped = are_named(sets[DATA][1], group)
     sketches: dict[int, Sketch] = {}
 
     def examine(entry: int) -> bytes | str:
@@ -103,7 +104,7 @@ def catalogue(
             pixels = prepare(images.read(row), preparation)
         except ImageError as error:
             return f"Skipped {images.names[row]} in {images.origin}. {error}"
-        if not (grouped or set_of[entry]):
+        if not grouped and set_of[entry] == DATA:
             sketches[entry] = sketch(pixels)
         return fingerprint(pixels)
 
@@ -122,17 +123,14 @@ def catalogue(
     set_of, row_of, labels = set_of[readable], row_of[readable], labels[readable]
     fingerprints = [result for result in results if isinstance(result, bytes)]
 
-    links: list[list[Hashable]] = [[value] for value in fingerprints]
-    for entry, (index, row) in enumerate(zip(set_of, row_of, strict=True)):
-        links[entry] += [("group", named[index][row])] if named[index][row] else []
-        links[entry] += [("own", own[index][row])] if own[index][row] else []
-    link_copies(sets, set_of, row_of, labels, links)
-    groups = sharing(links)
+    places = list(zip(set_of, row_of, strict=True))
+    columns = ([cells[index][row] for index, row in places] for cells in (named, own))
+    groups = linked(fingerprints, *columns, copy_keys(sets, set_of, row_of, labels))
     notes = [f"{len(problems):,} unreadable images were skipped."] if problems else []
     alike = None
     if not grouped:
-        data = np.flatnonzero(set_of == 0)
-        names = [sets[0][1].names[row] for row in row_of[data]]
+        data = np.flatnonzero(set_of == DATA)
+        names = [sets[DATA][1].names[row] for row in row_of[data]]
         found = find_alike([sketches[at] for at in sorted(sketches)], labels[data], names)
         alike = found.beside(groups[data])
         groups = united(groups, np.r_[found.groups, np.arange(len(data), len(groups))])
@@ -141,7 +139,7 @@ def catalogue(
         named_rows = np.array(
             [bool(named[index][row] or own[index][row]) for row in row_of[set_of == index]]
         )
-        loose = ~named_rows & ~np.isin(groups[set_of == index], groups[set_of == 0])
+        loose = ~named_rows & ~np.isin(groups[set_of == index], groups[set_of == DATA])
         if kind not in ("clean", "ood") and loose.any():
             notes.append(
                 f"{loose.sum():,} of the {kind} images given share no file name with a labelled "

@@ -47,7 +47,7 @@ def for_a_promise(sets: list[tuple[str, ImageSet]]) -> list[tuple[str, ImageSet]
     fair = like_the_stream(data)
     if fair is data:
         return sets
-    warnings.warn(fair.notes[-1], stacklevel=4)
+    warnings.warn(fair.notes[-1], stacklevel=5)
     biased = data.only(row for row, name in enumerate(data.names) if is_biased(name))
     return [(CLEAN, fair), *others, ("misclassified", biased)]
 

@@ -16,10 +16,10 @@ from demur_calibrate.detectors.heads import Linear, Matrix, Scaler, fit_linear
 from demur_calibrate.detectors.hinges import Hinges
 from demur_calibrate.detectors.signals.joining import Signals
 from demur_calibrate.detectors.signals.signal import Role
-from demur_calibrate.figures.outcomes import DEGRADED, GOOD, STAND_IN
+from demur_calibrate.figures.outcomes import DEGRADED, GOOD, SYNTHETIC_OOD
 
 # Beside confidence's 1. Members of one kind or role divide its share.
-KIND_SHARES = {"corrupted": 0.04, "ood": 0.1, STAND_IN: 0.03, "adversarial": 0.04}
+KIND_SHARES = {"corrupted": 0.04, "ood": 0.1, SYNTHETIC_OOD: 0.03, "adversarial": 0.04}
 DISTANCE_SHARE = 0.005
 ATTACK_SHARES = {Role.SURENESS: 0.001, Role.DISAGREEMENT: 0.02}
 STRENGTH = 0.01  # the SVMs' C

@@ -49,7 +49,7 @@ def fit_reasons(
 
 
 def _stranger_than_most(head: Linear, measure: Linear, familiar: Matrix) -> Linear:
-    """Stand-ins are far stranger than a real stranger, which would pass for a plain mistake. This
+    """Synthetic OOD images are far stranger than real ones, which would pass for mistakes. This
     margin just overtakes that of a mistake where few of the rejected known images come."""
     values = measure(familiar)
     slope, at = _NUDGE / (values.std() + 1e-6), KINDS.index("misclassified")

@@ -14,8 +14,8 @@ from demur_calibrate.arrays import Indices
 from demur_calibrate.data.catalogue import Catalogue
 from demur_calibrate.families.cameras import CHANGES, any_change
 from demur_calibrate.families.corruptions import CORRUPTIONS, SEVERITIES, corrupt
-from demur_calibrate.families.stand_ins import STAND_INS, stand_in
-from demur_calibrate.figures.outcomes import CHANGED, GIVEN, STAND_IN
+from demur_calibrate.families.synthetic_ood import OOD_RECIPES, synthetic_ood
+from demur_calibrate.figures.outcomes import CHANGED, DATA, GIVEN, SYNTHETIC_OOD
 
 # Not families of errors, but `--skip` turns them off in the same way.
 DEAD_FRAMES, CAMERAS, INPUT_CHECK = "dead-frames", "camera-changes", "input-check"
@@ -55,7 +55,7 @@ def given_families(images: Catalogue) -> list[Family]:
 
     def family(index: int, kind: str) -> Family:
         entries = images.entries(index)
-        name = kind if index == 0 else GIVEN + kind
+        name = kind if index == DATA else GIVEN + kind
         member = kind if kind in ("ood", "misclassified") else name
         return Family(
             name,
@@ -80,14 +80,14 @@ def corruption_family(images: Catalogue, name: str, draw: Draw, seed: int) -> Fa
     return Family(name, "corrupted", "corrupted", sources, sources, render)
 
 
-def stand_in_family(images: Catalogue, name: str, draw: Draw, seed: int) -> Family:
+def synthetic_ood_family(images: Catalogue, name: str, draw: Draw, seed: int) -> Family:
     sources, partners = draw(generator(seed, name))
 
     def render(at: int) -> Pixels:
         pair = images.pixels(sources[at]), images.pixels(partners[at])
-        return stand_in(*pair, name, generator(seed, name, at))
+        return synthetic_ood(*pair, name, generator(seed, name, at))
 
-    return Family(name, STAND_IN, STAND_IN, sources, partners, render)
+    return Family(name, SYNTHETIC_OOD, SYNTHETIC_OOD, sources, partners, render)
 
 
 def camera_families(images: Catalogue, sources: Indices, seed: int) -> list[Family]:
@@ -131,18 +131,18 @@ def drawing_from(*shares: tuple[Indices, int]) -> Draw:
 
 
 def skipped_kinds(left: Collection[str], attacks: Collection[str]) -> tuple[str, ...]:
-    made = {STAND_IN: {*STAND_INS}, "corrupted": {*CORRUPTIONS}, "adversarial": {*attacks}}
+    made = {SYNTHETIC_OOD: {*OOD_RECIPES}, "corrupted": {*CORRUPTIONS}, "adversarial": {*attacks}}
     return tuple(kind for kind, names in made.items() if names.isdisjoint(left))
 
 
 def unskipped(skip: Collection[str], attacks: Collection[str]) -> set[str]:
     """The families left. `skip` may name a family, a group of corruptions, or a kind."""
-    left = {*CORRUPTIONS, *STAND_INS, *attacks, DEAD_FRAMES, CAMERAS, INPUT_CHECK}
+    left = {*CORRUPTIONS, *OOD_RECIPES, *attacks, DEAD_FRAMES, CAMERAS, INPUT_CHECK}
     covered = {name: {name} for name in sorted(left)}
     for name, corruption in CORRUPTIONS.items():
         covered.setdefault(corruption.group, set()).add(name)
     covered |= {"corrupted": set(CORRUPTIONS), "adversarial": set(attacks)}
-    covered |= {"ood": set(STAND_INS), STAND_IN: set(STAND_INS)}
+    covered |= {"ood": set(OOD_RECIPES), SYNTHETIC_OOD: set(OOD_RECIPES)}
     for name in skip:
         require_choice("--skip", name.replace("_", "-"), covered)
         left -= covered[name.replace("_", "-")]

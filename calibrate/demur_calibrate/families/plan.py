@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from demur.images.preparing import Pixels
+from demur.promises.promise import Mask
 from demur_calibrate.arrays import Indices
 from demur_calibrate.data.catalogue import Catalogue
 from demur_calibrate.data.split import FIT, HELD_OUT, Split
@@ -22,12 +23,12 @@ from demur_calibrate.families.family import (
     drawing_from,
     generator,
     given_families,
-    stand_in_family,
+    synthetic_ood_family,
     through_cameras,
     unskipped,
 )
 from demur_calibrate.families.noise import matched_noise
-from demur_calibrate.families.stand_ins import STAND_INS
+from demur_calibrate.families.synthetic_ood import OOD_RECIPES
 from demur_calibrate.figures.outcomes import CHANGED, CLEAN, NOISY
 
 # Of a family's budget. Its held-out images come first, then the rest in rounds, while they help.
@@ -50,7 +51,7 @@ class _Budget:
 
 
 _CORRUPTION = _Budget(60, 200, 800, 0.2)
-_STAND_IN = _Budget(30, 80, 500, 0.1)
+_SYNTHETIC_OOD = _Budget(30, 80, 500, 0.1)
 _ATTACK = _Budget(64, 256, 1600, 0.3)
 _SLOW_ATTACK = _Budget(24, 32, 300, 0.1)
 _CAMERA = _Budget(60, 200, 1500, 0.25)
@@ -71,11 +72,10 @@ class Wanted:
 class Planner:
     images: Catalogue
     split: Split
-    correct: NDArray[np.bool_]
     multiply_adds: int
     wanted: Wanted
     seed: int
-    teach_cameras: bool  # the papers' detectors are fitted on images as they come
+    teach_cameras: bool
 
     def _count(self, budget: _Budget) -> float:
         affordable = budget.for_resnet18 * (_RESNET18 / max(self.multiply_adds, 1)) ** 0.5
@@ -96,8 +96,8 @@ class Planner:
         held_out, fitted = self._sizes(budget)
         return tuple(held_out + max(round(share * fitted), _FEWEST_FITTED) for share in _STOPS)
 
-    def _draw(self, budget: _Budget, only_correct: bool = False) -> Draw:
-        usable = self.split.labelled & (self.correct if only_correct else self.images.labels >= 0)
+    def _draw(self, budget: _Budget, among: Mask | None = None) -> Draw:
+        usable = self.split.labelled & (self.images.labels >= 0 if among is None else among)
         fit, test = (
             np.flatnonzero(usable & (self.split.parts == part)) for part in (FIT, HELD_OUT)
         )
@@ -112,7 +112,7 @@ class Planner:
 
         given = given_families(self.images)
         plain = sum(len(family.sources) for family in given + self.camera_changes(given))
-        plain += made(_CORRUPTION, CORRUPTIONS) + made(_STAND_IN, STAND_INS)
+        plain += made(_CORRUPTION, CORRUPTIONS) + made(_SYNTHETIC_OOD, OOD_RECIPES)
         names = [parse_attack(text)[0] for text in self.wanted.attacks]
         slow = made(_SLOW_ATTACK, [name for name in names if ATTACKS[name].slow])
         fast = made(_ATTACK, [name for name in names if not ATTACKS[name].slow])
@@ -150,10 +150,10 @@ class Planner:
         half = generator(self.seed, CAMERAS + family.name).random(len(family.sources)) < 0.5
         return through_cameras(family, half & (self.split.parts[family.sources] == FIT), self.seed)
 
-    def corruptions_and_stand_ins(self) -> list[Family]:
+    def corruptions_and_synthetic_ood(self) -> list[Family]:
         sorts = (
             (CORRUPTIONS, corruption_family, _CORRUPTION),
-            (STAND_INS, stand_in_family, _STAND_IN),
+            (OOD_RECIPES, synthetic_ood_family, _SYNTHETIC_OOD),
         )
         families = [
             replace(
@@ -165,13 +165,16 @@ class Planner:
         ]
         return [*map(self._half_changed, families)]
 
-    def attacks(self, attacker: Attacker) -> list[Family]:
-        return [self._half_changed(self._attack(text, attacker)) for text in self.wanted.attacks]
+    def attacks(self, attacker: Attacker, correct: Mask) -> list[Family]:
+        return [
+            self._half_changed(self._attack(text, attacker, correct))
+            for text in self.wanted.attacks
+        ]
 
-    def _attack(self, text: str, attacker: Attacker) -> Family:
+    def _attack(self, text: str, attacker: Attacker, correct: Mask) -> Family:
         attack = ATTACKS[parse_attack(text)[0]]
         budget = _SLOW_ATTACK if attack.slow else _ATTACK
-        sources, _ = self._draw(budget, only_correct=True)(generator(self.seed, text))
+        sources, _ = self._draw(budget, correct)(generator(self.seed, text))
 
         def make(images: Pixels, positions: Indices) -> Pixels:
             rng = generator(self.seed, text, int(positions[0]))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from demur_calibrate.figures.outcomes import DATA
 from demur_calibrate.figures.scored import Scored
 
 _MOST_CLASSES, _MOST_PAIRS = 16, 40
@@ -21,7 +22,7 @@ class Confusion:
 
 def confusion(scored: Scored, classes: Sequence[str]) -> Confusion:
     """Of DATA and of given strangers. The classes that are confused most get their own rows."""
-    rows = ((scored.family_index == 0) | (scored.label < 0)) & ~scored.rejected
+    rows = ((scored.family_index == DATA) | (scored.label < 0)) & ~scored.rejected
     truth, answer = scored.label[rows], scored.predicted[rows]
     wrong, names = truth != answer, [*classes, STRANGERS]
     seen = np.union1d(truth[truth >= 0], answer)

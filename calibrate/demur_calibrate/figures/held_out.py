@@ -8,15 +8,15 @@ from numpy.typing import ArrayLike, NDArray
 
 from demur.format.card import KINDS, OperatingPoint
 from demur.promises.binomial import CONFIDENCE
+from demur.promises.figures import Figures, Interval, KindFigures
 from demur.promises.intervals import group_resamples, grouped_interval, share
 from demur.promises.measuring import clean_figures
 from demur.promises.promise import Promise
 from demur_calibrate.figures.metrics import Floats, Ranking, augrc, limit_rejecting
-from demur_calibrate.figures.outcomes import CHANGED, DEGRADED, GOOD, STAND_IN, reason_for
+from demur_calibrate.figures.outcomes import CHANGED, DEGRADED, GOOD, SYNTHETIC_OOD, reason_for
 from demur_calibrate.figures.scored import Scored
 from demur_calibrate.figures.tracks import track_figures
 
-Figures = dict[str, Any]
 _TAILS = (2.5, 97.5)
 _SEVERAL = 2.5
 
@@ -30,9 +30,10 @@ def held_out_figures(scored: Scored, classes: Sequence[str], promise: Promise) -
     # Softmax confidence is always allowed to reject just as many good images as the guard does.
     msp_limit = limit_rejecting(good.rejected.mean(), good.msp_score)
     kinds = {k: _kind_figures(scored.only(GOOD, k), k, msp_limit) for k in scored.error_kinds}
-    # Stand-ins are easy, so they never flatter the headline.
-    real = [kinds[kind] for kind in kinds if kind != STAND_IN]
-    return figures | {
+    # Synthetic OOD images are easy, so they never flatter the headline.
+    real = [kinds[kind] for kind in kinds if kind != SYNTHETIC_OOD]
+    return {
+        **figures,
         "caught": _mean([kind["caught"]["value"] for kind in real]),
         "per_thousand": {
             "no guard": _per_thousand(clean, np.zeros(len(clean), bool)),
@@ -67,38 +68,43 @@ def _mean(values: ArrayLike) -> float | None:
     return float(np.mean(np.asarray(values))) if np.size(values) else None
 
 
-def _per_thousand(clean: Scored, rejected: NDArray[np.bool_]) -> Figures:
+def _per_thousand(clean: Scored, rejected: NDArray[np.bool_]) -> dict[str, float]:
     right = clean.outcome == GOOD
     shares = {"rejected": rejected, "right_rejected": rejected & right}
     shares["wrong_accepted"] = ~rejected & ~right
     return {name: 1000 * float(rows.mean()) for name, rows in shares.items()}
 
 
-def _kind_figures(both: Scored, kind: str, msp_limit: float) -> Figures:
+def _kind_figures(both: Scored, kind: str, msp_limit: float) -> KindFigures:
     is_error = both.outcome == kind
     errors, ranking = both[is_error], Ranking(both.score, is_error)
     resampled = [ranking.metrics(weights) for weights in group_resamples(both.group)]
     lows, highs = np.nanpercentile(resampled, _TAILS, axis=0).tolist()
-    figures: Figures = {
+    auroc, aupr, fpr = (
+        Interval(value=value, low=low, high=high)
+        for value, low, high in zip(ranking.metrics(), lows, highs, strict=True)
+    )
+    caught, explained = (
+        share(errors.rejected, errors.group),
+        errors[errors.rejected & (errors.reason >= 0)],
+    )
+    assert caught, "a kind has errors"
+    return {
         "count": len(errors),
         "generated": int(errors.generated.sum()),
-        "caught": share(errors.rejected, errors.group),
+        "caught": caught,
+        "auroc": auroc,
+        "aupr": aupr,
+        "fpr_at_95_tpr": fpr,
+        "reason_right": share(explained.reason == KINDS.index(reason_for(kind)), explained.group),
+        "msp": {
+            "auroc": Ranking(both.msp_score, is_error).metrics()[0],
+            "caught": float((errors.msp_score > msp_limit).mean()),
+        },
     }
-    names = "auroc", "aupr", "fpr_at_95_tpr"
-    for name, value, low, high in zip(names, ranking.metrics(), lows, highs, strict=True):
-        figures[name] = {"value": value, "low": low, "high": high}
-    explained = errors[(errors.rejected) & (errors.reason >= 0)]
-    figures["reason_right"] = share(
-        explained.reason == KINDS.index(reason_for(kind)), explained.group
-    )
-    figures["msp"] = {
-        "auroc": Ranking(both.msp_score, is_error).metrics()[0],
-        "caught": _mean(errors.msp_score > msp_limit),
-    }
-    return figures
 
 
-def _reasons(scored: Scored) -> Figures:
+def _reasons(scored: Scored) -> dict[str, dict[str, int]]:
     """For each sort of image, how many rejections gave each reason."""
     explained, table = scored[scored.rejected & (scored.reason >= 0)], {}
     for outcome in (GOOD, DEGRADED, *scored.error_kinds):
@@ -107,9 +113,9 @@ def _reasons(scored: Scored) -> Figures:
     return table
 
 
-def _camera_changes(good: Scored, changed: Scored) -> Figures:
+def _camera_changes(good: Scored, changed: Scored) -> dict[str, dict[str, float]]:
     """The rise in the share of good images rejected, against the same groups unchanged."""
-    table: Figures = {}
+    table: dict[str, dict[str, float]] = {}
     for name in dict.fromkeys(changed.family.tolist()):
         after = changed[changed.family == name]
         before = good[np.isin(good.group, after.group)] or good
@@ -129,7 +135,7 @@ def risk_coverage(scores: Floats, wrong: NDArray[np.bool_], points: int) -> tupl
     return accepted[at] / len(scores), mistakes[at] / accepted[at]
 
 
-def _most_rejected(good: Scored, classes: Sequence[str]) -> list[Figures]:
+def _most_rejected(good: Scored, classes: Sequence[str]) -> list[dict[str, Any]]:
     totals = np.bincount(good.label, minlength=len(classes))
     rejected = np.bincount(good.label[good.rejected], minlength=len(classes))
     # The added images keep a class with one image, rejected, from leading the list.
@@ -141,14 +147,14 @@ def _most_rejected(good: Scored, classes: Sequence[str]) -> list[Figures]:
     ]
 
 
-def _overcharged(good: Scored, classes: Sequence[str], promise: Promise) -> list[Figures]:
+def _overcharged(good: Scored, classes: Sequence[str], promise: Promise) -> list[dict[str, Any]]:
     """The classes whose right answers are rejected at several times the rate, beyond chance."""
     if promise.reads_mistakes:
         return []
     good = good[promise.covers(good.label)]
     totals, rejected = (np.bincount(good.label, w, len(classes)) for w in (None, good.rejected))
     confidence = 1 - (1 - CONFIDENCE) / max(int(np.count_nonzero(totals)), 1)
-    found: list[Figures] = []
+    found: list[dict[str, Any]] = []
     for label in np.flatnonzero(rejected > _SEVERAL * promise.rate * totals).tolist():
         own = good[good.label == label]
         if grouped_interval(own.rejected, own.group, confidence)[0] > promise.rate:
@@ -156,7 +162,7 @@ def _overcharged(good: Scored, classes: Sequence[str], promise: Promise) -> list
     return sorted(found, key=lambda one: -one["rejected"])
 
 
-def _by_class(clean: Scored, classes: Sequence[str]) -> list[Figures]:
+def _by_class(clean: Scored, classes: Sequence[str]) -> list[dict[str, Any]]:
     """By answer, as a promise for each class is."""
     good, accepted = clean.outcome == GOOD, ~clean.rejected
     masks = {

@@ -3,11 +3,12 @@
 import numpy as np
 from numpy.typing import NDArray
 
-CLEAN, STAND_IN, NOISY, CHANGED = "clean", "synthetic-ood", "noisy", "changed"
+CLEAN, SYNTHETIC_OOD, NOISY, CHANGED = "clean", "synthetic-ood", "noisy", "changed"
+DATA = 0  # the place of the clean, labelled set among the given sets, and of its family
 GIVEN = "given "  # begins the name of each of the user's own sets of errors
 GOOD, DEGRADED, IGNORED = "good", "degraded", "ignored"
 CONFIRMED = "confirmed"  # given as a likely mistake, yet right: it teaches, but is not typical
-ERRORS = ("misclassified", "ood", STAND_IN, "corrupted", "adversarial")
+ERRORS = ("misclassified", "ood", SYNTHETIC_OOD, "corrupted", "adversarial")
 
 # kind of image -> (what it is when classified correctly, when not)
 _OUTCOMES = {
@@ -15,7 +16,7 @@ _OUTCOMES = {
     "misclassified": (IGNORED, "misclassified"),
     "ood": ("ood", "ood"),
     # One that keeps its source's class may well still show it: a shuffled texture, for one.
-    STAND_IN: (IGNORED, STAND_IN),
+    SYNTHETIC_OOD: (IGNORED, SYNTHETIC_OOD),
     "corrupted": (DEGRADED, "corrupted"),
     "adversarial": (IGNORED, "adversarial"),
     NOISY: (NOISY, IGNORED),
@@ -29,4 +30,4 @@ def outcomes(kind: str, answers: NDArray[np.int64], labels: NDArray[np.int64]) -
 
 
 def reason_for(outcome: str) -> str:
-    return "ood" if outcome == STAND_IN else outcome
+    return "ood" if outcome == SYNTHETIC_OOD else outcome

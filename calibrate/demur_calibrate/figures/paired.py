@@ -3,17 +3,19 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from demur.data.labels import folded_name
-from demur.promises.intervals import Figure
-from demur_calibrate.figures.outcomes import DEGRADED, ERRORS, GOOD, IGNORED
+from demur_calibrate.figures.outcomes import DATA, DEGRADED, ERRORS, GOOD, IGNORED
 from demur_calibrate.figures.scored import Scored
 
 Mask = NDArray[np.bool_]
 _Z = 1.96
+
+Compared = dict[str, Any]  # JSON values
 
 
 @dataclass(frozen=True)
@@ -23,7 +25,7 @@ class Side:
     scored: Scored
     classes: Sequence[str]
 
-    def verdict(self, row: int) -> Figure:
+    def verdict(self, row: int) -> Compared:
         answer = self.classes[self.scored.predicted[row]]
         return {"answer": answer, "rejected": bool(self.scored.limit[row] < self.scored.score[row])}
 
@@ -48,25 +50,25 @@ def _rejected(outcome: str) -> _Measure:
 _OF_CLEAN = {
     "good images rejected": _rejected(GOOD),
     "accepted and wrong": _Measure(
-        lambda s: s.family_index == 0, lambda s: ~s.rejected & (s.outcome != GOOD)
+        lambda s: s.family_index == DATA, lambda s: ~s.rejected & (s.outcome != GOOD)
     ),
 }
 _MEASURES = {
-    "accuracy": _Measure(lambda s: s.family_index == 0, lambda s: s.outcome == GOOD, True),
+    "accuracy": _Measure(lambda s: s.family_index == DATA, lambda s: s.outcome == GOOD, True),
     **_OF_CLEAN,
     **{f"{kind} caught": _rejected(kind) for kind in ERRORS},
     "degraded images rejected": _rejected(DEGRADED),
 }
 
 
-def compare(new: Side, old: Side, given: int, name: Callable[[int, int], str]) -> Figure:
+def compare(new: Side, old: Side, given: int, name: Callable[[int, int], str]) -> Compared:
     """`given` families are the user's own, whose images `name` finds by family and position."""
     clean, classes = (new.scored.clean, old.scored.clean), {}
     for label in np.unique(clean[0].label[clean[0].label >= 0]):
         own = [side[clean[0].label == label] for side in clean]
         classes[new.classes[label]] = _differences(_OF_CLEAN, *own)
     overall = _differences(_MEASURES, new.scored, old.scored)
-    changed: list[Figure] = []
+    changed: list[Compared] = []
     for row in np.flatnonzero(new.scored.family_index < given).tolist():
         before, after, label = old.verdict(row), new.verdict(row), new.scored.label[row]
         gain = new.worth(row) - old.worth(row)
@@ -83,12 +85,12 @@ def compare(new: Side, old: Side, given: int, name: Callable[[int, int], str]) -
     return {"overall": overall, "classes": classes, "changed": changed, "changes": counts}
 
 
-def _differences(measures: dict[str, _Measure], new: Scored, old: Scored) -> Figure:
+def _differences(measures: dict[str, _Measure], new: Scored, old: Scored) -> Compared:
     found = {name: _difference(measure, new, old) for name, measure in measures.items()}
     return {name: figure for name, figure in found.items() if figure}
 
 
-def _difference(measure: _Measure, new: Scored, old: Scored) -> Figure | None:
+def _difference(measure: _Measure, new: Scored, old: Scored) -> Compared | None:
     """The variance is that of each group's effect on the difference. Two imagined groups that
     differ keep a sample in which none does from claiming certainty."""
     groups, values, effects, counted = np.unique(new.group, return_inverse=True)[1], [], [], []

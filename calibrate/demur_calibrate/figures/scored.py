@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from demur.promises.threshold import Sample
 from demur_calibrate.arrays import Indices
-from demur_calibrate.figures.outcomes import CLEAN, ERRORS, GIVEN
+from demur_calibrate.figures.outcomes import CLEAN, DATA, ERRORS, GIVEN
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Scored:
 
     @property
     def clean(self) -> "Scored":
-        return self[self.family_index == 0]
+        return self[self.family_index == DATA]
 
     @property
     def error_kinds(self) -> list[str]:

@@ -1,14 +1,16 @@
 """What `guard.track()` makes of whole groups, beside their last frames alone."""
 
+from typing import Any
+
 import numpy as np
 
 from demur.field.tracks import Track
-from demur.promises.intervals import Figure, share
+from demur.promises.intervals import share
 from demur.verdict import Verdict
 from demur_calibrate.figures.scored import Scored
 
 
-def track_figures(clean: Scored) -> Figure | None:
+def track_figures(clean: Scored) -> dict[str, Any] | None:
     """None unless most images are in groups of several frames of one class."""
     order = np.lexsort((clean.position, clean.group))
     groups = np.split(order, np.flatnonzero(np.diff(clean.group[order])) + 1)
@@ -22,7 +24,7 @@ def track_figures(clean: Scored) -> Figure | None:
         ends["whole"].append([*map(Track().update, frames)][-1])
         ends["last_frame"].append(frames[-1])
     labels, each = clean.label[[rows[0] for rows in tracks]], np.arange(len(tracks))
-    figures: Figure = {"count": len(tracks)}
+    figures: dict[str, Any] = {"count": len(tracks)}
     for name, verdicts in ends.items():
         accepted = np.array([not verdict.rejected for verdict in verdicts])
         wrong = np.array([verdict.index for verdict in verdicts]) != labels

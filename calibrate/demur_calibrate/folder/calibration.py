@@ -11,13 +11,12 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import filelock
 import msgspec
 import onnx
 
-from demur.arguments import understanding
+from demur.arguments import coerce_arguments
 from demur.errors import DemurError
 from demur.files import write_atomically
 from demur.format.card import Card
@@ -51,7 +50,7 @@ def _stored_name(name: str, digest: str) -> str:
 class Calibration:
     """A finished calibration folder: all that `export` needs."""
 
-    @understanding
+    @coerce_arguments
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path)
         self._manifest = _read_manifest(self.path)
@@ -59,7 +58,7 @@ class Calibration:
         self.false_reject: float | None = card.false_reject
         self.max_error: float | None = card.max_error
         self.threshold: float = card.threshold
-        self.figures: dict[str, Any] = card.figures
+        self.figures = card.figures
         self.notes: tuple[str, ...] = card.notes
 
     def read(self, name: str) -> bytes:
@@ -107,8 +106,8 @@ def check_output(folder: Path) -> None:
 
 
 @contextlib.contextmanager
-def claimed(folder: Path) -> Iterator[Path]:
-    """The folder's place for work in progress, held against a second calibration."""
+def claimed(folder: Path) -> Iterator[None]:
+    """Makes its place for work in progress, and holds it against a second calibration."""
     check_output(folder)
     (folder / WORK).mkdir(parents=True, exist_ok=True)
     try:
@@ -120,7 +119,7 @@ def claimed(folder: Path) -> Iterator[Path]:
             left.unlink()
         (refusal := folder / WORK / _REFUSAL).unlink(missing_ok=True)
         try:
-            yield folder / WORK
+            yield
         except DemurError as error:  # the same command would not resume, but fail again
             refusal.write_text(str(error), "utf-8", "replace")
             raise

@@ -13,7 +13,7 @@ from demur.promises.promise import Promise
 from demur.promises.setting import Setting, listed_settings, setting_for
 from demur.promises.threshold import Sample
 from demur_calibrate.figures.held_out import held_out_figures, operating_point
-from demur_calibrate.figures.outcomes import GOOD
+from demur_calibrate.figures.outcomes import DATA, GOOD
 from demur_calibrate.figures.scored import Scored
 from demur_calibrate.npz import npz_arrays, npz_bytes
 
@@ -69,7 +69,10 @@ class Scores:
         clean = setting.offset(self.test.clean.as_sample)
         return judged, setting.as_fields(classes) | {
             "operating_points": tuple(points),
-            "figures": held_out_figures(judged, classes, promise) | {"unused_rate": unused or None},
+            "figures": {
+                **held_out_figures(judged, classes, promise),
+                "unused_rate": unused or None,
+            },
             "baseline": baseline_of(clean, float(judged.clean.rejected.mean()), len(classes)),
         }
 
@@ -78,6 +81,6 @@ class Scores:
         test = self.test
         limits = setting.limits(test.predicted)
         say = setting.promise.read(test.outcome != GOOD) | bool(setting.promise.escapes)
-        rows = (test.family_index == 0) & say
+        rows = (test.family_index == DATA) & say
         limits[rows] = setting.cross_fitted(self.sample, test.predicted[rows], test.group[rows])
         return limits

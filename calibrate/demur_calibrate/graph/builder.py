@@ -76,12 +76,6 @@ class Builder:
         everywhere = self.op("Sub", x, self.op("LogSoftmax", x, axis=1))
         return self.op("ReduceMin", everywhere, axes=[1], keepdims=0, output=output)
 
-    def take_over(self, graph: onnx.GraphProto, tensor: str) -> str:
-        """The new name of what the graph computes as `tensor`. A node of ours must then make it."""
-        [node] = [node for node in graph.node if tensor in node.output]
-        node.output[list(node.output).index(tensor)] = self.scope + tensor
-        return self.scope + tensor
-
     def add_to(self, graph: onnx.GraphProto, position: int | None = None) -> None:
         """At the end, or just here: ONNX Runtime's schedule follows the order of the nodes, which
         sorting them into place would change."""

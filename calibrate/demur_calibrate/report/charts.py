@@ -12,7 +12,7 @@ from demur.format.card import shown_name
 from demur.promises.threshold import rankable
 from demur_calibrate.figures.held_out import risk_coverage
 from demur_calibrate.figures.metrics import Ranking
-from demur_calibrate.figures.outcomes import DEGRADED, GOOD, STAND_IN
+from demur_calibrate.figures.outcomes import DEGRADED, GOOD, SYNTHETIC_OOD
 from demur_calibrate.figures.scored import Scored
 
 # Okabe and Ito's palette, which readers with colour blindness can tell apart.
@@ -21,7 +21,7 @@ _COLOURS = {
     DEGRADED: "#8a8f98",
     "misclassified": "#e69f00",
     "ood": "#0072b2",
-    STAND_IN: "#56b4e9",
+    SYNTHETIC_OOD: "#56b4e9",
     "corrupted": "#cc79a7",
     "adversarial": "#d55e00",
 }

@@ -1,12 +1,12 @@
 """A comparison of two guards, in words."""
 
 from demur.format.card import shown_name
-from demur.promises.intervals import Figure
+from demur_calibrate.figures.paired import Compared
 
 _SHOWN = 10
 
 
-def conclusion(against: Figure) -> str:
+def conclusion(against: Compared) -> str:
     better, worse = (
         ", ".join(
             shown_name(name) for name, one in against["overall"].items() if one["change"] == change
@@ -17,18 +17,18 @@ def conclusion(against: Figure) -> str:
     return text + f"Clearly better: {better or 'nothing'}."
 
 
-def in_points(figure: Figure) -> str:
+def in_points(figure: Compared) -> str:
     return "{:+.1f} ({:+.1f} to {:+.1f})".format(
         *(100 * figure[k] for k in ("value", "low", "high"))
     )
 
 
-def in_words(verdict: Figure) -> str:
+def in_words(verdict: Compared) -> str:
     return f"{verdict['answer']}, {'rejected' if verdict['rejected'] else 'accepted'}"
 
 
-def comparison_lines(against: Figure) -> list[str]:
-    def line(name: str, one: Figure) -> str:
+def comparison_lines(against: Compared) -> list[str]:
+    def line(name: str, one: Compared) -> str:
         change = "" if one["change"] == "unclear" else one["change"]
         return f"{name:28} {one['old']:7.1%}{one['new']:8.1%}  {in_points(one):26}{change}".rstrip()
 

@@ -20,7 +20,7 @@ from demur_calibrate.data.catalogue import Catalogue
 from demur_calibrate.families.corruptions import CORRUPTIONS, SEVERITIES
 from demur_calibrate.families.family import Family
 from demur_calibrate.figures.confusion import confusion
-from demur_calibrate.figures.outcomes import GOOD, STAND_IN
+from demur_calibrate.figures.outcomes import GOOD, SYNTHETIC_OOD
 from demur_calibrate.figures.scored import Scored
 from demur_calibrate.report import charts
 from demur_calibrate.report.comparison import conclusion, in_points, in_words
@@ -131,7 +131,7 @@ def _galleries(
         }
 
     galleries = {}
-    for kind in [*(kind for kind in scored.error_kinds if kind != STAND_IN), GOOD]:
+    for kind in [*(kind for kind in scored.error_kinds if kind != SYNTHETIC_OOD), GOOD]:
         rows = scored.only(kind)
         rows = rows[rows.rejected == (kind == GOOD)]
         worst = np.argsort(-rows.score if kind == GOOD else rows.score, kind="stable")

@@ -3,10 +3,10 @@
 from collections.abc import Collection, Sequence
 from itertools import zip_longest
 
+from demur.promises.figures import Figures, KindFigures
 from demur.promises.intervals import with_interval
 from demur.promises.measuring import promise_lines
 from demur.promises.promise import Promise
-from demur_calibrate.figures.held_out import Figures
 from demur_calibrate.figures.outcomes import ERRORS
 
 FEW_ERRORS = 30
@@ -21,9 +21,11 @@ def headline(figures: Figures) -> str:
     )
 
 
-def by_origin(figures: Figures, skipped: Collection[str]) -> dict[str, dict[str, Figures | str]]:
+def by_origin(
+    figures: Figures, skipped: Collection[str]
+) -> dict[str, dict[str, KindFigures | str]]:
     """Each kind's figures, or why it has none. One with any generated image counts as generated."""
-    tables: dict[str, dict[str, Figures | str]] = {_YOURS: {}, _GENERATED: {}}
+    tables: dict[str, dict[str, KindFigures | str]] = {_YOURS: {}, _GENERATED: {}}
     for name in ERRORS:
         kind = figures["kinds"].get(name)
         generated = kind["generated"] if kind else name not in ("misclassified", "ood")

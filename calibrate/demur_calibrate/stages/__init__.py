@@ -1,1 +1,4 @@
-"""The steps of `calibrate` and `evaluate`. Each takes what it uses, and returns a value."""
+"""The stages of `calibrate` and `evaluate`, each in a file that is named for what it makes.
+
+A stage of `calibrate` takes the value of the one before, and returns one that adds its own fields.
+"""

@@ -37,7 +37,7 @@ def retune_command(guard_path: Path, as_json: bool, **options: Any) -> None:
     figures = card.figures
     if as_json:
         session = {"provider": card.provider, **card.promise.as_json, "threshold": card.threshold}
-        click.echo(json.dumps(session | figures))
+        click.echo(json.dumps({**session, **figures}))
         return
     for line in (
         card.notes[-1],

@@ -15,6 +15,7 @@ from PIL import Image
 
 from demur.data.folders import natural_order
 from demur.data.linking import Indices, connected, united
+from demur.errors import DemurError
 from demur.images.decoding import from_array
 from demur.images.preparing import Pixels
 
@@ -38,6 +39,11 @@ class Alike:
     def beside(self, known: Indices) -> "Alike":
         """With the groups that are known already."""
         return replace(self, groups=united(self.groups, known), known=len(np.unique(known)))
+
+    def require_certainty(self) -> None:
+        """A promise needs its groups."""
+        if self.doubtful:
+            raise DemurError(str(self.note))
 
     @property
     def note(self) -> str | None:

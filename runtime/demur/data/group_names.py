@@ -31,3 +31,8 @@ def group_names(images: ImageSet, group: str | None, required: bool) -> Sequence
             "every image's path."
         )
     return names
+
+
+def are_named(images: ImageSet, group: str | None) -> bool:
+    """Whether every image's group is known, so that none need be looked for in the pixels."""
+    return group is not None or all(images.groups or [""])

@@ -28,6 +28,12 @@ def sharing(keys: Sequence[Iterable[Hashable]]) -> Indices:
     return connected(first, second, len(keys))
 
 
+def linked(fingerprints: Sequence[bytes], *columns: Sequence[Hashable]) -> Indices:
+    """Identical images are linked, and so are those with the same filled cell in any column."""
+    cells = zip(fingerprints, *columns, strict=True)
+    return sharing([[pair for pair in enumerate(row) if pair[1]] for row in cells])
+
+
 def united(*groupings: Indices) -> Indices:
     """Rows that share a number in any of these are linked."""
     firsts = [rows[own] for _, rows, own in (np.unique(g, True, True) for g in groupings)]

@@ -10,7 +10,7 @@ from demur.data.columns import LABEL_HEADERS, PATH_HEADERS, column_among
 from demur.data.folders import entries_of
 from demur.data.image_set import ImageSet
 from demur.data.splits import SPLIT_HEADERS, rows_to_read
-from demur.data.text import DELIMITERS, Rows, header_key, read_text, rows_of
+from demur.data.text import DELIMITERS, NumberedLines, header_key, read_text, rows_of
 from demur.errors import DemurError
 from demur.images.files import SUFFIXES
 
@@ -58,7 +58,7 @@ def read_table(path: Path) -> Table:
     return Table(path, [line for line, _ in rows], columns)
 
 
-def _spaced_rows(text: str) -> Rows:
+def _spaced_rows(text: str) -> NumberedLines:
     """Caffe's and PaddleClas's `path label`. Both may hold spaces, so the suffix parts them."""
     rows = []
     for number, line in enumerate(text.splitlines(), 1):
@@ -71,7 +71,7 @@ def _spaced_rows(text: str) -> Rows:
     return rows if any(row[-1] and _is_image(row[0]) for _, row in rows if row[1:]) else []
 
 
-def _find_header(rows: Rows) -> tuple[list[str], Rows]:
+def _find_header(rows: NumberedLines) -> tuple[list[str], NumberedLines]:
     """Titles and notes may stand above the header; a file of path and label may have none."""
     named = [at for at, (_, row) in enumerate(rows) if column_among(row, PATH_HEADERS)]
     first = next((at for at, (_, row) in enumerate(rows) if any(map(_is_image, row))), None)

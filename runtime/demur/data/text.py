@@ -8,7 +8,7 @@ from pathlib import Path
 from demur.errors import DemurError
 
 DELIMITERS = ",;\t|"
-Rows = list[tuple[int, list[str]]]  # each with its line number
+NumberedLines = list[tuple[int, list[str]]]  # each with its line number
 
 
 def header_key(cell: str) -> str:
@@ -24,7 +24,7 @@ def read_text(path: Path) -> str:
     return text.replace("\ufeff", "").rstrip("\x1a")
 
 
-def rows_of(text: str, delimiter: str, path: Path) -> Rows:
+def rows_of(text: str, delimiter: str, path: Path) -> NumberedLines:
     """The rows that hold anything."""
     reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
     try:

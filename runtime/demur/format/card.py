@@ -4,7 +4,7 @@ import contextlib
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
 import numpy as np
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from demur.errors import DemurError
 from demur.images.preparing import Pixels, Preparation
 from demur.limits import MAX_CARD_BYTES, MAX_CLASSES
+from demur.promises.figures import Figures, Interval, frozen
 from demur.promises.promise import Promise
 from demur.promises.threshold import ALWAYS_REJECTED
 
@@ -113,8 +114,8 @@ class Origin:
     threshold: float
     class_offsets: tuple[float, ...]
     operating_points: tuple[OperatingPoint, ...]
-    false_reject: dict[str, float] | None
-    accuracy: dict[str, float] | None
+    false_reject: Interval | None
+    accuracy: Interval | None
 
 
 @dataclass(frozen=True)
@@ -136,7 +137,10 @@ class Card:
     confidence: float
     threshold: float
     operating_points: tuple[OperatingPoint, ...]
-    figures: dict[str, Any]
+    if TYPE_CHECKING:
+        figures: Figures
+    else:  # read as they were stored, whichever release wrote them
+        figures: dict[str, Any]
     notes: tuple[str, ...]
     self_test: tuple[SelfTestVector, ...]
     fingerprints: bytes
@@ -158,6 +162,7 @@ class Card:
     skipped: tuple[str, ...] = ()  # kinds of error that were not to be made
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "figures", frozen(self.figures))
         if not 2 <= len(self.classes) <= MAX_CLASSES:
             raise ValueError(f"it must name 2 to {MAX_CLASSES:,} classes")
         if not all(0 <= index < len(self.classes) for index in self.class_aliases.values()):

@@ -1,4 +1,4 @@
-"""Set a guard's threshold, class offsets and card anew, on a device with no `onnx` package."""
+"""Set a guard's threshold, class offsets and card, at export or on a device with no `onnx`."""
 
 import struct
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ from demur.format.digest import sealed
 from demur.format.guard_file import CARD_KEY, with_threshold
 from demur.format.messages import message_types, reads
 
-# As export names them.
+# Guards from format 2 on hold their offsets under the first name.
 _OFFSETS, _OFFSET, _OWN_SCORE = (
     b"demur/classes/" + n for n in (b"constant0", b"Gather0", b"score")
 )

@@ -111,7 +111,7 @@ class Frame:
             shares = (plane.width / decoded.width, plane.height / decoded.height) * 2
             left, top, right, bottom = (round(e * s) for e, s in zip(box, shares, strict=True))
             part = _values(plane)[top:bottom, left:right]
-            _values(target)[:] = direct.shrunk(part, size, interpolation)
+            _values(target)[:] = np.asarray(direct.shrunk(part, size, interpolation))
         return self._pictures.in_rgb(small, whole=False)
 
 

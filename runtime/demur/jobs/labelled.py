@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from demur.data.alike import Alike, find_alike, sketch
-from demur.data.group_names import group_names
+from demur.data.group_names import are_named, group_names
 from demur.data.image_set import ImageSet
 from demur.data.labels import class_indices
-from demur.data.linking import sharing
+from demur.data.linking import linked
 from demur.errors import DemurError, ImageError
 from demur.format.fingerprints import fingerprint
 from demur.guard import Guard
@@ -30,7 +30,7 @@ def judge_labelled(guard: Guard, data: ImageSet, group: str | None) -> Judged:
     labels = class_indices(data, guard.classes, guard.card.class_aliases)
     given = group_names(data, group, required=True)
     unreadable, fingerprints, sketches, rows, verdicts = [], [], [], [], []
-    grouped = group is not None or all(data.groups or [""])
+    grouped = are_named(data, group)
     for row in range(len(data)):
         try:
             pixels = guard.prepare(data.read(row))
@@ -50,12 +50,7 @@ def judge_labelled(guard: Guard, data: ImageSet, group: str | None) -> Judged:
             "to measure. Check the images and their labels."
         )
     columns = given, data.groups or [""] * len(data)
-    groups = sharing(
-        [
-            [value, *((at, cells[row]) for at, cells in enumerate(columns) if cells[row])]
-            for row, value in zip(rows, fingerprints, strict=True)
-        ]
-    )
+    groups = linked(fingerprints, *([cells[row] for row in rows] for cells in columns))
     names = [data.names[row] for row in rows]
     alike = None if grouped else find_alike(sketches, labels[rows], names).beside(groups)
     answers = answers.clip(0, len(guard.classes) - 1).astype(np.int64)

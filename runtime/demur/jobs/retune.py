@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from demur.arguments import understanding
+from demur.arguments import coerce_arguments
 from demur.data.alike import Alike, are_grouped
 from demur.data.kept import like_the_stream
 from demur.data.opening import open_images
@@ -23,7 +23,8 @@ from demur.format.rewriting import check_target, under_card
 from demur.format.synthetic import synthetic_image
 from demur.guard import Guard, start_guard
 from demur.jobs.labelled import Judged, judge_labelled
-from demur.promises.intervals import Figure, share
+from demur.promises.figures import Interval
+from demur.promises.intervals import share
 from demur.promises.measuring import clean_figures, unused_rate
 from demur.promises.promise import EscapeRates, Mask
 from demur.promises.setting import Setting, listed_settings, setting_for
@@ -32,7 +33,7 @@ from demur.promises.threshold import Sample
 _RETUNED = "The threshold was set again"
 
 
-@understanding
+@coerce_arguments
 def retune(
     guard: str | os.PathLike[str],
     data: str | os.PathLike[str],
@@ -99,8 +100,7 @@ def _was_grouped(card: Card) -> bool:
 
 
 def _check_groups(old: Card, alike: Alike) -> None:
-    if alike.doubtful:
-        raise DemurError(str(alike.note))
+    alike.require_certainty()
     if _was_grouped(old) and not are_grouped(alike.groups):
         raise DemurError(
             "This guard was calibrated on video or other groups, so these images may not be "
@@ -149,7 +149,7 @@ def _refuse_degraded(origin: Origin, sample: Sample, setting: Setting) -> None:
             )
 
 
-def _clearly_above(one: Figure, other: Figure) -> bool:
+def _clearly_above(one: Interval, other: Interval) -> bool:
     """By Newcombe's interval of a difference, widened since two figures are tested."""
     margin = 1.3 * math.hypot(one["value"] - one["low"], other["high"] - other["value"])
     return bool(one["value"] - other["value"] > margin)
@@ -173,10 +173,9 @@ def _card(old: Card, loaded: Guard, judged: Judged, setting: Setting) -> Card:
         point(one, rejected if one is setting else rejected_by(one))
         for one in listed_settings(sample, setting)
     ]
-    figures = clean_figures(sample, rejected, setting.promise) | {
-        "unused_rate": unused_rate(sample, setting, rejected),
-        "calibration_accuracy": _origin(old).accuracy,
-    }
+    figures = clean_figures(sample, rejected, setting.promise)
+    figures["unused_rate"] = unused_rate(sample, setting, rejected)
+    figures["calibration_accuracy"] = _origin(old).accuracy
     baseline = baseline_of(setting.offset(sample), float(rejected.mean()), len(old.classes))
     if old.baseline and is_of_video(old.baseline) and not is_of_video(baseline):
         # Single frames of a stream, as a keeper saves them, say nothing of how it moves.

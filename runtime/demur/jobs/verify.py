@@ -12,7 +12,8 @@ from demur.format.fingerprints import overlap_warning
 from demur.guard import Guard
 from demur.jobs.labelled import judge_labelled
 from demur.promises.binomial import CONFIDENCE
-from demur.promises.intervals import Figure, grouped_interval
+from demur.promises.figures import EscapeFigures
+from demur.promises.intervals import grouped_interval
 from demur.promises.measuring import clean_figures
 from demur.promises.promise import Mask
 
@@ -29,7 +30,7 @@ class Verification:
     promise: str
     promised: float
     confidence: float
-    escapes: list[Figure]
+    escapes: list[EscapeFigures]
     false_reject: float
     false_reject_interval: Interval
     error: float | None  # among accepted answers
@@ -72,7 +73,7 @@ def verify(guard: Guard, data: ImageSet, group: str | None) -> Verification:
         judged.alike and judged.alike.note,
         overlap_warning(card.seen, judged.fingerprints),
     ]
-    spans = [(one["promised"], (one["escaped"] or {}).get("high", 1)) for one in escapes]
+    spans = [(one["promised"], one["escaped"]["high"] if one["escaped"] else 1) for one in escapes]
     if (
         not broken
         and low <= promise.rate

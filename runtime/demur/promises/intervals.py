@@ -1,15 +1,14 @@
 """Intervals of a measured share, for independent images and for groups of them."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from demur.promises.binomial import CONFIDENCE, at_most
+from demur.promises.figures import Interval
 
 RESAMPLES = 300
-Figure = dict[str, Any]  # a `value`, with `low` and `high`
 
 
 def interval(hits: int, trials: int, confidence: float = CONFIDENCE) -> tuple[float, float]:
@@ -67,14 +66,14 @@ def grouped_interval(
     return end(0), end(1)
 
 
-def share(hits: NDArray[np.bool_], groups: NDArray[np.int64]) -> Figure | None:
+def share(hits: NDArray[np.bool_], groups: NDArray[np.int64]) -> Interval | None:
     if not len(hits):
         return None
     low, high = grouped_interval(hits, groups)
     return {"value": float(hits.mean()), "low": low, "high": high, "count": len(hits)}
 
 
-def with_interval(figure: Figure | None, form: str = ".1%") -> str:
+def with_interval(figure: Interval | None, form: str = ".1%") -> str:
     if figure is None:
         return "-"
     return f"{figure['value']:{form}} ({figure['low']:{form}} to {figure['high']:{form}})"

@@ -1,11 +1,11 @@
 """What a guard does with clean, labelled images, and so whether it keeps its promises."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
-from demur.promises.intervals import Figure, share, with_interval
+from demur.promises.figures import EscapeFigures, Figures, Interval
+from demur.promises.intervals import share, with_interval
 from demur.promises.promise import ON_AVERAGE, Mask, Promise
 from demur.promises.setting import Setting, setting_or_none
 from demur.promises.threshold import Sample
@@ -13,21 +13,30 @@ from demur.promises.threshold import Sample
 _MORE_GROUPS = 4
 
 
-def clean_figures(sample: Sample, rejected: Mask, promise: Promise) -> dict[str, Any]:
+def clean_figures(sample: Sample, rejected: Mask, promise: Promise) -> Figures:
     wrong, everything = sample.wrong, np.ones(len(rejected), bool)
 
-    def of(hits: Mask, among: Mask) -> Figure | None:
+    def of(hits: Mask, among: Mask) -> Interval | None:
         return share(hits[among], sample.group[among])
 
     trials, failures = promise.counted(wrong, rejected)
-    escapes = []
+    escapes: list[EscapeFigures] = []
     for escape in promise.escapes:
         passed, own = ~rejected & (sample.answer == escape.index), sample.truth == escape.index
-        found = {"escaped": of(passed, ~own), "accepted": of(passed, own)}
-        escapes.append({"class": escape.name, "promised": escape.rate} | found)
+        escaped, accepted = of(passed, ~own), of(passed, own)
+        escapes.append(
+            {
+                "class": escape.name,
+                "promised": escape.rate,
+                "escaped": escaped,
+                "accepted": accepted,
+            }
+        )
+    accuracy = of(~wrong, everything)
+    assert accuracy, "there are images"
     return {
         "false_reject": of(rejected, ~wrong),
-        "accuracy": of(~wrong, everything),
+        "accuracy": accuracy,
         "coverage": float((~rejected).mean()),
         "accepted_accuracy": of(~wrong, ~rejected),
         "error": of(wrong, ~rejected),
@@ -36,7 +45,9 @@ def clean_figures(sample: Sample, rejected: Mask, promise: Promise) -> dict[str,
     }
 
 
-def unused_rate(sample: Sample, setting: Setting, rejected: Mask) -> dict[str, Figure] | None:
+def unused_rate(
+    sample: Sample, setting: Setting, rejected: Mask
+) -> dict[str, dict[str, float]] | None:
     """Where under half of the rate is used: what this guard and two others reject, held out."""
     promise, wrong = setting.promise, sample.wrong
     trials, failures = (
@@ -63,7 +74,7 @@ def unused_rate(sample: Sample, setting: Setting, rejected: Mask) -> dict[str, F
     }
 
 
-def promise_lines(figures: dict[str, Any]) -> list[str]:
+def promise_lines(figures: Figures) -> list[str]:
     """What a reader must know beside the main promise's own figure."""
     lines = []
     for one in figures["escapes"]:

@@ -2,8 +2,7 @@
 
 import logging
 import tempfile
-from collections.abc import Iterable
-from itertools import tee
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +16,6 @@ from demur.errors import DemurError, first_line
 from demur.format.card import Precision
 from demur.format.guard_file import INPUT, TENSOR
 from demur.images.preparing import Pixels
-from demur_calibrate.classifier.precision.equalising import equalised
 from demur_calibrate.classifier.precision.rounding import Rounding
 from demur_calibrate.folder.tensor_names import PENULTIMATE
 from demur_calibrate.graph import editing, queries
@@ -38,28 +36,38 @@ def own_precision(model: onnx.ModelProto) -> Precision:
     return "fp16" if half else "fp32"
 
 
-def convert(
-    model: onnx.ModelProto, precision: Precision, batches: Iterable[Pixels]
-) -> onnx.ModelProto:
-    """A converted copy. `batches` set the INT8 ranges and weights, so they are fit images."""
-    # The last layer stays in float32 too: coarse logits would tie the scores.
+def kept_in_float(model: onnx.ModelProto) -> list[str]:
+    """Our own nodes, and the last layer: coarse logits would tie the scores."""
     penultimate = queries.producers(model.graph)[PENULTIMATE].input[0]
     last_layer = queries.data_tensors(model.graph, [penultimate])
-    kept = [
+    return [
         node.name
         for node in model.graph.node
         if node.name.startswith(PREFIX) or last_layer.intersection(node.input)
     ]
+
+
+def quantised_operators(model: onnx.ModelProto) -> list[str]:
+    # A transformer's residual stream has outliers that 8 bits cannot hold.
+    convolutional = sum(node.op_type == "Conv" for node in model.graph.node) > 1
+    return ["Conv", "Gemm", "MatMul", *(["Add", "MaxPool", "Relu"] if convolutional else [])]
+
+
+def convert(
+    model: onnx.ModelProto,
+    precision: Precision,
+    batches: Iterable[Pixels],
+    spared: Collection[str] = (),
+) -> onnx.ModelProto:
+    """A converted copy, but for the `spared` nodes. `batches` set the INT8 ranges and weights."""
+    kept = [*kept_in_float(model), *spared]
     before = logging.root.manager.disable
     logging.disable(logging.WARNING)  # the tools advise steps that do not apply to this graph
     try:
         if precision == "fp16":
             converted = _to_half(model, kept)
-        elif precision == "int8":
-            converted = to_int8(model, kept, batches, symmetric=False)
-        else:  # After a Relu, half of the symmetric levels go unused: quiet channels need help.
-            peeked, batches = tee(batches)
-            converted = to_int8(equalised(model, peeked), kept, batches, symmetric=True)
+        else:
+            converted = to_int8(model, kept, batches, symmetric=precision == "int8-tensorrt")
     except (AssertionError, ValueError, RuntimeError) as error:
         raise DemurError(
             f"ONNX Runtime's tools cannot convert this model to {precision} ({first_line(error)}). "
@@ -124,10 +132,7 @@ def to_int8(
     if symmetric:  # TensorRT takes only zero points of 0, and no quantised bias
         options |= {"ActivationSymmetric": True, "QuantizeBias": False}
         kept = [*kept, *(node.name for node in model.graph.node if _adds_a_scalar(model, node))]
-    convolutional = sum(node.op_type == "Conv" for node in model.graph.node) > 1
-    # A transformer's residual stream has outliers that 8 bits cannot hold.
-    operators = ["Conv", "Gemm", "MatMul", *(["Add", "MaxPool", "Relu"] if convolutional else [])]
-    rounding = Rounding(model)
+    rounding = Rounding(model, kept)
     with tempfile.TemporaryDirectory() as folder:
         source, target = Path(folder, "float.onnx"), Path(folder, "int8.onnx")
         onnx.save(model, source)
@@ -135,7 +140,7 @@ def to_int8(
             source,
             target,
             _Ranges(rounding.watching(batches)),
-            op_types_to_quantize=operators,
+            op_types_to_quantize=quantised_operators(model),
             per_channel=True,
             # x86 without VNNI adds pairs of products in 16 bits, which 8-bit weights overflow.
             reduce_range=True,

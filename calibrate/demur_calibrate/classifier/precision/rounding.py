@@ -4,7 +4,7 @@ Each weight's rounding error is made up for by the weights not yet rounded, as i
 al., 2023). The graph, and so its speed, is the same as with rounding to the nearest step.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 import numpy as np
 import onnx
@@ -66,12 +66,13 @@ class _Convolution:
 class Rounding:
     """Watches the float model's images go by, then rounds its quantised copy's weights anew."""
 
-    def __init__(self, model: onnx.ModelProto) -> None:
+    def __init__(self, model: onnx.ModelProto, kept: Collection[str] = ()) -> None:
         self._model = model
         self._layers = {
             node.name: _Convolution(node, weights)
             for node in model.graph.node
             if node.op_type == "Conv"
+            and node.name not in kept
             and (weights := queries.constant_value(model.graph, node.input[1])) is not None
             and weights.ndim == 4
             and weights[0].size <= _WIDEST_PATCH

@@ -103,7 +103,8 @@ class Signals:
         projections = _merged(*(signal.projections for signal in self.signals), {_ON_ROW: on_row})
         slots = _merged(slots, _projected(graph, centred, projections))
 
-        sums = _merged({_REST: {_ROOTS: 1.0}}, *(signal.sums for signal in self.signals))
+        rest: dict[str, Weights] = {_REST: {_ROOTS: 1.0}}
+        sums = _merged(rest, *(signal.sums for signal in self.signals))
         squared, weights = _laid_out(graph, slots, [*sums.values()])
         floors = _FLOOR - np.eye(1, len(sums))[0]  # the rest are all but the answer's own 1
         logs = graph.op("Log", graph.affine(graph.op("Mul", squared, squared), weights, floors))
@@ -151,7 +152,7 @@ def _projected(
     axes = np.hstack([projection.axes for projection in projections.values()])
     plain = graph.op("MatMul", row, axes)
     offset = graph.minus_own_row(plain, np.hstack([p.class_means for p in projections.values()]))
-    slots, start = {}, 0
+    slots, start = dict[str, _Slot](), 0
     for name, projection in projections.items():
         place = axes.shape[1], start, projection.axes.shape[1]
         slots |= {name: _Slot(plain, *place), from_class(name): _Slot(offset, *place)}

@@ -1,57 +1,65 @@
-"""Make changed and erroneous images, for as long as more of them help, and harvest them."""
+"""Changed and erroneous images, made for as long as more of them help, and their activations."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
-import torch
 
 from demur_calibrate.activations.collection import Collection
 from demur_calibrate.activations.harvest import CHANGE, Harvest
-from demur_calibrate.activations.learning_curve import LearningCurve, Rows
+from demur_calibrate.activations.learning_curve import Activations, LearningCurve
 from demur_calibrate.classifier.gradients import NoGradientsError, differentiable_twin
-from demur_calibrate.classifier.loading import Classifier
 from demur_calibrate.classifier.refitted import taps_of
 from demur_calibrate.data.split import FIT
 from demur_calibrate.families.attacks.attacker import Attacker
 from demur_calibrate.families.family import Family
 from demur_calibrate.families.plan import ROUNDS, Planner
 from demur_calibrate.figures.outcomes import CLEAN, ERRORS, GOOD, outcomes
+from demur_calibrate.stages.shipping_graph import Shipping
 
 _PROBE = 24
 _FEWEST_TO_JUDGE = 32  # errors, and good images, that a learning curve needs
 
 
-def change_cameras(harvest: Harvest, planner: Planner, given: Sequence[Family]) -> list[Family]:
-    families = planner.camera_changes(given)
-    harvest.gather("Changing cameras", families)
-    return families
+@dataclass(frozen=True)
+class Harvested(Shipping):
+    collection: Collection
+    attack_notes: list[str]
 
 
-def corrupt_images(known: Collection, planner: Planner) -> list[Family]:
-    return _in_rounds("Corrupting", known, planner, planner.corruptions_and_stand_ins())
+def make_errors(job: Shipping) -> Harvested:
+    harvest, planner = job.harvests.of(job.shipped), job.planner
+    harvest.gather("Classifying", job.given)
+    changed = planner.camera_changes(job.given)
+    harvest.gather("Changing cameras", changed)
+    harmless = Collection(job.images, job.split, harvest, job.given + changed)
+    corrupted = _in_rounds("Corrupting", harmless, planner, planner.corruptions_and_synthetic_ood())
+    attacks, notes = _attacks(job)
+    attacked = _in_rounds("Attacking", harmless, planner, attacks)
+    noisy = _matched_noise(harvest, planner, attacked) if job.detector.needs_noise else []
+    collection = replace(harmless, families=harmless.families + corrupted + attacked + noisy)
+    return Harvested(**vars(job), collection=collection, attack_notes=notes)
 
 
-def attack_images(
-    known: Collection, planner: Planner, classifier: Classifier, device: torch.device
-) -> tuple[list[Family], list[str]]:
-    if not planner.wanted.attacks:
+def _attacks(job: Shipping) -> tuple[list[Family], list[str]]:
+    if not job.wanted.attacks:
         return [], []
-    images, fitted = planner.images, planner.split.always_fitted()
+    images, fitted = job.images, job.planner.split.always_fitted()
     fitted = fitted[images.labels[fitted] >= 0]
-    probe = fitted[np.argsort(~planner.correct[fitted], kind="stable")][:_PROBE]
+    probe = fitted[np.argsort(~job.correct[fitted], kind="stable")][:_PROBE]
     pixels = images.batch(probe)
     try:
-        twin = differentiable_twin(classifier, pixels[:3], device)
+        twin = differentiable_twin(job.victim, pixels[:3], job.device)
     except NoGradientsError as reason:
         return [], [
             f"No attacks were made, because {reason}. Adversarial images were neither learnt "
             "nor tested, unless given with --errors; calibrate the float model to have them."
         ]
-    attacker = Attacker(twin, device, len(classifier.classes), pixels, images.labels[probe])
-    return _in_rounds("Attacking", known, planner, planner.attacks(attacker)), []
+    attacker = Attacker(twin, job.device, len(job.victim.classes), pixels, images.labels[probe])
+    return job.planner.attacks(attacker, job.correct), []
 
 
-def match_noise(harvest: Harvest, planner: Planner, attacks: Sequence[Family]) -> list[Family]:
+def _matched_noise(harvest: Harvest, planner: Planner, attacks: Sequence[Family]) -> list[Family]:
     families = []
     for attack in attacks:
         sizes = np.concatenate([features[CHANGE] for _, features in harvest.read(attack)])
@@ -89,7 +97,9 @@ def _in_rounds(
     return made
 
 
-def _activations(collection: Collection, families: Sequence[Family], wanted: Sequence[str]) -> Rows:
+def _activations(
+    collection: Collection, families: Sequence[Family], wanted: Sequence[str]
+) -> Activations:
     """Of the fit part's images with these outcomes."""
     parts = []
     for family in families:

@@ -1,49 +1,46 @@
 """The reports of a calibration and of an evaluation: one page, with each one's own method."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any, cast
 
 import numpy as np
 
 from demur.errors import DemurError
-from demur.format.card import Card
 from demur.guard import Guard
-from demur_calibrate.activations.collection import Collection
+from demur.promises.figures import Figures
 from demur_calibrate.data.catalogue import Catalogue
 from demur_calibrate.families.family import Family
-from demur_calibrate.figures.held_out import Figures, operating_point
+from demur_calibrate.figures.held_out import operating_point
+from demur_calibrate.figures.outcomes import DATA
 from demur_calibrate.figures.scored import Scored
-from demur_calibrate.options import DETECTOR_OPTIONS, PathLike
+from demur_calibrate.options import PathLike
 from demur_calibrate.report.page import is_report, render_report
-from demur_calibrate.stages.judge import at_threshold
+from demur_calibrate.stages.card import Promised
+from demur_calibrate.stages.second_view import forecast
+from demur_calibrate.stages.verdicts import at_threshold
 
 
-def calibration_report(
-    card: Card,
-    judged: Scored,
-    collection: Collection,
-    taps: Iterable[str],
-    group: str | None,
-    keep_degraded: bool,
-    advice: str | None,
-    seed: int,
-    thumbnails: bool,
-) -> str:
+def calibration_report(job: Promised) -> str:
+    collection, judged, options = job.collection, job.judged, job.detector.options
     parts = np.bincount(collection.split.parts[collection.split.labelled], minlength=2)
     method = {
         "Labelled images": "{:,} to fit, {:,} held out".format(*parts),
         "Threshold": f"from {len(np.unique(judged.clean.group)):,} held-out groups. For the "
         "figures, each is judged by the threshold that other groups set",
-        "Groups": group or "each video, or found from the images",
+        "Groups": job.group or "each video, or found from the images",
     }
-    if "tap" in DETECTOR_OPTIONS[card.detector]:
-        method["Taps"] = ", ".join([*taps, "the penultimate layer"])
-    if "degraded" in DETECTOR_OPTIONS[card.detector]:
-        method["Degraded images"] = "keep" if keep_degraded else "reject"
-    method["Seed"] = str(seed)
-    shown = collection.images if thumbnails else None
-    return render_report("Calibration", card, judged, method, shown, collection.families, advice)
+    if "tap" in options:
+        method["Taps"] = ", ".join([*job.shipped.taps, "the penultimate layer"])
+    if "degraded" in options:
+        method["Degraded images"] = "keep" if job.keeps_degraded else "reject"
+    method["Seed"] = str(job.seed)
+    advice = forecast(collection, job.correct) if "looks" in options and job.looks == 1 else None
+    shown = collection.images if job.thumbnails else None
+    return render_report(
+        "Calibration", job.card, judged, method, shown, collection.families, advice
+    )
 
 
 def check_report_path(path: PathLike | None) -> None:
@@ -62,6 +59,7 @@ def evaluation_report(
     guard_name: str,
     scored: Scored,
     figures: Figures,
+    more: Mapping[str, Any],
     notes: Sequence[str],
     images: Catalogue,
     families: Sequence[Family],
@@ -76,20 +74,20 @@ def evaluation_report(
     measured = replace(
         card,
         threshold=guard.threshold,
-        figures=figures,
-        skipped=tuple(figures["skipped"]),
+        figures=cast(Figures, {**figures, **more}),
+        skipped=tuple(more["skipped"]),
         **guard.promise.as_fields,
         operating_points=tuple(points),
         notes=(*notes, *(f"At calibration: {note}" for note in card.notes)),
     )
-    origin = Path(images.sets[0][1].origin).name
+    origin = Path(images.sets[DATA][1].origin).name
     method = {
         "Guard": guard_name,
-        "Labelled images": f"{len(images.entries(0)):,} from {origin}",
+        "Labelled images": f"{len(images.entries(DATA)):,} from {origin}",
         "Evaluated on": guard.provider,
         "Seed": str(seed),
     }
     shown = images if thumbnails else None
     return render_report(
-        "Evaluation", measured, scored, method, shown, families, fair=not images.is_biased(0)
+        "Evaluation", measured, scored, method, shown, families, fair=not images.is_biased(DATA)
     )

@@ -1,6 +1,5 @@
-"""Try the classifier on a few images before any long work, and say how long that will take."""
+"""Try the classifier on a few images before any long work."""
 
-import sys
 import time
 import warnings
 from collections.abc import Iterator
@@ -22,7 +21,6 @@ from demur_calibrate.arrays import Indices
 from demur_calibrate.classifier import scalings
 from demur_calibrate.classifier.loading import Classifier
 from demur_calibrate.classifier.lowered import Lowered
-from demur_calibrate.families.plan import Planner
 from demur_calibrate.graph.running import Session
 from demur_calibrate.progress import progress_bar
 
@@ -32,7 +30,6 @@ _FEWEST_MISTAKES, _MENDED_SHARE = 8, 0.3  # that another input must mend, to sta
 _DECISIVE = 60  # mistakes mended
 # A weak model can gain a few points from more contrast alone, so another scaling must gain more.
 _CHANCE, _LEAST_GAIN, _CLEAR_GAIN = 0.001, 0.03, 0.12
-_SECONDS_AN_IMAGE, _SECONDS_TO_FIT = 0.002, 20  # to make one; and whatever the model
 
 
 def check_input(
@@ -126,19 +123,5 @@ def _refuse_if_better(
             "training used, or else those options, the best that were found; or --skip "
             "input-check to go on as it is."
         )
-    warnings.warn(note := f"{finding}. Check what its training used.", stacklevel=5)
+    warnings.warn(note := f"{finding}. Check what its training used.", stacklevel=6)
     return [note]
-
-
-def tell_time_left(planner: Planner, seconds: float, looks: int) -> None:
-    """A range, since errors are made only for as long as they help."""
-    least, most = (
-        (looks * passes * seconds + images * _SECONDS_AN_IMAGE + _SECONDS_TO_FIT) / 60
-        for images, passes in (planner.work(everything) for everything in (False, True))
-    )
-    low = max(round(least), 1)
-    print(
-        f"About {low:,} to {max(round(1.3 * most), low + 1):,} minutes left, "
-        "or less if this resumes a run.",
-        file=sys.stderr,
-    )

@@ -1,4 +1,4 @@
-"""Synthetic stand-ins for out-of-distribution images, made from two of the user's own."""
+"""Synthetic out-of-distribution images, made from two of the user's own."""
 
 import math
 from collections.abc import Callable
@@ -77,7 +77,7 @@ def _drawing(x: Picture, other: Picture, rng: Generator) -> Picture:
     return np.asarray(ndimage.gaussian_filter(textures.from_pillow(canvas), (0.5, 0.5, 0)))
 
 
-STAND_INS: dict[str, Callable[[Picture, Picture, Generator], Picture]] = {
+OOD_RECIPES: dict[str, Callable[[Picture, Picture, Generator], Picture]] = {
     "shuffled-patches": _shuffled_patches,
     "blend": _blend,
     "scrambled-phase": _scrambled_phase,
@@ -89,6 +89,6 @@ STAND_INS: dict[str, Callable[[Picture, Picture, Generator], Picture]] = {
 }
 
 
-def stand_in(image: Pixels, other: Pixels, name: str, rng: Generator) -> Pixels:
+def synthetic_ood(image: Pixels, other: Pixels, name: str, rng: Generator) -> Pixels:
     pictures = (pixels.astype(np.float32) / 255 for pixels in (image, other))
-    return textures.to_bytes(STAND_INS[name](next(pictures), next(pictures), rng))
+    return textures.to_bytes(OOD_RECIPES[name](next(pictures), next(pictures), rng))

@@ -20,10 +20,10 @@ from demur_calibrate.families.family import (
     generator,
     given_families,
 )
-from demur_calibrate.figures.outcomes import GOOD, IGNORED
+from demur_calibrate.figures.outcomes import DATA, GOOD, IGNORED
 from demur_calibrate.figures.scored import Scored
 from demur_calibrate.progress import progress_bar
-from demur_calibrate.stages.score import scored_rows
+from demur_calibrate.stages.scores import scored_rows
 
 _BATCH = 64
 _FEWEST_CORRUPTED, _MOST_CORRUPTED = 50, 500  # of each corruption
@@ -54,15 +54,15 @@ def families_of(images: Catalogue, wanted: set[str], seed: int) -> list[Family]:
 
 
 def _corruptions(images: Catalogue, wanted: set[str], seed: int) -> list[Family]:
-    count = int(np.clip(len(images.entries(0)) // 7, _FEWEST_CORRUPTED, _MOST_CORRUPTED))
-    draw = drawing_from((np.flatnonzero((images.set_of == 0) & (images.labels >= 0)), count))
+    count = int(np.clip(len(images.entries(DATA)) // 7, _FEWEST_CORRUPTED, _MOST_CORRUPTED))
+    draw = drawing_from((np.flatnonzero((images.set_of == DATA) & (images.labels >= 0)), count))
     return [
         corruption_family(images, name, draw, abs(seed)) for name in CORRUPTIONS if name in wanted
     ]
 
 
 def _camera_changes(images: Catalogue, wanted: set[str], seed: int) -> list[Family]:
-    sources = generator(abs(seed), CAMERAS).permutation(images.entries(0))[:_MOST_CHANGED]
+    sources = generator(abs(seed), CAMERAS).permutation(images.entries(DATA))[:_MOST_CHANGED]
     return camera_families(images, sources, abs(seed)) if CAMERAS in wanted else []
 
 

@@ -9,7 +9,7 @@ from demur_calibrate.classifier.refitted import Layer, taps_of
 from demur_calibrate.data.split import FIT, HELD_OUT
 from demur_calibrate.detectors.second_opinion import Opinion, fit_opinion, is_clear
 from demur_calibrate.folder.tensor_names import OWN_LOGITS
-from demur_calibrate.stages.fit import fit_examples
+from demur_calibrate.stages.fit_examples import fit_examples
 
 NOTHING_TO_GAIN = (
     "--refit found no last layer that is clearly right more often, so the answer is the "
@@ -25,7 +25,7 @@ def better_answer(taught: Collection) -> Opinion | None:
 
 def refit_gain(collection: Collection, layer: Layer | None) -> RefitGain | None:
     """On the held-out part: of the refitted answer, or else of `layer` if it is clear."""
-    data, images = collection.families[0], collection.images
+    data, images = collection.data, collection.images
     held_out = collection.in_part(data, HELD_OUT)
     labels, groups = (values[data.sources[held_out]] for values in (images.labels, images.groups))
     found, answers = [], False

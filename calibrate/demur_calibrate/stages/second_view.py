@@ -34,7 +34,7 @@ def choose_view(harvest: Harvest, data: Family, split: Split, correct: NDArray[n
 
 def forecast(collection: Collection, correct: NDArray[np.bool_]) -> str | None:
     """A sentence for the report, unless it would cost too much or rest on too little."""
-    harvest, split, data = collection.harvest, collection.split, collection.families[0]
+    harvest, split, data = collection.harvest, collection.split, collection.data
     entries = _sample(split, HELD_OUT, correct, _TO_FORECAST)
     cost = len(VIEWS) * len(_sample(split, FIT, correct, _TO_CHOOSE)) + len(entries)
     spent = sum(len(f.sources) * (ATTACK_PASSES if f.attack else 1) for f in collection.families)

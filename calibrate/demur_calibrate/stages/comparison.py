@@ -10,10 +10,9 @@ from demur.data.labels import class_indices
 from demur.errors import DemurError
 from demur.format.card import Card
 from demur.guard import Guard
-from demur.promises.intervals import Figure
 from demur_calibrate.data.catalogue import Catalogue, catalogue
 from demur_calibrate.families.family import Family
-from demur_calibrate.figures.paired import Side, compare
+from demur_calibrate.figures.paired import Compared, Side, compare
 
 
 def catalogue_for(
@@ -55,7 +54,7 @@ def _with_one_truth(data: ImageSet, new: Card, old: Card) -> ImageSet:
 
 def comparison(
     new: Side, old: Side, images: Catalogue, families: Sequence[Family], name: str
-) -> Figure:
+) -> Compared:
     def image(family: int, position: int) -> str:
         return images.name(families[family].sources[position])
 

@@ -1,0 +1,108 @@
+"""The detector, fitted on the fit part."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from demur.errors import DemurError
+from demur.promises.promise import DEFAULT_RATE, Promise
+from demur_calibrate.activations.collection import Collection
+from demur_calibrate.data.catalogue import Catalogue
+from demur_calibrate.detectors.dead_frames import dead_frame_rule
+from demur_calibrate.detectors.density import points_a_class
+from demur_calibrate.detectors.examples import Examples, Fitted, Training
+from demur_calibrate.detectors.heads import Linear
+from demur_calibrate.families.family import DEAD_FRAMES, Family
+from demur_calibrate.figures.outcomes import (
+    CHANGED,
+    CLEAN,
+    GOOD,
+    NOISY,
+)
+from demur_calibrate.folder.tensor_names import FRAME, PENULTIMATE
+from demur_calibrate.progress import progress_bar
+from demur_calibrate.stages.errors import Harvested
+from demur_calibrate.stages.fit_examples import fit_examples
+
+
+@dataclass(frozen=True)
+class Detected(Harvested):
+    fitted: Fitted
+    detector_notes: list[str]
+
+
+def fit_detector(job: Harvested) -> Detected:
+    training, notes = training_for(job)
+    with progress_bar("Fitting", 1, job.progress) as bar:
+        fitted = job.detector.fit(training)
+        bar.update()
+    if job.detector.needs_dropout and not job.shipped.own_dropout:
+        notes.append(
+            "The network has no dropout, so masks of rate 0.5 are on its penultimate layer."
+        )
+    return Detected(**vars(job), fitted=fitted, detector_notes=notes + fitted.notes)
+
+
+def training_for(job: Harvested) -> tuple[Training, list[str]]:
+    collection, widths = job.collection, job.shipped.widths
+    examples = fit_examples(collection, job.keeps_degraded, job.refitted)
+    if (examples.outcome == GOOD).sum() < 10:
+        raise DemurError("The fit part has under 10 correctly classified images. Give more images.")
+    points, notes = None, list[str]()
+    if job.references:
+        points, notes = _reference_examples(collection, job.references, widths, job.seed)
+    training = Training(
+        examples,
+        widths,
+        tap_widths=list(job.shipped.taps.values()),
+        reference=points,
+        bandwidth=job.bandwidth,
+        seed=job.seed,
+        attempted=frozenset(f.member for f in collection.families) - {CLEAN, NOISY, CHANGED},
+        dead_rule=_dead_rule(examples, job.promise) if DEAD_FRAMES in job.wanted.families else (),
+    )
+    return training, notes
+
+
+def _dead_rule(examples: Examples, promise: Promise) -> list[Linear]:
+    as_given = (examples.outcome == GOOD) & (examples.member == CLEAN)
+    rate = DEFAULT_RATE if promise.reads_mistakes else promise.rate
+    return dead_frame_rule(examples.features[FRAME][as_given], rate)
+
+
+def _reference_examples(
+    collection: Collection, reference: Catalogue, widths: Mapping[str, int], seed: int
+) -> tuple[Examples, list[str]]:
+    """As many of each class as the density keeps, and none that is also among the user's images:
+    one that found itself there would score too well."""
+    given = set(collection.images.fingerprints)
+    fresh = np.flatnonzero([value not in given for value in reference.fingerprints])
+    if not len(fresh):
+        raise DemurError("Every --reference image is also in DATA. Give the training images.")
+    notes = []
+    if repeated := len(reference.fingerprints) - len(fresh):
+        notes.append(f"{repeated:,} reference images are also in the data, and were left out.")
+    notes += reference.notes
+    cap = points_a_class(widths["logits"], widths[PENULTIMATE])
+    fresh = np.random.default_rng(seed).permutation(fresh)
+    labels = reference.labels[fresh]
+    entries = np.concatenate([fresh[labels == label][:cap] for label in np.unique(labels)])
+    recipe = b"".join(reference.fingerprints[entry] for entry in entries).hex()
+    nowhere = np.zeros(len(entries), np.int64)
+    family = Family(
+        "reference",
+        CLEAN,
+        CLEAN,
+        nowhere,
+        nowhere,
+        lambda at: reference.pixels(entries[at]),
+        recipe=recipe,
+    )
+    collection.harvest.gather("Reading the reference", [family])
+    hidden = np.concatenate([f[PENULTIMATE] for _, f in collection.harvest.read(family)])
+    kinds = np.full(len(entries), GOOD)
+    examples = Examples(
+        {PENULTIMATE: hidden}, kinds, kinds, reference.labels[entries], reference.groups[entries]
+    )
+    return examples[np.isfinite(hidden).all(1)], notes
