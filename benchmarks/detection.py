@@ -16,7 +16,8 @@ from benchmarks.support.scoring import COLUMNS, Outputs, measure, run_head, run_
 from benchmarks.support.subjects import NAMES, Subject
 from demur_calibrate.folder.tensor_names import PENULTIMATE
 
-SEEDS = {"resnet20": 3, "signs": 3, "resnet18": 3, "resnet50": 1, "vit": 1}
+SEEDS = {"resnet20": 3, "signs": 3}  # the photographs' models have one
+_FEWEST_A_CLASS = 10  # below which the peers that fit each class are starved
 BANK, TWO_LOOKS, MSP = "`bank`", "`bank`, `--looks 2`", "`msp`"
 VARIANTS: dict[str, tuple[str, dict[str, Any]]] = {
     "looks": (TWO_LOOKS, {"looks": 2}),
@@ -93,20 +94,19 @@ def report_areas(run: Run, name: str, title: str, own: Measured, others: Measure
         run.report("further-sets", ["Detector", *FURTHER.values()], further)
 
 
-def report_caught(run: Run, title: str, own: Measured, others: Measured) -> None:
+def report_caught(run: Run, subject: Subject, own: Measured, others: Measured) -> None:
     def cells(*detectors: list[dict[str, Any]]) -> list[str]:
         return [f"{max(mean(runs, 'caught', c) for runs in detectors):.0%}" for c in COLUMNS]
 
-    header = ["Model", "", *COLUMNS.values()]
-    names = {BANK: "demur", TWO_LOOKS: "demur, two looks", MSP: "Softmax"}
-    rows = [[title, name, *cells(own[d])] for d, name in names.items() if d in own]
-    rows.append([title, "Best peer on each", *cells(*others.values())])
-    run.report("headline", header, rows, keys=2)
+    title, labels = subject.title, subject.labelled_images(subject.parts["pool"].labelled)["labels"]
+    starved = len(labels) < _FEWEST_A_CLASS * len(np.unique(labels))
+    peer = "Best peer on each" + " (KNN, Mahalanobis and RMD had too few images)" * starved
     rows = [
         [title, d, *cells(runs), f"{mean(runs, 'right but rejected', 'corrupted'):.0%}"]
         for d, runs in own.items()
     ]
-    run.report("caught", [*header, "Degraded"], rows, keys=2)
+    rows.append([title, peer, *cells(*others.values()), "-"])
+    run.report("caught", ["Model", "", *COLUMNS.values(), "Degraded"], rows, keys=2)
     rows = [
         [title, d, str(len(runs)), gap([one["copies"] for one in runs], own[MSP][0]["copies"])]
         for d, runs in own.items()
@@ -134,19 +134,22 @@ def report_harmless(run: Run, title: str, own: Measured) -> None:
 def main(argv: Sequence[str] | None = None) -> None:
     options = parser(__doc__)
     options.add_argument("--models", nargs="+", choices=NAMES, default=NAMES)
-    options.add_argument("--seeds", type=int, help="default: 3, and 1 for the large models")
-    options.add_argument("--variants", nargs="*", choices=VARIANTS, default=[*VARIANTS])
+    options.add_argument("--seeds", type=int, help="default: 3, and 1 for ImageNet's")
+    options.add_argument("--variants", nargs="*", choices=VARIANTS, default=["looks"])
     options.add_argument("--changes", nargs="*", choices=PIPELINES, default=[*PIPELINES])
     arguments = options.parse_args(argv)
     run = Run.of(__name__, arguments)
     for name in arguments.models:
-        subject, seeds = Subject.named(name, run), arguments.seeds or run.size(SEEDS[name], 1)
+        subject, seeds = (
+            Subject.named(name, run),
+            arguments.seeds or run.size(SEEDS.get(name, 1), 1),
+        )
         sets = held_out_sets(subject, run.cache)
         sets |= {change: changed_copies(sets["clean"], change) for change in arguments.changes}
         own = ours(subject, sets, run.cache, seeds, arguments.variants)
         others = peers(subject, sets, run.cache)
         report_areas(run, name, subject.title, own, others)
-        report_caught(run, subject.title, own, others)
+        report_caught(run, subject, own, others)
         report_harmless(run, subject.title, own)
 
 

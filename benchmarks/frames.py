@@ -1,9 +1,15 @@
 """From frame to verdicts, beside OpenCV's resize and bare ONNX Runtime. Use a quiet machine."""
 
+import compileall
+import contextlib
+import subprocess
+import sys
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import av
 import cv2
 import numpy as np
 import onnxruntime
@@ -11,17 +17,29 @@ from PIL import Image
 
 import demur
 from benchmarks.support.cache import Arrays
+from benchmarks.support.cpp import cpp_guard
 from benchmarks.support.guards import guard_for
 from benchmarks.support.run import Run, parser, processor
 from benchmarks.support.subjects import Subject
-from demur.format.guard_file import bare_classifier
+from demur.format.guard_file import bare_classifier, read_guard
 from demur.images.preparing import Preparation, prepare
 from demur.jobs.latency import interleaved
 
-MODELS = ("resnet18", "resnet50", "vit")
+MODELS = ("mobilenet-small", "mobilenet-large", "resnet18")
 FRAME, BOXES, BATCH = (1920, 1080), 16, 8
+VIDEO_FRAMES = 600
 WAYS = ("The model's own", "demur's", "OpenCV's")
 _SENSOR_NOISE = 3
+_BY_HAND = """
+import sys, cv2, onnxruntime
+session, video = onnxruntime.InferenceSession(sys.argv[1]), cv2.VideoCapture(sys.argv[2])
+share, size = float(sys.argv[3]), int(sys.argv[4])
+while (frame := video.read()[1]) is not None:
+    side = round(min(frame.shape[:2]) * share)
+    top, left = ((length - side) // 2 for length in frame.shape[:2])
+    small = cv2.resize(frame[top : top + side, left : left + side], (size, size))
+    print(session.run(None, {"image": cv2.cvtColor(small, cv2.COLOR_BGR2RGB)[None]})[0].argmax())
+"""
 
 
 def by_hand(image: np.ndarray, form: Preparation) -> np.ndarray:
@@ -33,7 +51,9 @@ def by_hand(image: np.ndarray, form: Preparation) -> np.ndarray:
     return cv2.cvtColor(cv2.resize(image, (form.width, form.height)), cv2.COLOR_BGR2RGB)
 
 
-def timed(title: str, path: Path, photo: Path, seconds: float, boxes: int) -> list[list[object]]:
+def timed(
+    title: str, path: Path, photo: Path, seconds: float, boxes: int, cpp: Path | None
+) -> list[list[object]]:
     guard, options = demur.load(path, "cpu", threads=1), onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(bare_classifier(path.read_bytes()), options)
@@ -58,12 +78,49 @@ def timed(title: str, path: Path, photo: Path, seconds: float, boxes: int) -> li
             "ours": lambda: guard.predict_regions(frame, edges, bgr=True),
         },
     }
-    rows: list[list[object]] = []
-    for job, calls in jobs.items():
-        times = interleaved(calls, seconds, warm_up=1)
-        medians = [f"{np.median(times[side]):.3g}" for side in calls]
-        rows.append([title, job, *medians, np.median(times["ours"] / times["theirs"]), processor()])
-    return rows
+    with contextlib.ExitStack() as stack:
+        if cpp:
+            in_cpp = stack.enter_context(cpp_guard(cpp, path, frame))
+            jobs["One frame, C++"] = {"theirs": lambda: theirs([frame]), "ours": in_cpp}
+        return [_row(title, job, interleaved(calls, seconds, 1)) for job, calls in jobs.items()]
+
+
+def _row(title: str, job: str, times: Arrays) -> list[object]:
+    medians = [f"{np.median(values):,.{2 if values[0] < 10 else 0}f}" for values in times.values()]
+    return [title, job, *medians, f"{np.median(times['ours'] / times['theirs']):.2f}", processor()]
+
+
+def video_row(title: str, path: Path, video: Path, rounds: int) -> list[object]:
+    """Whole processes, on every core."""
+    form, bare = read_guard(path)[1].preparation, path.with_suffix(".bare")
+    bare.write_bytes(bare_classifier(path.read_bytes()))
+    share = form.height / (form.cover or form.shape)[0]
+    commands: dict[str, list[object]] = {
+        "theirs": ["-c", _BY_HAND, bare, video, share, form.height],
+        "ours": ["-m", "demur", "run", path, video],
+    }
+    times: dict[str, list[float]] = {side: [] for side in commands}
+    compileall.compile_dir(Path(demur.__file__).parent, quiet=1)  # as an install does
+    for side in [*commands] * rounds:
+        start = time.perf_counter()
+        subprocess.run([sys.executable, *map(str, commands[side])], check=True, capture_output=True)
+        times[side].append(1000 * (time.perf_counter() - start))
+    bare.unlink()
+    job = f"`demur run`, {VIDEO_FRAMES} frames of H.264"
+    return _row(title, job, {side: np.array(values) for side, values in times.items()})
+
+
+def _write_video(path: Path, photos: Sequence[Path], count: int) -> None:
+    """The camera pans over a new photograph every second. 8 Mbit/s is usual for 1080p."""
+    with av.open(str(path), "w") as video:
+        stream = video.add_stream("libx264", 30, {"preset": "veryfast"})
+        stream.width, stream.height, stream.bit_rate = *FRAME, 8_000_000
+        for number in range(count):
+            if number % 30 == 0:
+                scene = _filmed(photos[number // 30], (FRAME[0] + 120, FRAME[1]), number)
+            shown = scene[:, 4 * (number % 30) :][:, : FRAME[0]]
+            video.mux(stream.encode(av.VideoFrame.from_ndarray(shown.copy(), "bgr24")))
+        video.mux(stream.encode())
 
 
 def _filmed(photo: Path, size: tuple[int, int] | None, seed: int) -> np.ndarray:
@@ -107,18 +164,22 @@ def accuracy_rows(subject: Subject, path: Path, run: Run) -> list[list[object]]:
 
 def main(argv: Sequence[str] | None = None) -> None:
     options = parser(__doc__)
-    options.add_argument("--models", nargs="+", choices=MODELS, default=MODELS[:1])
-    options.add_argument("--seconds", type=float, default=30, help="for each row")
+    options.add_argument("--models", nargs="+", choices=MODELS, default=MODELS)
+    options.add_argument("--seconds", type=float, default=10, help="for each row")
+    options.add_argument("--cpp", type=Path, help="a folder with ONNX Runtime's and JSON's headers")
     arguments = options.parse_args(argv)
     run = Run.of(__name__, arguments)
     cv2.setNumThreads(1)
     for name in arguments.models:
         subject = Subject.named(name, run)
         path, seconds = guard_for(subject, run.cache), run.size(arguments.seconds, 0)
-        rows = timed(subject.title, path, subject.photos()[0][0], seconds, run.size(BOXES, 2))
+        photos = subject.photos()[0]
+        rows = timed(subject.title, path, photos[0], seconds, run.size(BOXES, 2), arguments.cpp)
+        video = run.cache.file(".mp4", _write_video, photos[:20], run.size(VIDEO_FRAMES, 2))
+        rows.append(video_row(subject.title, path, video, run.size(3, 1)))
         header = ["Model", "", "OpenCV and bare, ms", "demur, ms", "Ratio", "Processor"]
         run.report("frames", header, rows, keys=2)
-        header = ["Model", "Resizing", "Top-1", "Same label as its own", "Good images rejected"]
+        header = ["Model", "Resizing", "Top-1", "Same label as its own", "Right answers rejected"]
         run.report("frames-accuracy", header, accuracy_rows(subject, path, run), keys=2)
 
 

@@ -3,6 +3,7 @@
 import compileall
 import subprocess
 import sys
+import tempfile
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import Any, cast
 
 import numpy as np
 import onnx
+import onnxruntime
 import torch
 from pytorch_ood.detector import MaxSoftmax
 from sklearn.svm import LinearSVC
@@ -20,32 +22,26 @@ from benchmarks.support.guards import guard_for
 from benchmarks.support.pixels import to_pixels
 from benchmarks.support.run import Run, parser, processor
 from benchmarks.support.subjects import NAMES, Subject
-from demur.format.guard_file import TENSOR, bare_classifier, read_guard
+from demur.format.guard_file import bare_classifier, read_guard
 from demur.format.synthetic import synthetic_image
 from demur.jobs.latency import bare_call, interleaved
 from demur_calibrate.folder.tensor_names import PENULTIMATE
 from demur_calibrate.graph import editing
 from demur_calibrate.graph.builder import declare
 
-QUANTISED = ("resnet18", "resnet50")
-VARIANTS: dict[str, dict[str, Any]] = {
-    "looks": {"looks": 2},
-    "int8": {"precision": "int8"},
-    "int8-looks": {"precision": "int8", "looks": 2},
+VARIANTS: dict[str, tuple[str, dict[str, Any]]] = {
+    "looks": ("`--looks 2`", {"looks": 2}),
+    "int8": ("`int8`", {"precision": "int8"}),
+    "int8-looks": ("`int8`, `--looks 2`", {"precision": "int8", "looks": 2}),
 }
 FRAMES = 100_000
 HEADER = [
     "Model",
-    "Threads",
     "Bare, ms",
     "Guard / bare",
-    "Guard / network alone",
-    "Two looks / bare",
-    "`int8` guard / bare",
-    "`int8`, two looks / bare",
     "Two sessions / bare",
     "pytorch-ood / guard",
-    "pytorch-ood / `int8` guard",
+    "Nodes added",
     "Added to the file",
     "Processor",
 ]
@@ -90,49 +86,59 @@ def _two_sessions(
     return lambda: svm.decision_function(features())
 
 
-def ratios(
-    subject: Subject, cache: Cache, threads: int, seconds: float, variants: Sequence[str]
-) -> list[object]:
-    path = guard_for(subject, cache)
-    guard, model = demur.load(path, "cpu", threads=threads, spin=False), onnx.load(path)
-    pixels = synthetic_image(0, guard.card.preparation)[None]
-    bare = bare_classifier(path.read_bytes())
-    from_tensor = [declare(TENSOR, ["N", *guard.card.tensor.shape])]
-    tensor_only = editing.cut(model, [declare("logits", ["N", "K"])], from_tensor)
-    peer, tensor = MaxSoftmax(subject.model), to_pixels(pixels)
-    calls: dict[str, Callable[[], object]] = {
-        "bare": bare_call(bare, guard, pixels, threads),
-        "tensor": bare_call(tensor_only.SerializeToString(), guard, pixels, threads),
-        "guard": lambda: guard.predict(pixels[0]),
-        "two": _two_sessions(model, guard, pixels, threads),
-        "peer": torch.inference_mode()(lambda: peer(tensor)),
-    }
-    for variant in variants:
-        file = guard_for(subject, cache, **VARIANTS[variant])
-        other = demur.load(file, "cpu", threads=threads, spin=False)
-        calls[variant] = partial(other.predict, pixels[0])
-    times = interleaved(calls, seconds)
+class Timed:
+    """One model's default guard and its bare classifier. Calls are timed in pairs: with more, each
+    network would push the others out of the processor's cache, as nothing does in use."""
 
-    def ratio(over: str, under: str) -> float | str:
-        return float(np.median(times[over] / times[under])) if {over, under} <= set(times) else ""
+    def __init__(self, subject: Subject, cache: Cache, threads: int, seconds: float) -> None:
+        self._subject, self._cache, self._threads, self._seconds = subject, cache, threads, seconds
+        self.path = guard_for(subject, cache)
+        self._guard = demur.load(self.path, "cpu", threads=threads, spin=False)
+        self._pixels = synthetic_image(0, self._guard.card.preparation)[None]
+        self._file = bare_classifier(self.path.read_bytes())
+        self._bare = bare_call(self._file, self._guard, self._pixels, threads)
 
-    pairs = (
-        ("guard", "bare"),
-        ("guard", "tensor"),
-        *((variant, "bare") for variant in VARIANTS),
-        ("two", "bare"),
-        ("peer", "guard"),
-        ("peer", "int8"),
-    )
-    added = f"{path.stat().st_size / len(bare) - 1:.1%}"
-    return [
-        subject.title,
-        threads,
-        f"{np.median(times['bare']):.3g}",
-        *(ratio(*pair) for pair in pairs),
-        added,
-        processor(),
-    ]
+    def _ratio(
+        self, over: Callable[[], object], under: Callable[[], object]
+    ) -> tuple[float, float]:
+        """With the milliseconds of `under`."""
+        times = interleaved({"over": over, "under": under}, self._seconds)
+        return float(np.median(times["over"] / times["under"])), float(np.median(times["under"]))
+
+    def row(self) -> list[object]:
+        guarded = partial(self._guard.predict, self._pixels[0])
+        two = _two_sessions(onnx.load(self.path), self._guard, self._pixels, self._threads)
+        peer = torch.inference_mode()(
+            partial(MaxSoftmax(self._subject.model), to_pixels(self._pixels))
+        )
+        ratio, milliseconds = self._ratio(guarded, self._bare)
+        return [
+            self._subject.title,
+            f"{milliseconds:.3g}",
+            *(
+                f"{r:.2f}"
+                for r in (ratio, self._ratio(two, self._bare)[0], self._ratio(peer, guarded)[0])
+            ),
+            _nodes(self.path.read_bytes()) - _nodes(self._file),
+            f"{self.path.stat().st_size / len(self._file) - 1:.0%}",
+            processor(),
+        ]
+
+    def variant_row(self, variant: str) -> list[object]:
+        title, options = VARIANTS[variant]
+        file = guard_for(self._subject, self._cache, **options)
+        guard = demur.load(file, "cpu", threads=self._threads, spin=False)
+        ratio = self._ratio(partial(guard.predict, self._pixels[0]), self._bare)[0]
+        return [self._subject.title, title, f"{ratio:.2f}", processor()]
+
+
+def _nodes(content: bytes) -> int:
+    """After ONNX Runtime's optimiser."""
+    with tempfile.TemporaryDirectory() as folder:
+        options = onnxruntime.SessionOptions()
+        options.optimized_model_filepath, options.log_severity_level = f"{folder}/graph.onnx", 3
+        onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
+        return len(onnx.load(options.optimized_model_filepath).graph.node)
 
 
 def start_up(path: Path, repeats: int) -> list[float]:
@@ -157,19 +163,19 @@ def main(argv: Sequence[str] | None = None) -> None:
     options = parser(__doc__)
     options.add_argument("--models", nargs="+", choices=NAMES, default=NAMES)
     options.add_argument("--threads", type=int, default=1)
-    options.add_argument("--seconds", type=float, default=30, help="for each model")
+    options.add_argument("--seconds", type=float, default=10, help="for each ratio")
     options.add_argument("--variants", nargs="*", choices=VARIANTS, default=[*VARIANTS])
     arguments = options.parse_args(argv)
     run = Run.of(__name__, arguments)
     torch.set_num_threads(arguments.threads)
     for name in arguments.models:
         subject = Subject.named(name, run)
-        variants = [v for v in arguments.variants if name in QUANTISED or "int8" not in v]
-        row = ratios(
-            subject, run.cache, arguments.threads, run.size(arguments.seconds, 0), variants
-        )
-        run.report("latency", HEADER, [row], keys=2)
-        path = guard_for(subject, run.cache)
+        timed = Timed(subject, run.cache, arguments.threads, run.size(arguments.seconds, 0))
+        run.report("latency", HEADER, [timed.row()])
+        for variant in arguments.variants:
+            header = ["Model", "Guard", "Guard / bare float32", "Processor"]
+            run.report("latency-variants", header, [timed.variant_row(variant)], keys=2)
+        path = timed.path
         if name == "resnet18":
             seconds = [f"{value:.2f} s" for value in start_up(path, run.size(9, 1))]
             header = ["Model", "Guard", "Without the self-test", "Bare ONNX Runtime", "Processor"]

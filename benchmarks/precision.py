@@ -9,7 +9,7 @@ from benchmarks.support.run import Run, parser, processor
 from benchmarks.support.scoring import measure, run_whole
 from benchmarks.support.subjects import Subject
 
-MODELS = ("resnet20", "resnet18", "resnet50")
+MODELS = ("mobilenet-small", "mobilenet-large", "resnet18", "resnet20")
 PRECISIONS = ("fp32", "int8", "int8-tensorrt", "fp16")
 
 
@@ -39,7 +39,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         "Precision",
         "Top-1",
         "Mean AUROC",
-        "Good rejected",
+        "Right answers rejected",
         "Degraded rejected",
         "File",
         "Processor",

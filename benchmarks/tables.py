@@ -1,4 +1,4 @@
-"""Rewrite the tables of the README and the docs from the benchmarks' saved results."""
+"""Rewrite the tables of the README and of this folder's pages from the saved results."""
 
 import argparse
 import difflib
@@ -25,7 +25,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     stale = [result for result in results if result.code != version_of(result.benchmark)]
     for benchmark in sorted({result.benchmark for result in stale}):
         print(f"Left out: results of {benchmark} from before the code changed. Run it again.")
-    for page in (arguments.checkout / "README.md", *sorted(arguments.checkout.glob("docs/*.md"))):
+    pages = sorted(arguments.checkout.glob("benchmarks/*.md"))
+    for page in (arguments.checkout / "README.md", *pages):
         text = before = page.read_text("utf-8")
         for result in results:
             text = text if result in stale else with_table(text, result.table)

@@ -15,8 +15,9 @@ from demur_calibrate.families.corruptions import CORRUPTIONS
 ATTACKS = {"FGSM": "fgsm", "BIM-A": "bim-a", "BIM-B": "bim-b", "PGD": "pgd"}
 GROUPS = ("Noise", "Blur", "Weather", "Digital")
 # row: the held-out set, and how it is left out
-Rows = dict[str, tuple[str, dict[str, Any]]]
-FAMILIES: Rows = {title: (name, {"skip": [name]}) for title, name in ATTACKS.items()}
+FAMILIES: dict[str, tuple[str, dict[str, Any]]] = {
+    title: (name, {"skip": [name]}) for title, name in ATTACKS.items()
+}
 FAMILIES |= {title: ("corrupted", {"skip": [title.lower()]}) for title in GROUPS}
 FAMILIES |= {"Real OOD": ("ood", {"ood": []})}
 # The other attacks resemble the one left out, so these rows are the harder test.
@@ -46,11 +47,11 @@ def main(argv: Sequence[str] | None = None) -> None:
             [
                 title,
                 *areas[-1],
-                area(title, held_out, NO_ATTACK) if title in ATTACKS else "",
+                area(title, held_out, NO_ATTACK) if title in ATTACKS else "-",
                 processor(),
             ]
         )
-    rows.append(["Mean", *np.mean(areas, 0).tolist(), "", processor()])
+    rows.append(["Mean", *np.mean(areas, 0).tolist(), "-", processor()])
     header = [
         "Left out",
         "`bank`, never saw it",

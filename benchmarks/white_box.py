@@ -1,6 +1,6 @@
 """An attacker who holds the file: gradient steps on classifier and detector together."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -16,32 +16,35 @@ from demur.format.guard_file import TENSOR
 from demur.promises.threshold import rankable
 from demur_calibrate.classifier.gradients import converted_graph
 from demur_calibrate.classifier.tensors import rounded, split_logits
-from demur_calibrate.graph import editing
-from demur_calibrate.graph.builder import declare
+from demur_calibrate.graph import editing, queries
+from demur_calibrate.graph.builder import Builder, declare
 
 IMAGES, STEPS = 200, 100
-_SCORE = "demur/dead/score"  # before the rule for dead frames, whose images are left out
 
 
-def twin_of(guard: Path) -> torch.nn.Module:
-    """The file in torch: normalised images to logits, and a column of scores."""
-    outputs = [declare("logits", ["N", 10]), declare(_SCORE, ["N", 1])]
-    model = editing.cut(onnx.load(guard), outputs, [declare(TENSOR, ["N", 3, 32, 32])])
-    # The score is a product with a vector, and the converter takes only matrices.
-    [product] = [node for node in model.graph.node if _SCORE in node.output]
-    [weights] = [tensor for tensor in model.graph.initializer if tensor.name in product.input]
-    weights.dims.append(1)
-    # Nor does it take a Gemm that subtracts a computed tensor.
-    nodes = []
-    for node in model.graph.node:
-        if onnx.helper.make_attribute("beta", -1.0) in node.attribute:
-            *factors, other = node.input
-            nodes.append(onnx.helper.make_node("MatMul", factors, [f"{node.name}/product"]))
-            nodes.append(onnx.helper.make_node("Sub", [*nodes[-1].output, other], node.output))
-        else:
-            nodes.append(node)
-    editing.replace_all(model.graph.node, nodes)
-    return converted_graph(model)
+def twin_of(guard: Path) -> Callable[[torch.Tensor], tuple[torch.Tensor, torch.Tensor]]:
+    """The file in torch, without the rule for dead frames: from its tensor to logits and scores."""
+    model = onnx.load(guard)
+    graph, made_by = model.graph, queries.producers(model.graph)
+    members = made_by[made_by[made_by["score"].input[0]].input[0]]  # before their log-sum-exp
+    hinges = made_by[members.input[0]].input[0]
+    slopes, shares = (torch.tensor(queries.constant_value(graph, n)) for n in members.input[1:])
+    builder = Builder("twin")
+    for node in graph.node:  # the converter takes no Gemm that adds a computed tensor
+        if node.op_type == "Gemm" and node.input[2] in made_by:
+            beta = next((a.f for a in node.attribute if a.name == "beta"), 1.0)
+            terms = builder.op("MatMul", *node.input[:2]), builder.op("Mul", node.input[2], [beta])
+            builder.op("Add", *terms, output=node.output[0])
+            node.output[0] += "/replaced"
+    builder.add_to(graph)
+    outputs = [declare(name, ["N", name]) for name in ("logits", hinges)]
+    network = converted_graph(editing.cut(model, outputs, [declare(TENSOR, ["N", 3, 32, 32])]))
+
+    def twin(images: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        logits, bent = network(images)
+        return logits, (bent @ slopes[: bent.shape[1]] + shares).logsumexp(1, keepdim=True)
+
+    return twin
 
 
 def main(argv: Sequence[str] | None = None) -> None:

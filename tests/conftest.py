@@ -157,5 +157,5 @@ def cli():
 def public_data():
     folder = os.environ.get("DEMUR_TEST_DATA")
     if not folder:
-        pytest.skip("set DEMUR_TEST_DATA to the data folder of docs/benchmarks.md")
+        pytest.skip("set DEMUR_TEST_DATA to the data folder of benchmarks/README.md")
     return Path(folder)

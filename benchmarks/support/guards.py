@@ -15,7 +15,10 @@ from demur_calibrate.pipeline import calibrate
 from demur_export.exporting import export
 
 # The code that decides a calibration's activations. demur itself goes only by its version.
-HARVESTING = ["demur_calibrate.stages.errors"]
+HARVESTING = [
+    f"demur_calibrate.{name}"
+    for name in ("activations.harvest", "classifier.gradients", "families.plan")
+]
 # Plain softmax confidence, as anyone has it for free.
 SOFTMAX: dict[str, Any] = {
     "detector": "msp",
@@ -37,11 +40,11 @@ def _guards(
     harvest = key(subject, model, seed, graph, code_of(*HARVESTING))
     folder = cache.folder / "calibrations" / harvest
     with tempfile.TemporaryDirectory() as scratch:
-        arguments = subject.options | _pool(subject, Path(scratch)) | options
+        arguments = subject.options | pool_options(subject, Path(scratch)) | options
         export(calibrate(output=folder, seed=seed, thumbnails=False, **arguments), path)
 
 
-def _pool(subject: Subject, folder: Path) -> dict[str, Any]:
+def pool_options(subject: Subject, folder: Path) -> dict[str, Any]:
     rows, suffix = subject.parts["pool"], ".csv" if subject.class_list else ".npz"
     data, ood = folder / f"pool{suffix}", folder / f"ood{suffix}"
     if subject.class_list:

@@ -33,7 +33,7 @@ class Run:
         data = cache.file("", write_tiny_data, NETWORKS) if arguments.tiny else arguments.data
         if not (data / "small").is_dir():
             raise SystemExit(
-                f"{data} has no `small` folder. docs/benchmarks.md lists what it holds."
+                f"{data} has no `small` folder. benchmarks/README.md lists what it holds."
             )
         benchmark = module_name(module)
         return cls(benchmark, version_of(benchmark), data, cache, arguments.tiny)
@@ -56,7 +56,7 @@ def version_of(benchmark: str) -> str:
 def parser(description: str | None) -> argparse.ArgumentParser:
     options = argparse.ArgumentParser(description=description)
     data = options.add_mutually_exclusive_group(required=True)
-    data.add_argument("--data", type=Path, help="see docs/benchmarks.md")
+    data.add_argument("--data", type=Path, help="see benchmarks/README.md")
     data.add_argument("--tiny", action="store_true", help="try the script on a few digits")
     options.add_argument("--cache", type=Path, default=DEFAULT_CACHE, help="for finished steps")
     return options

@@ -212,6 +212,7 @@ def test_noise_is_as_large_as_the_attack(network, good, sparse):
 def test_calibrate_takes_the_slow_attacks_by_name(quick):
     names = ["jsma", "cw-l2:2", "cw-linf"]
     made = quick(attacks=names, skip=["corrupted", "ood"], detector="feinman")
+    # Each of the three has 6 held-out images, so 15 is more than any two of them can give.
     assert made.figures["kinds"]["adversarial"]["count"] >= 15
     with pytest.raises(demur.DemurError, match=r"Choose from: fgsm, bim-a"):
         quick(attacks=["fgms"])

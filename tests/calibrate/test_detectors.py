@@ -289,7 +289,7 @@ def test_one_row_of_the_table_adds_a_signal(monkeypatch):
     old, new = members(before), members(after)
     assert new.shape[1] == old.shape[1] + 1
     peaks = features[PENULTIMATE].max(1)
-    assert max(spearmanr(column, peaks).statistic for column in new.T if column.std()) > 0.999
+    assert max(spearmanr(column, peaks).statistic for column in new.T if np.ptp(column)) > 0.999
 
 
 def columns_of(training, opinion=None):

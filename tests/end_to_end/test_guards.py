@@ -1,3 +1,4 @@
+import copy
 import json
 from pathlib import Path
 
@@ -5,13 +6,17 @@ import numpy as np
 import onnx
 import pytest
 from safetensors.torch import save_file
+from scipy.stats import binom
 
 import demur
 import demur_calibrate
 import demur_export
 from demur.format.card import KINDS
+from demur.promises.figures import Figures
 from demur_calibrate import Calibration
 from demur_calibrate.classifier.tensors import to_unit
+from demur_calibrate.folder.calibration import SCORES
+from demur_calibrate.folder.scores import Scores
 from demur_export import export
 from tests import helpers, workstation
 from tests.helpers import run_plainly
@@ -36,24 +41,50 @@ def test_a_bare_session_gives_the_same_verdicts(guard, guard_path, digits):
     assert (plain["reject"] == (plain["reason"] >= 0)).all()
 
 
-def test_the_promise_agrees_with_fresh_images(quick, digits, tmp_path):
-    # One calibration in twenty may break it, so deal the images several times.
-    images, labels = map(np.concatenate, zip(digits["data"], digits["fresh"], strict=True))
-    rates = []
-    for deal in range(6):
-        given, fresh = np.split(np.random.default_rng(deal).permutation(len(labels)), [1000])
-        np.savez(tmp_path / "given.npz", images=images[given], labels=labels[given])
-        calibration = quick(data=tmp_path / "given.npz", output=tmp_path / f"cal-{deal}")
-        found = run_plainly(export(calibration, tmp_path / f"{deal}.onnx"), images[fresh])
-        rates.append(found["reject"][found["label"] == labels[fresh]].mean())
-    assert 0.01 < np.mean(rates) < 0.05
+def test_the_promise_holds_with_its_confidence(guard_path, digits, tmp_path):
+    """Each retuning draws 100 images from a population whose true rate is then known. A threshold
+    that kept the promise only on average would break it about 20 times in 40; 2 are due."""
+    images, labels = digits["fresh"]
+    found = run_plainly(guard_path, images)
+    scores, rates = found["score"][found["label"] == labels], []
+    for deal in range(40):
+        rows = np.random.default_rng(deal).permutation(len(labels))[:100]
+        np.savez(tmp_path / "given.npz", images=images[rows], labels=labels[rows])
+        options = {"false_reject": 0.1, "group": ".*", "allow_looser": True}
+        card = demur.retune(guard_path, tmp_path / "given.npz", tmp_path / "g.onnx", **options)
+        rates.append((scores > card.threshold).mean())
+    assert np.sum(np.array(rates) > 0.1) <= 6 and np.mean(rates) > 0.03
+
+
+def test_a_calibrations_threshold_has_the_binomial_margin(calibration, guard_path, digits):
+    clean = Scores.from_bytes(calibration.read(SCORES)).test.only("good")
+    rejected = (clean.score > calibration.threshold).sum()
+    assert binom.cdf(rejected, len(clean), 0.05) <= 0.05 < binom.cdf(rejected + 1, len(clean), 0.05)
+    images, labels = digits["fresh"]
+    found = run_plainly(guard_path, images)
+    fresh = found["reject"][found["label"] == labels]
+    assert 0.01 * len(fresh) < fresh.sum() <= binom.ppf(0.95, len(fresh), 0.05)
 
 
 def test_bank_beats_msp_on_held_out_errors(calibration):
     kinds = calibration.figures["kinds"]
-    assert set(kinds) == {"misclassified", "synthetic-ood", "corrupted", "adversarial"}
-    assert kinds["adversarial"]["auroc"]["value"] > kinds["adversarial"]["msp"]["auroc"] + 0.05
-    assert all(kind["auroc"]["value"] > kind["msp"]["auroc"] - 0.04 for kind in kinds.values())
+    leads = {name: kind["auroc"]["value"] - kind["msp"]["auroc"] for name, kind in kinds.items()}
+    assert leads["adversarial"] > 0.05 and leads["corrupted"] > 0 and leads["synthetic-ood"] > 0
+    # On images like the training set's it claims no lead on mistakes, which test_own_labels.py
+    # demands for another camera. Here softmax must lie within its interval.
+    assert kinds["misclassified"]["auroc"]["high"] > kinds["misclassified"]["msp"]["auroc"]
+
+
+def test_a_cards_figures_are_frozen_but_still_plain_json(calibration):
+    figures = calibration.figures
+    with pytest.raises(TypeError, match="cannot be changed"):
+        figures["kinds"]["corrupted"]["caught"]["value"] = 1
+    with pytest.raises(TypeError, match="cannot be changed"):
+        figures["classes"].clear()
+    own = copy.deepcopy(figures)
+    assert json.loads(json.dumps(figures)) == figures == own
+    own["classes"].clear()
+    assert figures["classes"] and set(figures) <= set(Figures.__annotations__)
 
 
 def test_the_same_seed_gives_the_same_file(quick, tmp_path):

@@ -54,6 +54,7 @@ def test_what_is_kept(guard, digits, tmp_path):
     near = [verdicts[at] for at, row in rows.items() if "near" in row["path"]]
     usual = np.quantile([verdict.score for verdict in verdicts], 0.7)
     assert near and all(usual < verdict.score <= guard.threshold for verdict in near)
+    # 10 are due. The draws hash the scores, so they differ by machine: this fails one in 15,000.
     assert 1 <= sum("random" in row["path"] for row in rows.values()) <= 25
     for at, row in rows.items():
         assert (row["label"], row["answer"]) == ("", verdicts[at].label)

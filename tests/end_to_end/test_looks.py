@@ -113,7 +113,7 @@ def test_digits_are_not_mirrored_and_the_view_is_named(two_looks, cli, tmp_path)
 def test_a_second_look_catches_more_attacks(two_looks, quick, network, files):
     one = quick(network, files / "data.npz", attacks=["pgd"])
     before, after = (c.figures["kinds"]["adversarial"]["auroc"]["value"] for c in (one, two_looks))
-    assert 1 - after < 0.85 * (1 - before)
+    assert 1 - after < 0.7 * (1 - before)
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16", "int8", "int8-tensorrt"])

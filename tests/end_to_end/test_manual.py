@@ -1,6 +1,7 @@
-"""Every `demur` command in the README and the docs runs as it is written, on stand-in files."""
+"""Every `demur` command in the README and the docs runs as it is written, on files made for it."""
 
 import re
+import runpy
 import shlex
 import shutil
 from pathlib import Path
@@ -12,13 +13,17 @@ from tests.helpers import filmed, write_folders, write_kept, write_video
 from tests.workstation import Wrapped, save_onnx, without_report
 
 CHECKOUT = Path(__file__).parents[2]
-COMMANDS = [
-    command
-    for page in (CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md")))
-    for block in re.findall(r"```(?:sh|console)\n(.*?)```", page.read_text("utf-8"), re.S)
-    for command in re.findall(r"^(?:\$ )?demur (\w.*)", block.replace("\\\n", ""), re.M)
-]
-OOD_RECIPES = {"MODEL": "net.onnx", "DATA": "fresh.npz"}
+WALKTHROUGH = CHECKOUT / "docs" / "walkthrough.md"
+
+
+def commands_of(page):
+    blocks = re.findall(r"```(?:sh|console)\n(.*?)```", page.read_text("utf-8"), re.S)
+    return re.findall(r"^(?:\$ )?demur (\w.*)", "".join(blocks).replace("\\\n", ""), re.M)
+
+
+PAGES = sorted({CHECKOUT / "README.md", *CHECKOUT.glob("docs/*.md")} - {WALKTHROUGH})
+COMMANDS = [command for page in PAGES for command in commands_of(page)]
+PLACEHOLDERS = {"MODEL": "net.onnx", "DATA": "fresh.npz"}
 NAMES = np.array([f"sign {letter}" for letter in "abcdefghij"])
 
 
@@ -56,7 +61,34 @@ def test_the_commands_are_found():
 @pytest.mark.parametrize("command", COMMANDS)
 def test_a_command_of_the_manual_runs(cli, workspace, tmp_path, monkeypatch, command):
     monkeypatch.chdir(shutil.copytree(workspace, tmp_path / "here"))
-    words = [OOD_RECIPES.get(word, word) for word in shlex.split(command, comments=True)]
+    words = [PLACEHOLDERS.get(word, word) for word in shlex.split(command, comments=True)]
     with without_report():
         result = cli(*words, *["--seconds", "0"] * (words[0] == "survey"))
     assert result.exit_code == 0, result.output
+
+
+def test_the_walkthrough_runs_from_start_to_end(cli, tmp_path, monkeypatch):
+    assert "python examples/digits.py job" in WALKTHROUGH.read_text("utf-8")
+    runpy.run_path(str(CHECKOUT / "examples" / "digits.py"))["write_job"](tmp_path)
+    monkeypatch.chdir(tmp_path)
+    outputs = {}
+    for words in map(shlex.split, commands_of(WALKTHROUGH)):
+        result = cli(*words)
+        assert result.exit_code == (words[0] == "monitor"), result.output  # an alarm exits 1
+        outputs[words[0]] = result.stdout
+    assert list(outputs) == ["calibrate", "export", "run", "verify", "monitor", "retune"]
+    assert re.search(r"letter-K.png.*REJECT", outputs["run"]) and "accept" in outputs["run"]
+    assert int(re.search(r"#(\d+).*ALARM drift", outputs["monitor"])[1]) > 150
+
+
+def test_the_manual_stays_short_and_its_links_lead_somewhere():
+    pages = {page: page.read_text("utf-8") for page in (*PAGES, WALKTHROUGH)}
+    assert len(pages[CHECKOUT / "README.md"].split()) < 1000
+    assert sum(len(text.split()) for text in pages.values()) < 13_000
+    for page in (*pages, CHECKOUT / "CHANGELOG.md", *CHECKOUT.glob("benchmarks/*.md")):
+        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+            target = page.parent / path if path else page
+            assert target.exists(), (page.name, path)
+            titles = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.M) if anchor else [""]
+            anchors = [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
+            assert anchor in anchors, (page.name, path, anchor)

@@ -50,7 +50,7 @@ def node_of(model, op_type):
 
 
 def reason_of(detector):
-    return next(node for node in detector.graph.node if node.output == ["demur/dead/reason"])
+    return next(node for node in detector.graph.node if node.output == ["reason"])
 
 
 def change_constant(model, name, change):

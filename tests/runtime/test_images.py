@@ -323,3 +323,44 @@ def test_an_hdr_still_is_refused(photo, tmp_path):
     heif.save(tmp_path / "a.heic", transfer_characteristics=16)
     with pytest.raises(ImageError, match="HDR"):
         decode(tmp_path / "a.heic")
+
+
+LARGE = Preparation(224, 224, 3, "crop", "bicubic", (256, 256), staged=True, direct=True)
+
+
+@pytest.mark.parametrize("method", ["bilinear", "bicubic", "lanczos"])
+@pytest.mark.parametrize(
+    ("size", "resize", "box"),  # the model's own cut, to the nearest pixel of the frame
+    [
+        ((1920, 1080), "crop", (489, 68, 1435, 1013)),
+        ((1920, 1080), "stretch", (120, 68, 1800, 1013)),
+        ((1001, 3003), "crop", (63, 1064, 938, 1939)),
+    ],
+)
+def test_a_large_frame_is_filtered_as_pillow_filters_it(photo, method, size, resize, box):
+    frame, form = (
+        np.asarray(photo.resize(size)),
+        replace(LARGE, interpolation=method, resize=resize),
+    )
+    ours = prepare(frame, form)
+    theirs = Image.fromarray(frame).crop(box).resize((224, 224), Image.Resampling[method.upper()])
+    assert np.abs(ours - np.asarray(theirs, float)).mean() < 0.6  # as for a hub's preprocessing
+    for other, bgr in ((frame[..., ::-1], True), (Image.fromarray(frame), False)):
+        assert np.array_equal(prepare(other, form, bgr=bgr), ours)
+
+
+@pytest.mark.parametrize("method", ["bilinear", "bicubic", "lanczos"])
+@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize("period", [2, 2.3, 2.7, 3, 3.5, 4.1])
+def test_stripes_too_fine_to_show_become_grey(method, axis, period):
+    """Of a swing of 254 levels, a resize that skips pixels leaves nearly all."""
+    wave = 127.5 + 127 * np.cos(2 * np.pi * np.indices((1080, 1920))[axis] / period)
+    frame = wave.round().astype(np.uint8)[..., None].repeat(3, 2)
+    forms = (replace(LARGE, interpolation=method, staged=staged) for staged in (True, False))
+    ours, pillows = (prepare(frame, form)[3:-3, 3:-3].astype(int) for form in forms)
+    assert np.ptp(ours) <= np.ptp(pillows) + 8 <= 25 and abs(ours.mean() - 127.5) < 4
+
+
+def test_format_3_keeps_its_bytes_of_a_large_frame():
+    frame = (np.indices((1080, 1920, 3)).prod(0) * 37 % 251).astype(np.uint8)
+    assert zlib.crc32(prepare(frame, replace(LARGE, direct=False))) == 3785207855  # as 0.2.0 gives

@@ -2,15 +2,19 @@ import contextlib
 import gc
 import json
 import sys
+import threading
 import types
+from dataclasses import replace
 from fractions import Fraction
 
 import av
 import numpy as np
 import pytest
+from PIL import Image
 
 import demur
 from demur.data.opening import open_images
+from demur.images.preparing import Preparation, prepare
 from tests.helpers import write_video
 
 FORMS = {
@@ -307,3 +311,31 @@ def test_frames_go_on_after_a_time_that_steps_back(tmp_path):
     with contextlib.suppress(demur.ImageError):  # the packets' counter jumps at the joint
         times += (frame.time for frame in demur.read_video(tmp_path / "joined.ts"))
     assert len(times) >= 58 and (np.diff(times) > 0).all()
+
+
+@pytest.mark.parametrize("form", ["yuv420p", "yuvj420p", "yuv422p", "yuv444p", "yuv420p10le"])
+@pytest.mark.parametrize("channels", [1, 3])
+@pytest.mark.parametrize("matrix", [1, 6])
+def test_a_frame_is_prepared_as_its_pixels_are(photo, tmp_path, form, channels, matrix):
+    def tagged(stream):
+        stream.codec_context.colorspace, stream.options = matrix, {"preset": "ultrafast"}
+
+    picture = np.asarray(Image.fromarray(photo).resize((1282, 722)))
+    [frame] = demur.read_video(
+        write_video(tmp_path / "a.mp4", [picture], "libx264", form, None, tagged)
+    )
+    preparation = Preparation(96, 96, channels, "crop", "bicubic", staged=True, direct=True)
+    quick = prepare(frame, preparation)
+    assert ("pixels" in vars(frame)) == ("10" in form), "only an unusual frame is converted whole"
+    # FFmpeg's fast conversion of whole frames is about a level too dark.
+    assert np.abs(quick - prepare(frame.pixels, preparation).astype(float)).mean() < 1.6
+    old = replace(preparation, direct=False)
+    assert np.array_equal(prepare(frame, old), prepare(frame.pixels, old))
+
+
+def test_a_reader_that_is_dropped_leaves_no_thread(noise, tmp_path):
+    frames = demur.read_video(write_video(tmp_path / "a.mkv", noise))
+    kept = [next(frames) for _ in range(3)]
+    frames.close()
+    assert not [thread for thread in threading.enumerate() if "demur-decoding" in thread.name]
+    assert np.array_equal([frame.pixels for frame in kept], noise[:3])

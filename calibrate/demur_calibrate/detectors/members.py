@@ -1,6 +1,6 @@
 """The members of `bank`, each with its share of the false rejects.
 
-Confidence keeps most of them, since nothing else tells plain mistakes as well. docs/benchmarks.md
+Confidence keeps most of them, since nothing else tells plain mistakes as well. benchmarks/README.md
 says how the shares were chosen.
 """
 

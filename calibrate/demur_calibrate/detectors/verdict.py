@@ -80,9 +80,9 @@ class DetectorGraph(Builder):
         """After so many zeros, a column for each clause of the rule: 1 where it holds."""
         x, count = FRAME, len(rule[-1].bias)
         for layer in (*rule[:-1], rule[-1].padded(padding, 0)):
-            x = self.op(
-                "HardSigmoid", self.affine(x, layer.weights, layer.bias), alpha=_STEEP, beta=0.0
-            )
+            # The step lies just above 0. OpenVINO would ignore a `beta` of 0, which does the same.
+            margins = self.affine(x, layer.weights, layer.bias - 1 / _STEEP)
+            x = self.op("HardSigmoid", margins, alpha=_STEEP)
         return x, padding + count
 
     def watched(
