@@ -1,9 +1,6 @@
 """From frame to verdicts, beside OpenCV's resize and bare ONNX Runtime. Use a quiet machine."""
 
-import compileall
 import contextlib
-import subprocess
-import sys
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -19,6 +16,7 @@ import demur
 from benchmarks.support.cache import Arrays
 from benchmarks.support.cpp import cpp_guard
 from benchmarks.support.guards import guard_for
+from benchmarks.support.processes import python
 from benchmarks.support.run import Run, parser, processor
 from benchmarks.support.subjects import Subject
 from demur.format.guard_file import bare_classifier, read_guard
@@ -90,7 +88,7 @@ def _row(title: str, job: str, times: Arrays) -> list[object]:
     return [title, job, *medians, f"{np.median(times['ours'] / times['theirs']):.2f}", processor()]
 
 
-def video_row(title: str, path: Path, video: Path, rounds: int) -> list[object]:
+def video_row(title: str, path: Path, video: Path, run: Run) -> list[object]:
     """Whole processes, on every core."""
     form, bare = read_guard(path)[1].preparation, path.with_suffix(".bare")
     bare.write_bytes(bare_classifier(path.read_bytes()))
@@ -100,10 +98,9 @@ def video_row(title: str, path: Path, video: Path, rounds: int) -> list[object]:
         "ours": ["-m", "demur", "run", path, video],
     }
     times: dict[str, list[float]] = {side: [] for side in commands}
-    compileall.compile_dir(Path(demur.__file__).parent, quiet=1)  # as an install does
-    for side in [*commands] * rounds:
+    for side in [*commands] * run.size(5, 1):
         start = time.perf_counter()
-        subprocess.run([sys.executable, *map(str, commands[side])], check=True, capture_output=True)
+        python(run.cache.folder, *commands[side])
         times[side].append(1000 * (time.perf_counter() - start))
     bare.unlink()
     job = f"`demur run`, {VIDEO_FRAMES} frames of H.264"
@@ -176,7 +173,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         photos = subject.photos()[0]
         rows = timed(subject.title, path, photos[0], seconds, run.size(BOXES, 2), arguments.cpp)
         video = run.cache.file(".mp4", _write_video, photos[:20], run.size(VIDEO_FRAMES, 2))
-        rows.append(video_row(subject.title, path, video, run.size(3, 1)))
+        rows.append(video_row(subject.title, path, video, run))
         header = ["Model", "", "OpenCV and bare, ms", "demur, ms", "Ratio", "Processor"]
         run.report("frames", header, rows, keys=2)
         header = ["Model", "Resizing", "Top-1", "Same label as its own", "Right answers rejected"]

@@ -1,8 +1,5 @@
 """Latency ratios at batch 1, interleaved in one run. Use a quiet machine."""
 
-import compileall
-import subprocess
-import sys
 import tempfile
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -18,8 +15,10 @@ from sklearn.svm import LinearSVC
 
 import demur
 from benchmarks.support.cache import Cache
+from benchmarks.support.engines import engine_layers
 from benchmarks.support.guards import guard_for
 from benchmarks.support.pixels import to_pixels
+from benchmarks.support.processes import python
 from benchmarks.support.run import Run, parser, processor
 from benchmarks.support.subjects import NAMES, Subject
 from demur.format.guard_file import bare_classifier, read_guard
@@ -32,7 +31,11 @@ from demur_calibrate.graph.builder import declare
 VARIANTS: dict[str, tuple[str, dict[str, Any]]] = {
     "looks": ("`--looks 2`", {"looks": 2}),
     "int8": ("`int8`", {"precision": "int8"}),
-    "int8-looks": ("`int8`, `--looks 2`", {"precision": "int8", "looks": 2}),
+    # Attacks would treble the calibration's time, and add only a few columns to the detector.
+    "int8-looks": (
+        "`int8`, `--looks 2`",
+        {"precision": "int8", "looks": 2, "skip": ["adversarial"]},
+    ),
 }
 FRAMES = 100_000
 HEADER = [
@@ -63,9 +66,8 @@ for count in range(1, {frames} + 1):
 """
 
 
-def _python(code: str) -> list[float]:
-    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
-    return [float(line) for line in done.stdout.split()]
+def _numbers(cache: Cache, code: str) -> list[float]:
+    return [float(line) for line in python(cache.folder, "-c", code).split()]
 
 
 def _two_sessions(
@@ -141,10 +143,9 @@ def _nodes(content: bytes) -> int:
         return len(onnx.load(options.optimized_model_filepath).graph.node)
 
 
-def start_up(path: Path, repeats: int) -> list[float]:
+def start_up(path: Path, cache: Cache, repeats: int) -> list[float]:
     """Seconds from the first import to the first answer: demur with and without its self-test,
     and plain ONNX Runtime."""
-    compileall.compile_dir(Path(demur.__file__).parent, quiet=1)  # as an install does
     bare = path.with_suffix(".bare")
     bare.write_bytes(bare_classifier(path.read_bytes()))
     image = f"numpy.zeros({read_guard(path)[1].preparation.shape}, 'uint8')"
@@ -154,7 +155,9 @@ def start_up(path: Path, repeats: int) -> list[float]:
         f"import onnxruntime; session = onnxruntime.InferenceSession({str(bare)!r}); "
         f"session.run(None, {{'image': {image}[None]}})",
     )
-    rounds = [[_python(_START.format(script))[0] for script in scripts] for _ in range(repeats)]
+    rounds = [
+        [_numbers(cache, _START.format(script))[0] for script in scripts] for _ in range(repeats)
+    ]
     bare.unlink()
     return [float(seconds) for seconds in np.median(rounds, 0)]
 
@@ -165,6 +168,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     options.add_argument("--threads", type=int, default=1)
     options.add_argument("--seconds", type=float, default=10, help="for each ratio")
     options.add_argument("--variants", nargs="*", choices=VARIANTS, default=[*VARIANTS])
+    options.add_argument("--tensorrt", type=Path, help="a Python that has tensorrt-rtx")
     arguments = options.parse_args(argv)
     run = Run.of(__name__, arguments)
     torch.set_num_threads(arguments.threads)
@@ -176,12 +180,18 @@ def main(argv: Sequence[str] | None = None) -> None:
             header = ["Model", "Guard", "Guard / bare float32", "Processor"]
             run.report("latency-variants", header, [timed.variant_row(variant)], keys=2)
         path = timed.path
-        if name == "resnet18":
-            seconds = [f"{value:.2f} s" for value in start_up(path, run.size(9, 1))]
+        if arguments.tensorrt:
+            files = bare_classifier(path.read_bytes()), path.read_bytes()
+            row = [subject.title, *(engine_layers(arguments.tensorrt, one) for one in files)]
+            run.report("engine-layers", ["Model", "Bare", "Guard"], [row])
+        if name in ("mobilenet-small", "resnet18"):
+            seconds = [f"{value:.2f} s" for value in start_up(path, run.cache, run.size(9, 1))]
             header = ["Model", "Guard", "Without the self-test", "Bare ONNX Runtime", "Processor"]
             run.report("start-up", header, [[subject.title, *seconds, processor()]])
         if name == "resnet20":
-            sizes = _python(_GROWTH.format(path=str(path), frames=run.size(FRAMES, 1001)))
+            sizes = _numbers(
+                run.cache, _GROWTH.format(path=str(path), frames=run.size(FRAMES, 1001))
+            )
             header = ["Model", "After 1,000 frames", f"After {FRAMES:,}", "Processor"]
             run.report(
                 "memory",

@@ -1,7 +1,6 @@
 """NVIDIA's own parser and builder make an engine of each guard. No GPU is needed; none is run."""
 
 import os
-import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +9,7 @@ import pytest
 import timm
 import torch
 
+from benchmarks.support.engines import engine_layers
 from demur.engine.providers import CPU, TENSORRT
 from demur.engine.sessions import session_options
 from demur.engine.settings import SessionSettings
@@ -23,21 +23,6 @@ pytestmark = [
     pytest.mark.filterwarnings("ignore:TensorRT before"),
     pytest.mark.parametrize("precision", ["fp32", "fp16", "int8-tensorrt"]),
 ]
-BUILDING = """
-import sys, tensorrt_rtx as trt
-logger = trt.Logger(trt.Logger.ERROR)
-builder = trt.Builder(logger)
-network = builder.create_network(0)
-parser = trt.OnnxParser(network, logger)
-assert parser.parse_from_file(sys.argv[1]), parser.get_error(0)
-config, profile = builder.create_builder_config(), builder.create_optimization_profile()
-config.num_compute_capabilities = 1
-config.set_compute_capability(trt.ComputeCapability.SM86, 0)
-batch, *shape = network.get_input(0).shape
-profile.set_shape("image", (1, *shape), (1, *shape), (8 if batch < 0 else 1, *shape))
-config.add_optimization_profile(profile)
-assert builder.build_serialized_network(network, config)
-"""
 ARCHITECTURES = {
     "test_resnet": {},
     "mobilenetv3_small_050": {},
@@ -53,8 +38,7 @@ def assert_builds(guard, folder):
     options.optimized_model_filepath = str(folder / "handed-over.onnx")
     onnxruntime.InferenceSession(guard, options, [CPU])
     for path in (guard, options.optimized_model_filepath):
-        done = subprocess.run([PYTHON, "-c", BUILDING, path], capture_output=True, text=True)
-        assert done.returncode == 0, done.stderr[-2000:]
+        assert engine_layers(PYTHON, Path(path).read_bytes(), max_batch=8) > 0
 
 
 @pytest.mark.parametrize("detector", ["bank", "gorbett", "feinman", "msp"])

@@ -22,7 +22,7 @@ from demur.cli.common import (
     threads_option,
     warn,
 )
-from demur.cli.stream import Place, Stream, error_line
+from demur.cli.stream import FOR_A_STREAM, Place, Stream, error_line
 from demur.errors import DemurError
 from demur.field.monitor import DEFAULT_FRAMES, Alarm
 from demur.files import write_atomically
@@ -54,7 +54,7 @@ def monitor_command(
     **options: Any,
 ) -> None:
     """Watch frames for drift, or a frozen or silent camera. An alarm or a bad file exits 1."""
-    guard = announced_load(guard_path, self_test=not no_self_test, max_batch=1, **options)
+    guard = announced_load(guard_path, self_test=not no_self_test, **FOR_A_STREAM, **options)
     saved = state_path and state_path.exists() and state_path.read_text("utf-8", "replace")
     monitor = guard.monitor(false_alarm_frames=false_alarm_frames, state=saved or None)
     totals = dict.fromkeys(("frames", "rejected", "alarms"), 0)

@@ -22,7 +22,7 @@ from demur.cli.common import (
     threads_option,
     warn,
 )
-from demur.cli.stream import Place, Stream, error_line
+from demur.cli.stream import FOR_A_STREAM, Place, Stream, error_line
 from demur.data import kept
 from demur.errors import DemurError
 from demur.field.keeper import DEFAULT_MEGABYTES, RANDOM_SHARE
@@ -62,7 +62,7 @@ def run_command(
     or a silent camera exits 1."""
     if keep is None and (keep_mb, keep_random) != (None, None):
         raise DemurError("--keep-mb and --keep-random are for the folder of --keep. Give that too.")
-    guard = announced_load(guard_path, self_test=not no_self_test, max_batch=1, **options)
+    guard = announced_load(guard_path, self_test=not no_self_test, **FOR_A_STREAM, **options)
     cap = DEFAULT_MEGABYTES if keep_mb is None else keep_mb
     random = RANDOM_SHARE if keep_random is None else keep_random
     keeper, failed = keep and guard.keeper(keep, megabytes=cap, random=random), False

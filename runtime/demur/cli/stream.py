@@ -6,6 +6,7 @@ import signal
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from demur.addresses import is_address, without_password
 from demur.cli.common import printable, warn
@@ -16,6 +17,9 @@ from demur.images.decoding import ImageLike
 from demur.images.video import is_video, read_video
 from demur.images.video_pictures import Frame
 from demur.verdict import Verdict
+
+# Threads that spun between frames would take the cores from the decoder.
+FOR_A_STREAM: dict[str, Any] = {"max_batch": 1, "spin": False}
 
 
 @dataclass(frozen=True)
