@@ -18,7 +18,7 @@ CHECKOUT = Path(__file__).parents[2]
 RUNS = {
     "detection": (
         "--models resnet20 --variants looks",
-        "detection-runs detection-resnet20 headline caught mistakes cameras reasons further-sets",
+        "detection-runs detection-resnet20 caught mistakes cameras reasons further-sets",
     ),
     "own_camera": (
         "--cameras boards",
@@ -30,9 +30,13 @@ RUNS = {
     "field": ("", "tracks monitor monitor-strangers monitor-grid monitor-peers"),
     "unseen": ("", "unseen"),
     "white_box": ("", "white-box"),
-    "latency": ("--models resnet20 resnet18 --variants int8", "latency start-up memory"),
+    "latency": (
+        "--models resnet20 resnet18 --variants int8",
+        "latency latency-variants start-up memory",
+    ),
     "frames": ("--models resnet18", "frames frames-accuracy"),
     "dropout_speed": ("", "dropout"),
+    "calibration_time": ("--models resnet20", "calibration-time"),
     "scale": ("", "calibration"),
     "papers.__main__": ("--sets mnist imagenet", "feinman feinman-attacks gorbett gorbett-sets"),
 }
@@ -45,7 +49,8 @@ def cache(tmp_path_factory):
 
 def manual():
     return "".join(
-        page.read_text("utf-8") for page in (CHECKOUT / "README.md", *CHECKOUT.glob("docs/*.md"))
+        page.read_text("utf-8")
+        for page in (CHECKOUT / "README.md", *CHECKOUT.glob("benchmarks/*.md"))
     )
 
 
@@ -53,8 +58,10 @@ def test_no_script_or_table_is_left_out():
     scripts = {path.stem for path in CHECKOUT.glob("benchmarks/*.py")} - {"__init__", "tables"}
     assert scripts | {"papers.__main__"} == set(RUNS)
     given = {name for _, names in RUNS.values() for name in names.split()}
-    other_models = {f"detection-{name}" for name in ("signs", "resnet18")}
-    assert set(re.findall(r"<!-- table: (\S+) -->\n", manual())) == given | other_models
+    other_models = {f"detection-{name}" for name in ("signs", "mobilenet-large", "resnet18")}
+    assert set(re.findall(r"<!-- table: (\S+) -->\n", manual())) == given | other_models | {
+        "engine-layers"
+    }
 
 
 @pytest.mark.parametrize("script", RUNS)
@@ -73,7 +80,7 @@ def test_a_benchmark_gives_its_tables(cache, script, tmp_path):
         # With other columns, a rerun would drop the rows that it did not measure.
         assert f"<!-- table: {name} -->\n" + replace(table, rows=[]).markdown() in manual()
 
-    shutil.copytree(CHECKOUT / "docs", tmp_path / "docs")
+    shutil.copytree(CHECKOUT / "benchmarks", tmp_path / "benchmarks")
     shutil.copy(CHECKOUT / "README.md", tmp_path)
     tables.main(["--cache", str(cache / "tiny"), "--checkout", str(tmp_path)])
     rewritten = "".join(page.read_text("utf-8") for page in tmp_path.rglob("*.md"))

@@ -3,14 +3,18 @@
 import copy
 import re
 
+import numpy as np
+import onnxruntime
 import pytest
 import torch
+from torch import nn
 
 import demur
 from demur_calibrate.classifier.precision import sparing
+from demur_calibrate.classifier.precision.converting import convert
 from demur_export import export
 from tests.helpers import run_plainly
-from tests.workstation import save_onnx
+from tests.workstation import lowered, save_onnx
 
 FORMS = pytest.mark.parametrize("precision", ["int8", "int8-tensorrt"])
 CHEAP = {"detector": "msp", "skip": ["corrupted", "ood", "adversarial", "camera-changes"]}
@@ -57,3 +61,29 @@ def test_a_sound_network_is_quantised_whole_and_timed(quick, capsys):
     made = quick(precision="int8", progress=True, **CHEAP)
     assert not any("stay in float" in note for note in made.notes)
     assert re.search(r"int8 is (faster|slower): it takes [\d.]+ times", capsys.readouterr().err)
+
+
+@FORMS
+def test_no_float_layer_is_left_for_onnx_runtime_to_quantise_at_load(tmp_path, precision):
+    """It would do so to one between two quantised tensors."""
+    torch.manual_seed(0)
+    layers = [layer for _ in range(5) for layer in (nn.Conv2d(3, 3, 3, padding=1), nn.ReLU())]
+    for layer in layers[::2]:
+        nn.init.uniform_(layer.weight, 0, 0.1)
+    network = nn.Sequential(*layers, nn.Flatten(), nn.Linear(192, 4))
+    images = np.random.default_rng(0).integers(0, 256, (32, 8, 8, 3), np.uint8)
+    model = lowered(save_onnx(network, tmp_path / "m.onnx", (2, 3, 8, 8)), images[0]).model
+    every = sparing._layers(model)  # noqa: SLF001
+    for wanted in ([2], [1, 2], [0, 2, 4]):
+        chosen = sparing._truly_float([every[at] for at in wanted], every)  # noqa: SLF001
+        converted = convert(
+            model, precision, [images], [name for one in chosen for name in one.names]
+        )
+        assert len(chosen) == len(wanted) - (wanted != [1, 2])
+        found = [
+            onnxruntime.InferenceSession(
+                converted.SerializeToString(), disabled_optimizers=off
+            ).run(["logits"], {"image": images})[0]
+            for off in ([], ["WeightBiasQuantization"])
+        ]
+        assert found[0] == pytest.approx(found[1], abs=2e-3)

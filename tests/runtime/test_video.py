@@ -1,6 +1,8 @@
 import contextlib
 import gc
 import json
+import pickle
+import subprocess
 import sys
 import threading
 import types
@@ -334,8 +336,37 @@ def test_a_frame_is_prepared_as_its_pixels_are(photo, tmp_path, form, channels, 
 
 
 def test_a_reader_that_is_dropped_leaves_no_thread(noise, tmp_path):
+    before = set(threading.enumerate())
     frames = demur.read_video(write_video(tmp_path / "a.mkv", noise))
     kept = [next(frames) for _ in range(3)]
     frames.close()
-    assert not [thread for thread in threading.enumerate() if "demur-decoding" in thread.name]
+    for thread in set(threading.enumerate()) - before:
+        thread.join(10)
+        assert not thread.is_alive()
     assert np.array_equal([frame.pixels for frame in kept], noise[:3])
+
+
+def test_a_frame_that_is_stored_bottom_up_changed_or_copied_is_still_its_pixels(photo, tmp_path):
+    picture = np.asarray(Image.fromarray(photo).resize((1280, 720)))
+    preparation = Preparation(96, 96, 3, staged=True, direct=True)
+    [upside_down] = demur.read_video(write_video(tmp_path / "a.avi", [picture], "amv", "yuvj420p"))
+    assert np.array_equal(
+        prepare(upside_down, preparation), prepare(upside_down.pixels, preparation)
+    )
+    [frame] = demur.read_video(write_video(tmp_path / "a.mkv", [picture], "ffv1", "yuv420p"))
+    copy = pickle.loads(pickle.dumps(frame))
+    assert np.array_equal(prepare(copy, preparation), prepare(frame.pixels, preparation))
+    frame.pixels[:] = 0
+    assert not prepare(frame, preparation).any()
+
+
+def test_a_reader_may_outlive_the_main_thread_or_be_left_unfinished(noise, tmp_path):
+    code = (
+        "import demur, sys, threading, time\n"
+        "left = demur.read_video(sys.argv[1]); next(left)\n"
+        "def count(): time.sleep(0.2); print(len(list(demur.read_video(sys.argv[1]))))\n"
+        "threading.Thread(target=count).start()"
+    )
+    command = [sys.executable, "-c", code, write_video(tmp_path / "a.mkv", noise)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert (done.returncode, done.stdout.strip(), done.stderr) == (0, "60", "")

@@ -52,7 +52,9 @@ class Request:
 
     def __post_init__(self) -> None:
         require_choice("--detector", self.detector_name, DETECTORS)
-        require_choice("--degraded", self.degraded or "keep", DEGRADED_CHOICES)
+        require_choice(
+            "--degraded", "keep" if self.degraded is None else self.degraded, DEGRADED_CHOICES
+        )
         require_choice("--precision", self.precision, get_args(Precision))
         if self.looks not in (1, 2):
             raise DemurError(f"--looks {self.looks} is not possible. Give 1 or 2.")

@@ -30,7 +30,7 @@ _TURNS = {  # by EXIF orientation
 def decode(image: ImageLike, *, bgr: bool = False) -> Image.Image:
     """The picture as a viewer shows it: upright, 8 bits, opaque, in mode L or RGB."""
     if isinstance(image, Frame):
-        image, bgr = image.pixels, False
+        image, bgr = image.pixels, False  # they are always RGB
     if isinstance(image, np.ndarray):
         check_array(image)
         return from_array(image, bgr)

@@ -58,7 +58,7 @@ def prepare(image: ImageLike, preparation: Preparation, *, bgr: bool = False) ->
             return np.ascontiguousarray(image[..., ::-1] if bgr else image, np.uint8)
         check_array(image)
     elif bgr:
-        raise ImageError("bgr=True is for arrays only. Leave it out for files and Pillow images.")
+        raise ImageError("bgr=True is for arrays only. Leave it out for any other image.")
     mode = "L" if preparation.channels == 1 else "RGB"
     swaps_last = bool(bgr) and mode == "RGB"  # the same bytes, from far fewer to swap
     original = _Original(

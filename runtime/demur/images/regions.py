@@ -29,7 +29,7 @@ def crops_of(frame: ImageLike, boxes: ArrayLike, bgr: bool) -> list[NDArray[Any]
     elif isinstance(frame, np.ndarray):
         check_array(frame)
     elif bgr:
-        raise ImageError("bgr=True is for arrays only. Leave it out for files and Pillow images.")
+        raise ImageError("bgr=True is for arrays only. Leave it out for any other image.")
     else:
         frame = np.asarray(decode(frame))
     edges[np.isnan(edges).any(1)] = 0

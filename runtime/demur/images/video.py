@@ -2,14 +2,14 @@
 
 import contextlib
 import os
-from collections import deque
+import queue
+import threading
 from collections.abc import Callable, Generator, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import TypeVar
+from typing import Any
 
 from demur.addresses import is_address
-from demur.errors import ImageError, first_line
+from demur.errors import DemurError, ImageError, first_line
 from demur.images import live
 from demur.images.video_decoding import decoded, from_zero, open_file, pyav, rate_of, video_stream
 from demur.images.video_pictures import Frame, Pictures
@@ -22,7 +22,6 @@ VIDEO_SUFFIXES = frozenset(
     ]
 )
 _AHEAD = 4  # frames of a file, that are decoded while the caller judges another
-_Item = TypeVar("_Item")
 
 
 def is_video(path: Path) -> bool:
@@ -46,16 +45,19 @@ def read_video(
             for pictures, frame, number, time, skipped in frames:
                 yield pictures.frame(frame, number, time, skipped, live=True)
         return
-    count, problem = 0, "it holds no frame"
+    yield from _ahead(_recorded(container))
+
+
+def _recorded(container: Any) -> Generator[Frame, None, None]:
+    count, problem, faults = 0, "it holds no frame", (pyav().FFmpegError, EOFError)
     with container:
         stream = video_stream(container)
         pictures = Pictures(stream)
         try:
-            with contextlib.closing(_ahead(from_zero(decoded(stream), rate_of(stream)))) as timed:
-                for frame, time in timed:
-                    yield pictures.frame(frame, count, time)
-                    count += 1
-        except (pyav().FFmpegError, EOFError) as error:
+            for frame, time in from_zero(decoded(stream), rate_of(stream)):
+                yield pictures.frame(frame, count, time)
+                count += 1
+        except faults as error:
             problem = getattr(error, "strerror", None) or first_line(error)
         else:
             if count:
@@ -65,13 +67,34 @@ def read_video(
     )
 
 
-def _ahead(items: Iterator[_Item]) -> Generator[_Item, None, None]:
-    """The same items, and the same error after them, made on another thread."""
-    with ThreadPoolExecutor(1, "demur-decoding") as worker:
-        coming = deque(worker.submit(next, items, None) for _ in range(_AHEAD))
-        while (item := coming.popleft().result()) is not None:
-            coming.append(worker.submit(next, items, None))
-            yield item
+def _ahead(frames: Generator[Frame, None, None]) -> Iterator[Frame]:
+    """The same frames, and the same error after them, from a thread that also closes the file."""
+    waiting: queue.Queue[Frame | Exception | None] = queue.Queue(_AHEAD)
+    closed, process = threading.Event(), os.getpid()
+
+    def fill() -> None:
+        try:
+            with contextlib.closing(frames):
+                for frame in frames:
+                    waiting.put(frame)
+                    if closed.is_set():
+                        return
+            waiting.put(None)
+        except Exception as error:
+            waiting.put(error)
+
+    threading.Thread(target=fill, name="demur-decoding", daemon=True).start()
+    try:
+        while isinstance(found := waiting.get(), Frame):
+            yield found
+            if process != os.getpid():
+                raise DemurError("A video cannot be read across a fork. Open it in the child.")
+    finally:
+        closed.set()
+        while not waiting.empty():  # so that the thread can go on, and end
+            waiting.get()
+    if found:
+        raise found
 
 
 def count_frames(path: Path) -> int:

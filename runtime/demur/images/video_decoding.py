@@ -103,7 +103,7 @@ def decoded(stream: Any) -> _Timed:
 def _decodable(stream: Any, faults: list[Exception]) -> Iterator[Any]:
     """The packets, then None for the frames that the decoder still holds. A clip that was cut from
     a longer one may start with frames that lean on what was cut off, which is no damage."""
-    start = None
+    start, known = None, (pyav().FFmpegError, EOFError)  # nothing can be imported at exit
     try:
         for packet in _packets(stream):
             if start is None and packet.is_keyframe:
@@ -112,7 +112,7 @@ def _decodable(stream: Any, faults: list[Exception]) -> Iterator[Any]:
                 start = -math.inf  # past those, a time that steps back is a restart
             if start is not None and (packet.pts is None or packet.pts >= start):
                 yield packet
-    except (pyav().FFmpegError, EOFError) as error:
+    except known as error:
         faults.append(error)
     yield None
 

@@ -92,13 +92,27 @@ class Frame:
             pixels, a, d = pixels.transpose(1, 0, 2), c, b
         return pixels[:: -1 if d < 0 else 1, :: -1 if a < 0 else 1]
 
-    @cached_property
+    @property
     def plain_size(self) -> tuple[int, int] | None:
-        """Its width and height, if its planes of brightness and colour are shown as they lie."""
+        """Its width and height, if its planes of brightness and colour are the picture as it is.
+        Once `pixels` have been read, they count instead: they may have been changed."""
+        if "pixels" in vars(self) or not self._is_plain:
+            return None
+        return self._decoded.width, self._decoded.height
+
+    @cached_property
+    def _is_plain(self) -> bool:
         decoded = self._decoded
-        is_square = self._pictures.width_of(decoded) == decoded.width
-        is_plain = is_square and decoded.format.name in _IN_FULL and not _display_matrix(decoded)
-        return (decoded.width, decoded.height) if is_plain else None
+        return (
+            self._pictures.width_of(decoded) == decoded.width
+            and decoded.format.name in _IN_FULL
+            and all(plane.line_size > 0 for plane in decoded.planes)  # not stored bottom up
+            and not _display_matrix(decoded)
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy, as for another process, holds only the pixels."""
+        return {"pixels": self.pixels, **vars(self), "_decoded": None, "_pictures": None}
 
     def shrunk(
         self, box: tuple[int, int, int, int], size: tuple[int, int], interpolation: str

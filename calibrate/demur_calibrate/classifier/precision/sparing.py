@@ -6,7 +6,6 @@ it roughly adds up over layers, so each is measured by quantising it alone.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import chain
 
 import numpy as np
 import onnx
@@ -28,6 +27,7 @@ from demur_calibrate.progress import progress_bar
 # The share of answers that the noise may change. Accuracy falls by a third to a half of that.
 MOST_CHANGED = 0.03
 _TO_RANK = 24  # images that set one layer's ranges, and as many others that judge it
+_RUINED = 1e6  # the error of a lead that is no longer a number
 
 
 @dataclass(frozen=True)
@@ -37,12 +37,22 @@ class Quantised:
     spared: int
 
 
+@dataclass(eq=False)
+class _Layer:
+    names: list[str]  # of its node, and of the Relu that goes with it
+    reads: list[str]
+    makes: list[str]  # before and after any Relu or Clip
+    has_weights: bool
+
+
 class _Leads:
     """Of the float network, on some images."""
 
     def __init__(self, model: onnx.ModelProto, images: Pixels, batch: int) -> None:
         self._images, self._batch = images, batch
         logits = self._logits(model)
+        finite = np.isfinite(logits).all(1)
+        self._images, logits = images[finite], logits[finite]
         self._best_two = np.argsort(logits)[:, -2:]
         self._own = self._of(logits)
 
@@ -55,7 +65,8 @@ class _Leads:
 
     def noise(self, converted: onnx.ModelProto) -> float:
         """Its variance."""
-        return float(np.nan_to_num(np.mean((self._of(self._logits(converted)) - self._own) ** 2)))
+        errors = self._of(self._logits(converted)) - self._own
+        return float(np.mean(np.nan_to_num(errors, nan=_RUINED).clip(-_RUINED, _RUINED) ** 2))
 
     def can_bear(self, noise: float) -> bool:
         return not noise or bool(ndtr(-self._own / noise**0.5).mean() <= MOST_CHANGED)
@@ -64,9 +75,11 @@ class _Leads:
 def quantise(
     model: onnx.ModelProto, precision: Precision, images: Pixels, batch: int, progress: bool
 ) -> Quantised:
-    def converted(pixels: Pixels, spared: Sequence[list[str]]) -> onnx.ModelProto:
+    def converted(pixels: Pixels, spared: Sequence[_Layer]) -> onnx.ModelProto:
         batches = (pixels[start : start + batch] for start in range(0, len(pixels), batch))
-        return convert(model, precision, batches, [*chain(*spared)])
+        return convert(
+            model, precision, batches, [name for layer in spared for name in layer.names]
+        )
 
     layers, leads = _layers(model), _Leads(model, images, batch)
     with progress_bar("Converting precision", 1, progress) as bar:
@@ -86,20 +99,37 @@ def quantise(
     caution = 1.0
     for spared in range(1, len(layers)):
         if leads.can_bear(caution * left[spared]) or spared == len(layers) - 1:
-            result, count = converted(images, [layers[at] for at in worst_first[:spared]]), spared
+            chosen = _truly_float([layers[at] for at in worst_first[:spared]], layers)
+            result, count = converted(images, chosen), len(chosen)
             if leads.can_bear(noise := leads.noise(result)):
                 break
             caution = 1.2 * noise / max(left[spared], 1e-30)  # so that the next try is not in vain
     return Quantised(result, len(layers), count)
 
 
-def _layers(model: onnx.ModelProto) -> list[list[str]]:
-    """The names of each node that would be quantised, and of the Relu that goes with it."""
+def _truly_float(spared: list[_Layer], layers: list[_Layer]) -> list[_Layer]:
+    """Without those between two quantised tensors. Newer ONNX Runtimes would quantise their weights
+    at load, and coarsely, while older ones would not."""
+    quantised = {name for one in layers if one not in spared for name in (*one.reads, *one.makes)}
+    return [
+        one
+        for one in spared
+        if not (one.has_weights and one.reads[0] in quantised and quantised.intersection(one.makes))
+    ]
+
+
+def _layers(model: onnx.ModelProto) -> list[_Layer]:
+    """All that would be quantised."""
     kept, operators = set(kept_in_float(model)), quantised_operators(model)
-    data = queries.data_tensors(model.graph, [INPUT])
-    layers: dict[str, list[str]] = {}
+    data, layers = queries.data_tensors(model.graph, [INPUT]), dict[str, _Layer]()
     for node in model.graph.node:
-        if node.op_type in operators and node.name not in kept and node.output[0] in data:
-            key = node.input[0] if node.op_type == "Relu" else node.output[0]
-            layers.setdefault(key, []).append(node.name)
+        if node.name in kept or node.output[0] not in data:
+            continue
+        if node.op_type in ("Relu", "Clip") and (before := layers.get(node.input[0])):
+            before.names.append(node.name)
+            before.makes.append(node.output[0])
+        elif node.op_type in operators:
+            reads = [name for name in node.input if name in data]
+            weighted = node.op_type in ("Conv", "Gemm", "MatMul")
+            layers[node.output[0]] = _Layer([node.name], reads, [node.output[0]], weighted)
     return list(layers.values())
