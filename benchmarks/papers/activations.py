@@ -16,6 +16,8 @@ from demur_calibrate.detectors.examples import Examples, Fitted, Training
 from demur_calibrate.graph.running import Session
 from demur_calibrate.options import InputOptions
 
+BANK_HEADER = ["Paper", "Data", "Its detector, held out", "`bank`, held out"]
+
 
 class Tapped:
     """A classifier lowered as `demur calibrate` lowers it."""

@@ -9,7 +9,14 @@ from matplotlib.figure import Figure
 from sklearn.metrics import roc_auc_score, roc_curve
 from torch import nn
 
-from benchmarks.papers.activations import Harvested, Tapped, held_out_scores, scores, together
+from benchmarks.papers.activations import (
+    BANK_HEADER,
+    Harvested,
+    Tapped,
+    held_out_scores,
+    scores,
+    together,
+)
 from benchmarks.papers.attacking import attacked
 from benchmarks.papers.networks import TITLES, read_set, trained
 from benchmarks.support.pixels import predict
@@ -144,13 +151,16 @@ def results(network: nn.Module, data_set: str, run: Run) -> dict[str, Any]:
 
 def report(run: Run, name: str) -> None:
     title, found = TITLES[name], results(trained(f"feinman_{name}", run), name, run)
-    areas = [TABLE_3[name], *(found["table 3"][row] for row in (OWN_PROTOCOL, HELD_OUT, BANK))]
+    areas = [TABLE_3[name], *(found["table 3"][row] for row in (OWN_PROTOCOL, HELD_OUT))]
     *by_attack, overall = zip(*areas, strict=True)
-    header = ["Published", "Ours, paper's protocol", "Ours, held out", "`bank`, held out"]
+    header = ["Published", "Ours, paper's protocol", "Ours, held out"]
     row = [title, f"{found['clean accuracy']:.1%}", *overall, processor()]
     run.report("feinman", ["Data", "Our network's accuracy", *header, "Processor"], [row])
     rows = [[title, attack, *row] for attack, row in zip(ATTACKS.values(), by_attack, strict=True)]
     run.report("feinman-attacks", ["Data", "Attack", *header], rows, keys=2)
+
+    row = ["Feinman et al.", title, overall[-1], found["table 3"][BANK][-1]]
+    run.report("papers-bank", BANK_HEADER, [row], keys=2)
 
     header = ["Data", "", *ATTACKS.values()]
     # Table 1: mean L2 change, and the accuracy left. Table 2: % of attacked images with more

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from sklearn.metrics import average_precision_score, roc_auc_score, roc_curve
 
-from benchmarks.papers.activations import held_out_scores, scores, together
+from benchmarks.papers.activations import BANK_HEADER, held_out_scores, scores, together
 from benchmarks.papers.gorbett_sets import Experiment, experiment
 from benchmarks.papers.networks import TITLES
 from benchmarks.support.run import Run, processor
@@ -127,8 +127,8 @@ def report(run: Run, name: str, extras: dict[str, Path]) -> None:
 
     def cells(error_set: str) -> list[object]:
         *_, hidden, both = PUBLISHED[name].get(error_set, (None, None))
-        published = both or (f"{hidden:.3f} (hidden)" if hidden else "")
-        columns = "combined", "combined held out", "msp", "bank held out"
+        published = both or (f"{hidden:.3f} (hidden)" if hidden else "-")
+        columns = "combined", "combined held out", "msp"
         row = found[error_set]
         return [f"{row['count']:,}", published, *(row[column][0] for column in columns)]
 
@@ -138,11 +138,12 @@ def report(run: Run, name: str, extras: dict[str, Path]) -> None:
         "Ours, paper's protocol",
         "Ours, held out",
         "Softmax confidence",
-        "`bank`, held out",
     ]
     run.report("gorbett", ["Data", *header, "Processor"], [[title, *cells(POOLED), processor()]])
     rows = [[title, error_set, *cells(error_set)] for error_set in found if error_set != POOLED]
     run.report("gorbett-sets", ["Data", "Error set", *header], rows, keys=2)
+    pooled = [found[POOLED][f"{detector} held out"][0] for detector in ("combined", "bank")]
+    run.report("papers-bank", BANK_HEADER, [["Gorbett and Blanchard", title, *pooled]], keys=2)
     _report_every_column(run, name, found)
 
 

@@ -11,7 +11,7 @@ from demur.version import __version__
 from demur_calibrate.folder.tensor_names import OUTPUT_TYPES
 from demur_calibrate.graph import editing, queries
 from demur_calibrate.graph.builder import Builder, declare
-from demur_export.speedups.tuning import tune
+from demur_export.tuning import tune
 
 
 def fuse(classifier: onnx.ModelProto, detector: onnx.ModelProto, card: Card) -> bytes:

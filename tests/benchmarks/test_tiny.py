@@ -38,7 +38,10 @@ RUNS = {
     "dropout_speed": ("", "dropout"),
     "calibration_time": ("--models resnet20", "calibration-time"),
     "scale": ("", "calibration"),
-    "papers.__main__": ("--sets mnist imagenet", "feinman feinman-attacks gorbett gorbett-sets"),
+    "papers.__main__": (
+        "--sets mnist imagenet",
+        "feinman feinman-attacks gorbett gorbett-sets papers-bank",
+    ),
 }
 
 

@@ -156,7 +156,6 @@ def test_reduced_precision_runs_on_other_runtimes(
     quick, colour_stem, frames, pictures, tmp_path, precision
 ):
     path = export(quick(colour_stem, precision=precision), tmp_path / "reduced.onnx")
-    assert (b"demur/stem/" in path.read_bytes()) == (precision == "int8")
     expected = demur.load(path, "cpu").predict_batch(frames)
     for platform, provider in (("old", "cpu"), ("openvino", "openvino")):
         # Loading runs the self-test, which holds the scores to this precision's tolerance.

@@ -36,7 +36,8 @@ class _Exportable(TorchFunctionMode):
     so while exporting each leaves a marker node.
 
     It also answers the question that torchvision's `normalize` asks of a tensor, whether any
-    deviation is zero, on which an export cannot branch. A real run has answered it before.
+    deviation is zero, on which an export cannot branch. A real run has answered it before. Only
+    the caller tells it from a question about the image, which must never be frozen into the graph.
     """
 
     def __torch_function__(

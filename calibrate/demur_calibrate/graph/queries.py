@@ -54,16 +54,6 @@ def map_shape(tensor: onnx.TypeProto.Tensor | None) -> list[int] | None:
     return sizes if len(sizes) == 3 and all(sizes) else None
 
 
-def converts_bytes(graph: onnx.GraphProto, node: onnx.NodeProto, op: str, types: Types) -> bool:
-    """Whether the node is this QuantizeLinear or DequantizeLinear, of uint8 with one scale."""
-    if node.op_type != op or node.domain:
-        return False
-    stored = types.get(node.output[0] if op == "QuantizeLinear" else node.input[0])
-    scale = constant_value(graph, node.input[1])
-    unsigned = stored is not None and stored.elem_type == onnx.TensorProto.UINT8
-    return unsigned and scale is not None and scale.size == 1
-
-
 def data_tensors(graph: onnx.GraphProto, sources: Iterable[str]) -> set[str]:
     """Tensors that depend on the values of `sources`, not merely on their shape."""
     found = set(sources)

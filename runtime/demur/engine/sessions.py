@@ -108,7 +108,8 @@ def _failure(provider: str, log: str) -> str:
 
 @contextlib.contextmanager
 def _captured_output(log: list[str]) -> Iterator[None]:
-    """ONNX Runtime gives the cause of a failed provider only in prints and in native logging."""
+    """ONNX Runtime gives the cause of a failed provider only in prints and in native logging, for
+    which its Python interface has no hook."""
     printed = io.StringIO()
     with tempfile.TemporaryFile() as native, contextlib.redirect_stdout(printed):
         original = os.dup(2)

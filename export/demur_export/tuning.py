@@ -7,7 +7,6 @@ from demur.format.card import Precision
 from demur_calibrate.folder.tensor_names import DEPTHS
 from demur_calibrate.graph import editing, queries
 from demur_calibrate.graph.builder import PREFIX, Builder
-from demur_export.speedups.stem import regroup_stem
 
 _LARGEST_WINDOW = 16 * 16  # a GPU gives each window one thread
 _LAST_POOLING_OPSET = 18  # after it, older CUDA providers have no AveragePool
@@ -17,8 +16,6 @@ def tune(model: onnx.ModelProto, precision: Precision) -> None:
     if precision in ("fp32", "int8"):
         inferred = onnx.shape_inference.infer_shapes(model).graph.value_info
         types = {value.name: value.type.tensor_type for value in inferred}
-        if precision == "int8":
-            regroup_stem(model, types)
         blocks = precision == "fp32" and queries.opset_of(model) <= _LAST_POOLING_OPSET
         _tune_pooling(model.graph, types, blocks)
     _give_logits_at_once(model.graph)
@@ -33,13 +30,22 @@ def _tune_pooling(graph: onnx.GraphProto, types: queries.Types, blocks: bool) ->
         pools_a_tap = node.op_type == "GlobalAveragePool" and node.name.startswith(PREFIX)
         if pools_a_tap and (shape := queries.map_shape(types.get(node.input[0]))):
             source = made_by[node.input[0]]
-            if queries.converts_bytes(graph, source, "DequantizeLinear", types):
+            if _reads_bytes(graph, source, types):
                 _sum_as_integers(builder, source, shape, node.output[0])
             elif blocks and shape[1] * shape[2] <= _LARGEST_WINDOW:
                 _pool_in_blocks(builder, node.input[0], shape, node.output[0])
         nodes += builder.nodes or [node]
         graph.initializer.extend(builder.constants)
     editing.replace_all(graph.node, nodes)
+
+
+def _reads_bytes(graph: onnx.GraphProto, node: onnx.NodeProto, types: queries.Types) -> bool:
+    """Whether it is a DequantizeLinear of uint8, with one scale."""
+    if node.op_type != "DequantizeLinear" or node.domain:
+        return False
+    stored, scale = types.get(node.input[0]), queries.constant_value(graph, node.input[1])
+    unsigned = stored is not None and stored.elem_type == onnx.TensorProto.UINT8
+    return unsigned and scale is not None and scale.size == 1
 
 
 def _sum_as_integers(

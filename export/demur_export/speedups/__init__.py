@@ -1,1 +1,0 @@
-"""Rewrites of a guard that keep its values and save time."""
