@@ -43,6 +43,8 @@ RUNS = {
         "feinman feinman-attacks gorbett gorbett-sets papers-bank",
     ),
 }
+# No page holds these until they have been measured at full size.
+ONLY_PRINTED = {"unseen", "calibration", "papers-bank"}
 
 
 @pytest.fixture(scope="module")
@@ -62,9 +64,9 @@ def test_no_script_or_table_is_left_out():
     assert scripts | {"papers.__main__"} == set(RUNS)
     given = {name for _, names in RUNS.values() for name in names.split()}
     other_models = {f"detection-{name}" for name in ("signs", "mobilenet-large", "resnet18")}
-    assert set(re.findall(r"<!-- table: (\S+) -->\n", manual())) == given | other_models | {
-        "engine-layers"
-    }
+    assert set(
+        re.findall(r"<!-- table: (\S+) -->\n", manual())
+    ) == given - ONLY_PRINTED | other_models | {"engine-layers"}
 
 
 @pytest.mark.parametrize("script", RUNS)
@@ -81,12 +83,21 @@ def test_a_benchmark_gives_its_tables(cache, script, tmp_path):
         assert table.rows and all(len(row) == len(table.header) for row in table.rows)
         assert not re.search(r"\b(nan|inf)\b", table.markdown())
         # With other columns, a rerun would drop the rows that it did not measure.
-        assert f"<!-- table: {name} -->\n" + replace(table, rows=[]).markdown() in manual()
+        header = f"<!-- table: {name} -->\n" + replace(table, rows=[]).markdown()
+        assert name in ONLY_PRINTED or header in manual()
 
     shutil.copytree(CHECKOUT / "benchmarks", tmp_path / "benchmarks")
     shutil.copy(CHECKOUT / "README.md", tmp_path)
     tables.main(["--cache", str(cache / "tiny"), "--checkout", str(tmp_path)])
     rewritten = "".join(page.read_text("utf-8") for page in tmp_path.rglob("*.md"))
     assert all(
-        line in rewritten for name in names.split() for line in found[name].markdown().splitlines()
+        line in rewritten
+        for name in set(names.split()) - ONLY_PRINTED
+        for line in found[name].markdown().splitlines()
     )
+
+
+def test_no_table_has_an_empty_column():
+    for name, table in re.findall(r"<!-- table: (\S+) -->\n((?:\|.*\n)*)", manual()):
+        rows = [line[1:-1].split("|") for line in table.splitlines()[2:]]
+        assert rows and all("".join(column).strip(" -") for column in zip(*rows, strict=True)), name
