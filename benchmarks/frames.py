@@ -84,7 +84,9 @@ def timed(
 
 
 def _row(title: str, job: str, times: Arrays) -> list[object]:
-    medians = [f"{np.median(values):,.{2 if values[0] < 10 else 0}f}" for values in times.values()]
+    medians = [
+        f"{np.median(values):,.{2 if np.median(values) < 10 else 0}f}" for values in times.values()
+    ]
     return [title, job, *medians, f"{np.median(times['ours'] / times['theirs']):.2f}", processor()]
 
 
