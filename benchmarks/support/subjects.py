@@ -51,6 +51,7 @@ _HUB = {
     "mobilenet-small": ("MobileNetV3-Small", "timm:mobilenetv3_small_100.lamb_in1k", 256),
     "mobilenet-large": ("MobileNetV3-Large", "timm:mobilenetv3_large_100.ra_in1k", 256),
     "resnet18": ("ResNet-18", "timm:resnet18.a1_in1k", 235),
+    "resnet50": ("ResNet-50", "timm:resnet50.a1_in1k", 235),  # for the papers
     "vit": ("ViT-B/16", "hf:google/vit-base-patch16-224", None),
 }
 
@@ -116,6 +117,7 @@ class Subject:
             title, source, side = _HUB[name]
             subject = cls(f"ImageNet {title}", source, *sets, _PHOTOS, 250, 900, shorter_side=side)
             subject = replace(subject, class_list=photos / "imagenet-classes.txt")
+            subject = replace(subject, rough_gradients=name == "resnet50")
             if name == "vit":
                 fewer: dict[str, Any] = {"parts": _HALF_THE_POOL, "attacked": 80, "corrupted": 600}
                 subject = replace(
