@@ -61,6 +61,11 @@ class Catalogue:
     def entries(self, set_index: int) -> Indices:
         return np.flatnonzero(self.set_of == set_index)
 
+    @property
+    def with_class(self) -> Indices:
+        """The entries of DATA that have a class."""
+        return np.flatnonzero((self.set_of == DATA) & (self.labels >= 0))
+
     def name(self, entry: int) -> str:
         return self.sets[int(self.set_of[entry])][1].names[int(self.row_of[entry])]
 

@@ -18,7 +18,6 @@ from demur_calibrate.classifier.lowered import Lowered
 from demur_calibrate.classifier.precision.converting import convert
 from demur_calibrate.classifier.precision.sparing import quantise
 from demur_calibrate.detectors.second_opinion import is_clear
-from demur_calibrate.figures.outcomes import DATA
 from demur_calibrate.folder.tensor_names import UNCERTAINTY
 from demur_calibrate.graph import editing
 from demur_calibrate.stages.parts import Dealt
@@ -43,9 +42,7 @@ def converted(job: Dealt) -> tuple[Lowered, list[str]]:
 def accuracy_note(job: Dealt, originals: Indices, answers: Indices) -> str:
     """It stops the run where converting has clearly cost too much."""
     images = job.images
-    rows = np.setdiff1d(
-        np.flatnonzero((images.set_of == DATA) & (images.labels >= 0)), _ranging(job)
-    )
+    rows = np.setdiff1d(images.with_class, _ranging(job))
     before, after = (found[rows] == images.labels[rows] for found in (originals, answers))
     note = (
         f"Top-1 accuracy is {after.mean():.1%} in {job.precision} and {before.mean():.1%} in fp32, "

@@ -110,5 +110,5 @@ def _answers(job: Dealt, harvest: Harvest, data: Family) -> Indices:
 
 def _of_data(job: Dealt, answers: Indices) -> tuple[Indices, Indices]:
     """The answers and the labels of DATA's images that have a class."""
-    rows = (job.images.set_of == DATA) & (job.images.labels >= 0)
+    rows = job.images.with_class
     return answers[rows], job.images.labels[rows]

@@ -55,7 +55,7 @@ def families_of(images: Catalogue, wanted: set[str], seed: int) -> list[Family]:
 
 def _corruptions(images: Catalogue, wanted: set[str], seed: int) -> list[Family]:
     count = int(np.clip(len(images.entries(DATA)) // 7, _FEWEST_CORRUPTED, _MOST_CORRUPTED))
-    draw = drawing_from((np.flatnonzero((images.set_of == DATA) & (images.labels >= 0)), count))
+    draw = drawing_from((images.with_class, count))
     return [
         corruption_family(images, name, draw, abs(seed)) for name in CORRUPTIONS if name in wanted
     ]
