@@ -59,9 +59,7 @@ class Harvest:
         progress: bool,
     ) -> None:
         self._images, self._batch, self._progress = images, lowered.batch, progress
-        self._session, self.notes = harvesting_session(
-            lowered.model, 1 if lowered.one_at_a_time else self._batch, device
-        )
+        self._session, self.notes = harvesting_session(lowered.model, lowered.session_batch, device)
         self.provider = self._session.provider
         data = images.entries(DATA)
         self.folder = work / _digest(

@@ -44,8 +44,12 @@ class Lowered:
 
     @property
     def batch(self) -> int:
-        """Images made and run at a time. Attacks draw by batch, so the machine has no say."""
+        """Images made at a time. Attacks draw by batch, so the machine has no say."""
         return int(np.clip(15 * 10**9 // (self.multiply_adds + 1), 4, 48))
+
+    @property
+    def session_batch(self) -> int:
+        return 1 if self.one_at_a_time else self.batch
 
 
 def lower(

@@ -33,8 +33,8 @@ def converted(job: Dealt) -> tuple[Lowered, list[str]]:
         return replace(
             lowered, model=convert(lowered.model, precision, ()), precision=precision
         ), []
-    images, batch = job.images.batch(_ranging(job)), 1 if lowered.one_at_a_time else lowered.batch
-    found = quantise(lowered.model, precision, images, batch, job.progress)
+    images = job.images.batch(_ranging(job))
+    found = quantise(lowered.model, precision, images, lowered.session_batch, job.progress)
     note = f"{found.spared} of {found.layers} layers stay in float, since INT8 hurts them."
     return replace(lowered, model=found.model, precision=precision), [note] * bool(found.spared)
 

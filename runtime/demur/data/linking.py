@@ -1,6 +1,6 @@
 """Number the sets of rows that are linked, directly or through others."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,18 +20,17 @@ def connected(first: Indices, second: Indices, count: int) -> Indices:
     return np.unique(roots, return_inverse=True)[1]
 
 
-def sharing(keys: Sequence[Iterable[Hashable]]) -> Indices:
-    """Rows that have a key in common are linked."""
-    seen: dict[Hashable, int] = {}
-    pairs = [(row, seen.setdefault(key, row)) for row, own in enumerate(keys) for key in own]
-    first, second = np.array(pairs, np.int64).reshape(-1, 2).T
-    return connected(first, second, len(keys))
-
-
 def linked(fingerprints: Sequence[bytes], *columns: Sequence[Hashable]) -> Indices:
     """Identical images are linked, and so are those with the same filled cell in any column."""
-    cells = zip(fingerprints, *columns, strict=True)
-    return sharing([[pair for pair in enumerate(row) if pair[1]] for row in cells])
+    seen: dict[Hashable, int] = {}
+    pairs = [
+        (row, seen.setdefault((column, cell), row))
+        for row, cells in enumerate(zip(fingerprints, *columns, strict=True))
+        for column, cell in enumerate(cells)
+        if cell
+    ]
+    first, second = np.array(pairs, np.int64).reshape(-1, 2).T
+    return connected(first, second, len(fingerprints))
 
 
 def united(*groupings: Indices) -> Indices:

@@ -32,7 +32,7 @@ def decode(image: ImageLike, *, bgr: bool = False) -> Image.Image:
     if isinstance(image, Frame):
         image, bgr = image.pixels, False  # they are always RGB
     if isinstance(image, np.ndarray):
-        check_array(image)
+        _check_array(image)
         return from_array(image, bgr)
     if not isinstance(image, str | os.PathLike | Image.Image):
         raise ImageError(
@@ -70,7 +70,15 @@ def _from_file(path: str | os.PathLike[str]) -> tuple[Image.Image, Image.Transpo
         return _flattened(opened)
 
 
-def check_array(array: NDArray[np.generic]) -> None:
+def check_image(image: ImageLike, bgr: bool) -> None:
+    """What can be told before any decoding."""
+    if isinstance(image, np.ndarray):
+        _check_array(image)
+    elif bgr:
+        raise ImageError("bgr=True is for arrays only. Leave it out for any other image.")
+
+
+def _check_array(array: NDArray[np.generic]) -> None:
     if array.dtype != np.uint8:
         raise ImageError(
             f"The array is {array.dtype}, not uint8. Pass the raw 0..255 pixels, for example "

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from demur.errors import DemurError, ImageError
+from demur.errors import DemurError
 from demur.images import direct, staged
-from demur.images.decoding import ImageLike, check_array, decode, from_array
+from demur.images.decoding import ImageLike, check_image, decode, from_array
 from demur.images.files import check_size
 from demur.images.video_pictures import Frame
 from demur.limits import MAX_PIXELS
@@ -53,12 +53,13 @@ def prepare(image: ImageLike, preparation: Preparation, *, bgr: bool = False) ->
     """The bytes that the graph takes. An image that already has the size is not resampled."""
     if not isinstance(bgr, int | np.bool_ | None):
         raise DemurError(f"`bgr` cannot be a {type(bgr).__name__}. Pass True or False.")
-    if isinstance(image, np.ndarray):
-        if image.shape == preparation.shape and image.dtype == np.uint8:
-            return np.ascontiguousarray(image[..., ::-1] if bgr else image, np.uint8)
-        check_array(image)
-    elif bgr:
-        raise ImageError("bgr=True is for arrays only. Leave it out for any other image.")
+    if (
+        isinstance(image, np.ndarray)
+        and image.shape == preparation.shape
+        and image.dtype == np.uint8
+    ):
+        return np.ascontiguousarray(image[..., ::-1] if bgr else image, np.uint8)
+    check_image(image, bgr)
     mode = "L" if preparation.channels == 1 else "RGB"
     swaps_last = bool(bgr) and mode == "RGB"  # the same bytes, from far fewer to swap
     original = _Original(

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from demur.errors import DemurError, ImageError, first_line
-from demur.images.decoding import ImageLike, check_array, decode, is_empty
+from demur.errors import DemurError, first_line
+from demur.images.decoding import ImageLike, check_image, decode, is_empty
 
 
 def crops_of(frame: ImageLike, boxes: ArrayLike, bgr: bool) -> list[NDArray[Any]]:
@@ -26,12 +26,9 @@ def crops_of(frame: ImageLike, boxes: ArrayLike, bgr: bool) -> list[NDArray[Any]
         raise DemurError(f"The boxes all lie within 0..1, like shares of the frame. {advice}")
     if is_empty(frame):
         frame = np.zeros((0, 0), np.uint8)
-    elif isinstance(frame, np.ndarray):
-        check_array(frame)
-    elif bgr:
-        raise ImageError("bgr=True is for arrays only. Leave it out for any other image.")
     else:
-        frame = np.asarray(decode(frame))
+        check_image(frame, bgr)
+        frame = frame if isinstance(frame, np.ndarray) else np.asarray(decode(frame))
     edges[np.isnan(edges).any(1)] = 0
     whole = edges.round().clip(0, frame.shape[1::-1] * 2).astype(np.int64).tolist()
     return [frame[top:bottom, left:right] for left, top, right, bottom in whole]

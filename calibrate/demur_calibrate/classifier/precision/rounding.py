@@ -66,7 +66,7 @@ class _Convolution:
 class Rounding:
     """Watches the float model's images go by, then rounds its quantised copy's weights anew."""
 
-    def __init__(self, model: onnx.ModelProto, kept: Collection[str] = ()) -> None:
+    def __init__(self, model: onnx.ModelProto, kept: Collection[str]) -> None:
         self._model = model
         self._layers = {
             node.name: _Convolution(node, weights)
