@@ -55,8 +55,10 @@ def ours(
 def peers(subject: Subject, sets: Outputs, cache: Cache) -> Measured:
     guard, pool = guard_for(subject, cache), subject.labelled_images(subject.parts["pool"].labelled)
     outputs = cache(run_whole, guard, sets) | cache(run_whole, guard, {"pool": pool})
+    # No table has the peers on changed copies, where two of them take minutes for 1,000 classes.
+    sets = {name: sets[name] for name in sets if name not in PIPELINES}
     # Only the classifier's own numbers, so that the peers' scores outlive a change of detector.
-    taps = {name: {tap: outputs[name][tap] for tap in ("logits", PENULTIMATE)} for name in outputs}
+    taps = {n: {tap: outputs[n][tap] for tap in ("logits", PENULTIMATE)} for n in (*sets, "pool")}
     scored = cache(peer_scores, subject.model, taps.pop("pool"), pool["labels"], taps)
     return {
         peer: [measure(sets, {n: {"label": outputs[n]["label"], "score": scores[n]} for n in sets})]
