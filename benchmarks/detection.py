@@ -109,26 +109,30 @@ def report_caught(run: Run, subject: Subject, own: Measured, others: Measured) -
     ]
     rows.append([title, peer, *cells(*others.values()), "-"])
     run.report("caught", ["Model", "", *COLUMNS.values(), "Degraded"], rows, keys=2)
+
+
+def report_changed(run: Run, title: str, own: Measured) -> None:
+    """The tables that need the changed copies of the clean images."""
     rows = [
         [title, d, str(len(runs)), gap([one["copies"] for one in runs], own[MSP][0]["copies"])]
         for d, runs in own.items()
         if d != MSP
     ]
     run.report("mistakes", ["Model", "", "Seeds", "Points more than softmax"], rows, keys=2)
-
-
-def report_harmless(run: Run, title: str, own: Measured) -> None:
-    def rejected(runs: list[dict[str, Any]], change: str) -> str:
-        return f"{mean(runs, 'right but rejected', change):.1%}" if change in runs[0] else ""
-
-    shown = {detector: own[detector] for detector in (BANK, TWO_LOOKS, MSP) if detector in own}
-    rows = [[title, d, *(rejected(runs, name) for name in PIPELINES)] for d, runs in shown.items()]
+    rows = [
+        [title, d, *(f"{mean(own[d], 'right but rejected', name):.1%}" for name in PIPELINES)]
+        for d in (BANK, TWO_LOOKS, MSP)
+        if d in own
+    ]
     run.report("cameras", ["Model", "", *PIPELINES], rows, keys=2)
+
+
+def report_reasons(run: Run, title: str, own: Measured) -> None:
     sets = {"clean": "Clean", "corrupted": "Corrupted", "ood": "OOD", "fgsm": "FGSM", "pgd": "PGD"}
     rows = [
-        [title, d, *(f"{mean(runs, 'called adversarial', name):.1%}" for name in sets)]
-        for d, runs in shown.items()
-        if d != MSP
+        [title, d, *(f"{mean(own[d], 'called adversarial', name):.1%}" for name in sets)]
+        for d in (BANK, TWO_LOOKS)
+        if d in own
     ]
     run.report("reasons", ["Model", "", *sets.values()], rows, keys=2)
 
@@ -138,7 +142,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     options.add_argument("--models", nargs="+", choices=NAMES, default=NAMES)
     options.add_argument("--seeds", type=int, help="default: 3, and 1 for ImageNet's")
     options.add_argument("--variants", nargs="*", choices=VARIANTS, default=["looks"])
-    options.add_argument("--changes", nargs="*", choices=PIPELINES, default=[*PIPELINES])
+    options.add_argument("--no-changes", action="store_true", help="skip the camera changes")
     arguments = options.parse_args(argv)
     run = Run.of(__name__, arguments)
     for name in arguments.models:
@@ -147,12 +151,15 @@ def main(argv: Sequence[str] | None = None) -> None:
             arguments.seeds or run.size(SEEDS.get(name, 1), 1),
         )
         sets = held_out_sets(subject, run.cache)
-        sets |= {change: changed_copies(sets["clean"], change) for change in arguments.changes}
+        changes = () if arguments.no_changes else PIPELINES
+        sets |= {change: changed_copies(sets["clean"], change) for change in changes}
         own = ours(subject, sets, run.cache, seeds, arguments.variants)
         others = peers(subject, sets, run.cache)
         report_areas(run, name, subject.title, own, others)
         report_caught(run, subject, own, others)
-        report_harmless(run, subject.title, own)
+        report_reasons(run, subject.title, own)
+        if changes:
+            report_changed(run, subject.title, own)
 
 
 if __name__ == "__main__":
