@@ -44,7 +44,7 @@ RUNS = {
     ),
 }
 # No page holds these until they have been measured at full size.
-ONLY_PRINTED = {"unseen", "calibration", "papers-bank"}
+ONLY_PRINTED = {"unseen", "calibration"}
 
 
 @pytest.fixture(scope="module")
@@ -63,7 +63,7 @@ def test_no_script_or_table_is_left_out():
     scripts = {path.stem for path in CHECKOUT.glob("benchmarks/*.py")} - {"__init__", "tables"}
     assert scripts | {"papers.__main__"} == set(RUNS)
     given = {name for _, names in RUNS.values() for name in names.split()}
-    other_models = {f"detection-{name}" for name in ("signs", "mobilenet-large", "resnet18")}
+    other_models = {f"detection-{name}" for name in ("signs", "mobilenet-large", "resnet18", "vit")}
     assert set(
         re.findall(r"<!-- table: (\S+) -->\n", manual())
     ) == given - ONLY_PRINTED | other_models | {"engine-layers"}
