@@ -2,7 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 # Compiling every file of torch and its kin takes longer than all the rest of an install.
+# So Python must keep the files that it compiles on import, or each process compiles them again.
 INSTALL := $(BIN)/python -m pip install --no-compile
+unexport PYTHONDONTWRITEBYTECODE
 EXTRAS := cpu,workstation,video,heic,parquet,hf,demo,dev
 COMMA := ,
 TEST := pytest --numprocesses auto --maxprocesses 4 --dist worksteal
