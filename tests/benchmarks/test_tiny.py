@@ -43,8 +43,6 @@ RUNS = {
         "feinman feinman-attacks gorbett gorbett-sets papers-bank",
     ),
 }
-# No page holds these until they have been measured at full size.
-ONLY_PRINTED = {"unseen", "calibration"}
 
 
 @pytest.fixture(scope="module")
@@ -64,9 +62,9 @@ def test_no_script_or_table_is_left_out():
     assert scripts | {"papers.__main__"} == set(RUNS)
     given = {name for _, names in RUNS.values() for name in names.split()}
     other_models = {f"detection-{name}" for name in ("signs", "mobilenet-large", "resnet18", "vit")}
-    assert set(
-        re.findall(r"<!-- table: (\S+) -->\n", manual())
-    ) == given - ONLY_PRINTED | other_models | {"engine-layers"}
+    assert set(re.findall(r"<!-- table: (\S+) -->\n", manual())) == given | other_models | {
+        "engine-layers"
+    }
 
 
 @pytest.mark.parametrize("script", RUNS)
@@ -84,16 +82,14 @@ def test_a_benchmark_gives_its_tables(cache, script, tmp_path):
         assert not re.search(r"\b(nan|inf)\b", table.markdown())
         # With other columns, a rerun would drop the rows that it did not measure.
         header = f"<!-- table: {name} -->\n" + replace(table, rows=[]).markdown()
-        assert name in ONLY_PRINTED or header in manual()
+        assert header in manual()
 
     shutil.copytree(CHECKOUT / "benchmarks", tmp_path / "benchmarks")
     shutil.copy(CHECKOUT / "README.md", tmp_path)
     tables.main(["--cache", str(cache / "tiny"), "--checkout", str(tmp_path)])
     rewritten = "".join(page.read_text("utf-8") for page in tmp_path.rglob("*.md"))
     assert all(
-        line in rewritten
-        for name in set(names.split()) - ONLY_PRINTED
-        for line in found[name].markdown().splitlines()
+        line in rewritten for name in names.split() for line in found[name].markdown().splitlines()
     )
 
 
