@@ -105,17 +105,6 @@ def small_calibration(once, files):
 
 
 @pytest.fixture(scope="session")
-def medium_calibration(once, files):
-    """What `quick(data=files / "data.npz")` gives."""
-    from demur_calibrate import Calibration, calibrate
-    from tests.workstation import QUICK, without_report
-
-    make = partial(calibrate, files / "net.onnx", files / "data.npz", **QUICK)
-    with without_report():
-        return Calibration(once("medium-cal", make))
-
-
-@pytest.fixture(scope="session")
 def guard_path(once, request):
     def write(path):
         from demur_export import export

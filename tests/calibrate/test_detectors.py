@@ -230,9 +230,11 @@ def test_a_dropout_rate_of_zero_is_no_dropout(digits):
     assert not lowered(nn.Sequential(*layers), digits["data"][0][0]).own_dropout
 
 
-def test_degraded_reject_rejects_more_degraded_images(quick, medium_calibration, files):
-    keep = medium_calibration.figures["degraded_rejected"]
-    reject = quick(data=files / "data.npz", degraded="reject").figures["degraded_rejected"]
+def test_degraded_reject_rejects_more_degraded_images(quick, files):
+    keep, reject = (
+        quick(data=files / "data.npz", degraded=way).figures["degraded_rejected"]
+        for way in ("keep", "reject")
+    )
     assert reject["value"] > 1.5 * keep["value"]
 
 

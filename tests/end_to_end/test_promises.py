@@ -46,10 +46,13 @@ def test_max_error_holds_on_fresh_images(on_errors, digits):
         demur.load(on_errors, false_reject=0.05)
 
 
-def test_calibrate_and_export_make_the_same_promise(quick, medium_calibration, files, tmp_path):
+def test_calibrate_and_export_make_the_same_promise(quick, files, tmp_path):
     direct = quick(data=files / "data.npz", max_error=0.04)
     expected = export(direct, tmp_path / "direct.onnx").read_bytes()
-    assert export(medium_calibration, tmp_path / "g.onnx", max_error=0.04).read_bytes() == expected
+    assert (
+        export(quick(data=files / "data.npz"), tmp_path / "g.onnx", max_error=0.04).read_bytes()
+        == expected
+    )
 
 
 def test_every_command_speaks_of_the_promise_on_errors(cli, on_errors, files, digits, tmp_path):
