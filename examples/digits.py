@@ -18,10 +18,10 @@ LABELLED, LATER, FILMED, SHOWN = slice(1000), slice(1000, 1450), slice(1450, -4)
 DIRTY_FROM = 150
 
 
-def trained_network() -> nn.Module:
+def trained_network(seed: int) -> nn.Module:
     values, labels = mnist_data()
     images = torch.from_numpy(values).float().reshape(-1, 1, 28, 28) / 255
-    torch.manual_seed(0)
+    torch.manual_seed(seed)
     network = nn.Sequential(
         *(nn.Conv2d(1, 16, 5, 2), nn.ReLU(), nn.Conv2d(16, 32, 3, 2), nn.ReLU(), nn.Flatten()),
         *(nn.Linear(800, 64), nn.ReLU(), nn.Linear(64, 10)),
@@ -76,11 +76,11 @@ def write_stream(path: Path, images: np.ndarray) -> None:
         video.mux(stream.encode())
 
 
-def write_job(folder: Path) -> None:
+def write_job(folder: Path, seed: int = 0) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     batch = ({0: torch.export.Dim.AUTO},)
     example = (torch.zeros(2, 1, 28, 28),)
-    program = torch.export.export(trained_network(), example, dynamic_shapes=batch)
+    program = torch.export.export(trained_network(seed), example, dynamic_shapes=batch)
     torch.export.save(program, folder / "digits.pt2")
     images, labels = other_digits()
     write_class_folders(folder / "labelled", images[LABELLED], labels[LABELLED])

@@ -57,10 +57,16 @@ def digits(once):
 
 
 @pytest.fixture(scope="session")
-def network(digits):
-    from tests.workstation import DigitNet, train
+def network():
+    """What `train(DigitNet, *digits["train"])` once gave. It is stored, since training gives
+    another network on every kind of processor."""
+    from safetensors.torch import load_file
 
-    return train(DigitNet, *digits["train"])
+    from tests.workstation import DigitNet
+
+    network = DigitNet()
+    network.load_state_dict(load_file(Path(__file__).parent / "fixtures" / "digit-net.safetensors"))
+    return network.eval().requires_grad_(False)
 
 
 @pytest.fixture(scope="session")

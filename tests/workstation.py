@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import warnings
 
 import numpy as np
@@ -18,6 +19,8 @@ from demur_calibrate.classifier.tensors import to_unit
 from demur_calibrate.options import InputOptions
 from demur_calibrate.stages import folder as folder_stage
 
+# Of the networks that tests train or draw at random. The tests must pass with any.
+SEED = int(os.environ.get("DEMUR_TEST_SEED", 0))
 QUICK = {
     "attacks": ["fgsm"],
     "skip": ["blur", "weather", "digital", "occlusion", "ood"],
@@ -59,7 +62,7 @@ class Wrapped(nn.Module):
 
 
 def train(factory, images, labels, epochs=10):
-    torch.manual_seed(0)
+    torch.manual_seed(SEED)
     network, pixels, labels = factory(), to_unit(images), torch.tensor(labels)
     optimiser = torch.optim.Adam(network.parameters(), 4e-3)
     for _ in range(epochs):

@@ -12,6 +12,7 @@ from demur.data.image_set import ImageSet
 from demur_calibrate.arrays import joined
 from demur_calibrate.classifier.loading import load_classifier
 from demur_calibrate.classifier.lowered import lower
+from demur_calibrate.data.folds import group_folds
 from demur_calibrate.detectors.examples import Examples, Fitted, Training
 from demur_calibrate.graph.running import Session
 from demur_calibrate.options import InputOptions
@@ -61,13 +62,16 @@ class Harvested:
     ) -> Examples:
         count = len(self.labels)
         described = np.full(count, outcome), np.full(count, member), self.labels, self.sources
-        return Examples(self.features, *described)[rows]
+        return Examples(self.features, *described, group_folds(self.labels, self.sources))[rows]
 
 
 def together(parts: Sequence[Examples]) -> Examples:
     columns = ("outcome", "member", "label", "group")
     features = joined([part.features for part in parts])
-    return Examples(features, *(np.concatenate([getattr(p, c) for p in parts]) for c in columns))
+    outcome, member, label, group = (
+        np.concatenate([getattr(part, column) for part in parts]) for column in columns
+    )
+    return Examples(features, outcome, member, label, group, group_folds(label, group))
 
 
 def scores(fitted: Fitted, examples: Examples) -> np.ndarray:
@@ -78,7 +82,7 @@ def held_out_scores(fit: Callable[[Examples], Fitted], examples: Examples) -> np
     """Two folds by source image: each half is scored by a detector fitted on the other."""
     result, odd = np.empty(len(examples)), examples.group % 2 == 1
     for half in (odd, ~odd):
-        # Numbered anew, or a detector's own folds by group would be half empty.
-        seen = replace(examples, group=examples.group // 2)[~half]
+        seen = examples[~half]
+        seen = replace(seen, fold=group_folds(seen.label, seen.group))
         result[half] = scores(fit(seen), examples[half])
     return result

@@ -5,7 +5,7 @@ import numpy as np
 import demur
 from demur.field.baseline import baseline_of
 from demur.field.monitor import DEFAULT_FRAMES, Monitor
-from demur.promises.threshold import Sample
+from demur.promises.sample import Sample
 
 _TRACKS, _CALIBRATIONS_SHARE, _THRESHOLD = 400, 0.7, 1.645
 

@@ -116,6 +116,7 @@ def calibrate_command(no_thumbnails: bool, **arguments: Any) -> None:
     """
     with workstation_imports("calibrate"):
         from demur_calibrate.folder.calibration import REPORT
+        from demur_calibrate.folder.suspects import SUSPECTS
         from demur_calibrate.pipeline import calibrate
         from demur_calibrate.report.summary import summary
 
@@ -126,6 +127,7 @@ def calibrate_command(no_thumbnails: bool, **arguments: Any) -> None:
     lines = summary(card.figures, card.promise, card.skipped)
     click.echo("\n".join(map(printable, [*lines, *filter(None, [card.refit_note])])))
     kept = "" if no_thumbnails else " (with thumbnails of your images)"
+    click.echo(f"Labels to check: {result.path / SUSPECTS}", err=True)
     click.echo(f"Report: {result.path / REPORT}{kept}", err=True)
 
 

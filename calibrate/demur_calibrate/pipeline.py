@@ -7,6 +7,7 @@ from demur.arguments import coerce_arguments
 from demur.format.card import Precision
 from demur.images.preparing import Resize
 from demur.promises.promise import EscapeRates, Promise
+from demur.promises.refusal import RefusedError
 from demur_calibrate.classifier.loading import ClassNames
 from demur_calibrate.classifier.sources.table import ModelLike
 from demur_calibrate.data.inputs import (
@@ -17,15 +18,18 @@ from demur_calibrate.devices import torch_device
 from demur_calibrate.families.plan import Wanted
 from demur_calibrate.folder.calibration import Calibration, claimed
 from demur_calibrate.options import InputOptions, PathLike
+from demur_calibrate.stages.answers import classify_images
 from demur_calibrate.stages.card import make_promise
 from demur_calibrate.stages.detector import fit_detector
 from demur_calibrate.stages.errors import make_errors
 from demur_calibrate.stages.folder import write_folder
 from demur_calibrate.stages.network import load_network
 from demur_calibrate.stages.parts import deal_images
+from demur_calibrate.stages.refusal import with_report
 from demur_calibrate.stages.request import Request, open_inputs
 from demur_calibrate.stages.scores import score_held_out
-from demur_calibrate.stages.shipping_graph import build_graph, classify_images
+from demur_calibrate.stages.shipping_graph import build_graph, widen_split
+from demur_calibrate.stages.suspect_labels import review_labels
 
 
 @coerce_arguments
@@ -101,9 +105,13 @@ def calibrate(
     dealt = deal_images(loaded)
     with claimed(request.folder):
         classified = classify_images(dealt)
-        shipping = build_graph(classified)
+        reviewed = review_labels(classified)
+        shipping = build_graph(widen_split(reviewed))
         harvested = make_errors(shipping)
         detected = fit_detector(harvested)
         measured = score_held_out(detected)
-        promised = make_promise(measured)
+        try:
+            promised = make_promise(measured, measured.promise)
+        except RefusedError as refusal:
+            raise with_report(measured, refusal) from None
         return write_folder(promised)

@@ -14,7 +14,8 @@ from demur.files import write_atomically
 from demur.format.card import FORMAT, Card, offset_self_test
 from demur.format.rewriting import check_target
 from demur.promises.promise import EscapeRates, Promise
-from demur_calibrate.folder.calibration import CHECKS, CLASSIFIER, DETECTOR, SCORES, Calibration
+from demur.version import __version__
+from demur_calibrate.folder.calibration import CHECKS, CLASSIFIER, DETECTOR, Calibration
 from demur_calibrate.folder.scores import Scores
 from demur_calibrate.npz import npz_arrays
 from demur_export import checks
@@ -47,8 +48,9 @@ def export(
     card = replace(calibration.card, format=FORMAT, input=cast(Any, input))
     promise = card.promise.changed(false_reject, max_error, per_class, confidence)
     promise = promise.with_escapes(max_escape, card.classes)
-    if promise != card.promise or calibration.card.format < FORMAT:
-        card = _promising(card, promise, Scores.from_bytes(calibration.read(SCORES)))
+    # An earlier release set its threshold by its own statistics, which may since have been mended.
+    if promise != card.promise or card.demur_version != __version__:
+        card = _promising(card, promise, calibration.read_scores())
     classifier = onnx.load_from_string(calibration.read(CLASSIFIER))
     detector = onnx.load_from_string(calibration.read(DETECTOR))
     notes = portability_notes(classifier)

@@ -11,6 +11,7 @@ from demur.field.monitor import Alarm
 from demur.guard import Guard, load
 from demur.images.video import read_video
 from demur.jobs.retune import retune
+from demur.jobs.verify import verify
 from demur.verdict import Verdict
 from demur.version import __version__
 
@@ -27,4 +28,5 @@ __all__ = [
     "load",
     "read_video",
     "retune",
+    "verify",
 ]

@@ -1,10 +1,15 @@
 """Errors that a user can mend. Each message gives the cause, then the fix."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 
 class DemurError(Exception):
     """Something is wrong with a model, a file, an option or the installation."""
+
+    @property
+    def lines(self) -> Sequence[str]:
+        """A line break inside one of these is the user's own text, and a terminal escapes it."""
+        return [str(self)]
 
 
 class ImageError(DemurError):

@@ -140,7 +140,8 @@ class Guard:
             )
         baseline, shares = self._card.baseline, self._point.rejected
         if shares:  # it was loaded at another rate
-            right = self._card.figures["accuracy"]["value"]
+            figures = self._card.figures
+            right = figures["accuracy"]["value"] * figures.get("with_class", 1)
             rejected = right * shares["good"] + (1 - right) * shares.get("misclassified", 0)
             baseline = replace(baseline, rejected=rejected)
         return Monitor(baseline, false_alarm_frames, state)

@@ -22,12 +22,11 @@ def test_forty_things_filmed_are_too_few(quick, digits, tmp_path):
 
 @pytest.mark.filterwarnings("ignore:Some of these")
 def test_frames_of_one_thing_are_one_witness_for_another_scaling(quick, digits, network, tmp_path):
-    images, labels = digits["data"]
-    own, brighter = (
-        network(gain * to_unit(images)).argmax(1).numpy() == labels for gain in (1, 255)
-    )
-    mended = np.flatnonzero(brighter & ~own)[:2]
-    rows = np.r_[mended, np.flatnonzero(own & brighter & np.isin(labels, labels[mended]))[:8]]
+    """The labels are the brighter scaling's answers, so that it mends two things of ten."""
+    images = digits["data"][0]
+    own, labels = (network(gain * to_unit(images)).argmax(1).numpy() for gain in (1, 255))
+    mended = np.flatnonzero(own != labels)[:2]
+    rows = np.r_[mended, np.flatnonzero((own == labels) & np.isin(labels, labels[mended]))[:8]]
     np.savez(
         tmp_path / "video.npz", images=images[rows].repeat(40, 0), labels=labels[rows].repeat(40)
     )

@@ -1,12 +1,13 @@
 """Our batched attacks keep their bounds, and are as strong as ART's on the same images."""
 
+import tempfile
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from art.attacks import evasion
-from art.estimators.classification import PyTorchClassifier
+from filelock import FileLock
 from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -23,6 +24,11 @@ from demur_calibrate.families.attacks.gradient import ascend
 from demur_calibrate.families.attacks.jsma import jsma
 from demur_calibrate.families.attacks.table import ATTACKS
 from demur_calibrate.families.noise import change_sizes, matched_noise
+
+# ART's first import writes its configuration, and fails if another worker does so meanwhile.
+with FileLock(Path(tempfile.gettempdir()) / f"demur-art-{Path.home().name}.lock"):
+    from art.attacks import evasion
+    from art.estimators.classification import PyTorchClassifier
 
 BOUND = 30 * LEVEL
 

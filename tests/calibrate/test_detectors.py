@@ -28,7 +28,7 @@ from demur_calibrate.folder.tensor_names import DEPTHS, PENULTIMATE, UNCERTAINTY
 from demur_calibrate.graph import queries
 from demur_export import export
 from tests.helpers import run_plainly, scores
-from tests.workstation import DigitNet, behind_a_body, loaded, lowered
+from tests.workstation import SEED, DigitNet, behind_a_body, loaded, lowered
 
 
 def invented(classes=4, count=400, errors=("misclassified", "corrupted", "adversarial")):
@@ -46,7 +46,7 @@ def invented(classes=4, count=400, errors=("misclassified", "corrupted", "advers
     }
     features = {name: values.astype(np.float32) for name, values in features.items()}
     member = np.where(np.isin(outcome, ("good", "misclassified")), "clean", outcome)
-    examples = Examples(features, outcome, member, label, np.arange(len(label)))
+    examples = Examples(features, outcome, member, label, rows := np.arange(len(label)), rows % 4)
     return Training(examples, {name: v.shape[1] for name, v in features.items()}, [6, 3])
 
 
@@ -213,7 +213,7 @@ def test_the_exported_variance_is_that_of_stochastic_passes_in_torch(network, di
     found = np.mean([run_plainly(graph, images)[UNCERTAINTY][:, 0] for graph in graphs], 0)
     noisy = DigitNet().train().requires_grad_(False)
     noisy.load_state_dict(network.state_dict())
-    torch.manual_seed(0)
+    torch.manual_seed(SEED)
     passes = torch.stack([noisy(to_unit(images)).softmax(1) for _ in range(40 * PASSES)])
     expected = passes.var(0).mean(1).numpy()
     assert found.mean() == pytest.approx(expected.mean(), rel=0.15)

@@ -7,14 +7,14 @@ from demur_calibrate.classifier.gradients import differentiable_twin
 from demur_calibrate.classifier.tensors import to_unit
 from demur_calibrate.families.attacks.attacker import Attacker
 from demur_calibrate.families.attacks.table import ATTACKS
-from tests.workstation import Wrapped, loaded
+from tests.workstation import SEED, Wrapped, loaded
 
 CPU = torch.device("cpu")
 IMAGES = np.random.default_rng(0).integers(64, 192, (4, 8, 8, 3), np.uint8)
 
 
 def colour_twin(flatten):
-    torch.manual_seed(0)
+    torch.manual_seed(SEED)
     features = Wrapped(nn.Sequential(nn.Conv2d(3, 4, 3), nn.ReLU()), after=flatten)
     network = nn.Sequential(features, nn.Linear(144, 3)).eval()
     classifier = loaded(network, IMAGES[0], mean=(0.0,) * 3, std=(1.0,) * 3)

@@ -25,9 +25,8 @@ def seen_through(twist, counts, seed, gain=1):
     logits = gain * (hidden @ CENTRES.T - (CENTRES**2).sum(1) / 2)
     features = {"logits": logits.astype(np.float32), PENULTIMATE: hidden.astype(np.float32)}
     outcome = np.where(logits.argmax(1) == labels, "good", "misclassified")
-    return Examples(
-        features, outcome, np.full(len(labels), "clean"), labels, np.arange(len(labels))
-    )
+    member, groups = np.full(len(labels), "clean"), np.arange(len(labels))
+    return Examples(features, outcome, member, labels, groups, groups % 4)
 
 
 def bank_on(examples):
@@ -110,7 +109,9 @@ def test_the_members_that_learn_errors_do_not_punish_a_rare_class(few):
     }
     outcome, member = (np.r_[values, ["ood"] * 300] for values in (data.outcome, data.member))
     label = np.r_[data.label, [-1] * 300]
-    model = bank_on(Examples(features, outcome, member, label, np.arange(len(label)))).model
+    model = bank_on(
+        Examples(features, outcome, member, label, rows := np.arange(len(label)), rows % 4)
+    ).model
     scores, rare = run_plainly(model, fresh.features)["score"], fresh.label < 2
     assert rejected(scores, fresh, rare & (fresh.outcome == "good"), ~rare) <= 0.12
     limit = np.quantile(scores[~rare & (fresh.outcome == "good")], 0.95)

@@ -14,7 +14,7 @@ from demur_calibrate.classifier.precision import sparing
 from demur_calibrate.classifier.precision.converting import convert
 from demur_export import export
 from tests.helpers import run_plainly
-from tests.workstation import lowered, save_onnx
+from tests.workstation import SEED, lowered, save_onnx
 
 FORMS = pytest.mark.parametrize("precision", ["int8", "int8-tensorrt"])
 CHEAP = {"detector": "msp", "skip": ["corrupted", "ood", "adversarial", "camera-changes"]}
@@ -66,7 +66,7 @@ def test_a_sound_network_is_quantised_whole_and_timed(quick, capsys):
 @FORMS
 def test_no_float_layer_is_left_for_onnx_runtime_to_quantise_at_load(tmp_path, precision):
     """It would do so to one between two quantised tensors."""
-    torch.manual_seed(0)
+    torch.manual_seed(SEED)
     layers = [layer for _ in range(5) for layer in (nn.Conv2d(3, 3, 3, padding=1), nn.ReLU())]
     for layer in layers[::2]:
         nn.init.uniform_(layer.weight, 0, 0.1)

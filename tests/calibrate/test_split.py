@@ -7,15 +7,15 @@ from demur import DemurError
 from demur.data.image_set import ImageSet
 from demur.data.opening import open_images
 from demur.images.preparing import Preparation
-from demur.promises.bound import is_enough
+from demur.promises.claim import Claim
 from demur.promises.promise import Promise
+from demur_calibrate import pipeline
 from demur_calibrate.activations.harvest import Harvest
 from demur_calibrate.data.catalogue import catalogue
 from demur_calibrate.data.split import FIT, HELD_OUT, split_groups
-from demur_calibrate.folder.calibration import SCORES
-from demur_calibrate.folder.scores import Scores
 from demur_calibrate.stages import detector
 from demur_calibrate.stages.detector import training_for
+from demur_calibrate.stages.suspect_labels import review_labels
 from tests.helpers import write_folders
 
 
@@ -33,7 +33,8 @@ def test_no_group_is_in_two_parts(count, size, seed, rate):
     parts = [set(groups[split.parts == part]) for part in (FIT, HELD_OUT)]
     assert all(parts) and sum(map(len, parts)) == count + 30
     setting = groups[labelled & correct & (split.parts == HELD_OUT)]
-    assert is_enough(np.unique(setting, return_counts=True)[1], rate)
+    sizes = np.unique(setting, return_counts=True)[1]
+    assert Claim(rate, 0.05, sizes.max()).is_enough(sizes)
     assert (split.parts[first.always_fitted()] == FIT).all()
 
 
@@ -58,11 +59,18 @@ def test_nothing_fitted_shares_a_group_with_anything_scored(quick, digits, tmp_p
         reads.clear()
         return training, notes
 
+    def reviewing(job):
+        """The list of suspect labels reads all of DATA, and the guard learns nothing from it."""
+        reviewed = review_labels(job)
+        reads.clear()
+        return reviewed
+
     fitted = set()
+    monkeypatch.setattr(pipeline, "review_labels", reviewing)
     monkeypatch.setattr(Harvest, "read", recording)
     monkeypatch.setattr(detector, "training_for", marking)
     made = quick(data=tmp_path / "tracks.npz", group="track", skip=["blur"])
-    scores = Scores.from_bytes(made.read(SCORES))
+    scores = made.read_scores()
     clean = scores.test.clean
     assert (clean.group == tracks[clean.position]).all()
 
@@ -105,7 +113,8 @@ def test_too_few_images_say_how_many_are_needed(quick, digits, tmp_path):
         DemurError, match=r"400 labelled images are too few.*Give about \d0 more images \(4\d0 in"
     ):
         quick(false_reject=0.01)
-    with pytest.raises(DemurError, match=r"\(4,40\d in all\)"):
+    # 2,995 right answers among three quarters of the images, and a tenth to spare.
+    with pytest.raises(DemurError, match=r"\(4,6\d0 in all\)"):
         quick(false_reject=0.001)
     images, labels = digits["data"]
     np.savez(tmp_path / "tracks.npz", images=images, labels=labels, track=np.arange(1500) // 15)

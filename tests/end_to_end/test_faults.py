@@ -19,11 +19,11 @@ from demur_calibrate.report.page import is_report
 from demur_export import export
 from tests.workstation import QUICK, Wrapped, save_onnx
 
-KILLED_AT_THE_THIRD_WRITE = f"""
+KILLED_AT_THE_FOURTH_WRITE = f"""
 import itertools, os, signal, sys
 from demur_calibrate import calibrate
 writes = itertools.count(1)
-os.fsync = lambda _: next(writes) == 3 and os.kill(os.getpid(), signal.SIGKILL)
+os.fsync = lambda _: next(writes) == 4 and os.kill(os.getpid(), signal.SIGKILL)
 calibrate(*sys.argv[1:], **{QUICK})
 """
 
@@ -52,7 +52,7 @@ def test_a_killed_calibration_resumes_to_the_same_result(
     quick, small_calibration, files, harvested, tmp_path
 ):
     arguments = [files / "net.onnx", files / "small.npz", tmp_path / "cal"]
-    killed = subprocess.run([sys.executable, "-c", KILLED_AT_THE_THIRD_WRITE, *arguments])
+    killed = subprocess.run([sys.executable, "-c", KILLED_AT_THE_FOURTH_WRITE, *arguments])
     assert killed.returncode == -signal.SIGKILL
     with pytest.raises(demur.DemurError, match="unfinished"):
         export(tmp_path / "cal", tmp_path / "g.onnx")
@@ -94,7 +94,7 @@ def test_a_full_disk_leaves_the_old_output_whole(quick, monkeypatch, tmp_path):
 
         monkeypatch.setattr(os, "fsync", fsync)
 
-    for writes in (1, 5):  # within the data files, and at the manifest
+    for writes in (2, 7):  # within the data files, and at the manifest
         fill_after(writes)
         with pytest.raises(OSError, match="No space"):
             quick(detector="gorbett")

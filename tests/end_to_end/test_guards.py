@@ -15,8 +15,6 @@ from demur.format.card import KINDS
 from demur.promises.figures import Figures
 from demur_calibrate import Calibration
 from demur_calibrate.classifier.tensors import to_unit
-from demur_calibrate.folder.calibration import SCORES
-from demur_calibrate.folder.scores import Scores
 from demur_export import export
 from tests import helpers, workstation
 from tests.helpers import run_plainly
@@ -57,7 +55,7 @@ def test_the_promise_holds_with_its_confidence(guard_path, digits, tmp_path):
 
 
 def test_a_calibrations_threshold_has_the_binomial_margin(calibration, guard_path, digits):
-    clean = Scores.from_bytes(calibration.read(SCORES)).test.only("good")
+    clean = calibration.read_scores().test.only("good")
     rejected = (clean.score > calibration.threshold).sum()
     assert binom.cdf(rejected, len(clean), 0.05) <= 0.05 < binom.cdf(rejected + 1, len(clean), 0.05)
     images, labels = digits["fresh"]
@@ -161,6 +159,7 @@ def test_the_public_surface_is_pinned():
         "load",
         "read_video",
         "retune",
+        "verify",
     ]
     assert demur_calibrate.__all__ == ["Calibration", "calibrate", "evaluate"]
     assert demur_export.__all__ == ["export"]

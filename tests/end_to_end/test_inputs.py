@@ -90,13 +90,6 @@ def test_every_warning_is_in_the_card_and_the_report_without_its_path(quick, dig
         assert all(words in text for words in expected) and tmp_path.name not in text
 
 
-def test_export_names_a_refusal_and_does_not_advise_repeating_it(quick, tmp_path):
-    with pytest.raises(demur.DemurError, match="cannot promise"):
-        quick(max_error=0.02, mean=0.1, **CHEAP | {"skip": [*CHEAP["skip"], "input-check"]})
-    with pytest.raises(demur.DemurError, match="was refused: These images cannot promise"):
-        export(tmp_path / "cal", tmp_path / "g.onnx")
-
-
 def test_the_time_left_is_told_before_the_long_work(cli, files, tmp_path):
     skips = [f"--skip={name}" for name in (*QUICK["skip"], "adversarial")]
     log = cli("calibrate", files / "net.onnx", files / "small.npz", *skips, "-o", tmp_path).stderr

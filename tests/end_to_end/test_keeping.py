@@ -11,8 +11,7 @@ from PIL import Image
 import demur
 from demur.data.opening import open_images
 from demur_calibrate import evaluate
-from demur_calibrate.folder.scores import Scores
-from tests.helpers import muddy, write_video
+from tests.helpers import filmed, muddy, write_video
 
 NOTHING_MADE = ["corrupted", "camera-changes"]
 
@@ -46,6 +45,13 @@ def labelled(guard, digits, tmp_path):
     return tmp_path / "kept"
 
 
+@pytest.fixture(scope="module")
+def rejected(guard, digits):
+    """Images that every keeper keeps."""
+    images = 255 - digits["fresh"][0]
+    return images[[verdict.rejected for verdict in guard.predict_batch(images)]]
+
+
 def test_what_is_kept(guard, digits, tmp_path):
     images = digits["fresh"][0]
     verdicts = keep(guard, tmp_path / "kept", images)
@@ -62,10 +68,10 @@ def test_what_is_kept(guard, digits, tmp_path):
 
 
 def test_it_is_off_by_default_and_keeps_videos_places(
-    cli, guard_path, digits, tmp_path, monkeypatch
+    cli, guard_path, rejected, tmp_path, monkeypatch
 ):
     monkeypatch.chdir(tmp_path)
-    write_video(tmp_path / "=clip.mkv", 255 - digits["fresh"][0][:4])
+    write_video(tmp_path / "=clip.mkv", rejected[:4])
     plain = cli("run", guard_path, "=clip.mkv")
     assert len(list(tmp_path.iterdir())) == 1
     for _ in range(2):
@@ -84,10 +90,10 @@ def test_the_sample_is_random_across_restarts(guard, digits, tmp_path):
     assert 1 <= len(list(tmp_path.glob("*-random.png"))) <= 25
 
 
-def test_the_cap_holds_across_restarts(guard, digits, tmp_path):
+def test_the_cap_holds_across_restarts(guard, rejected, tmp_path):
     for _ in range(2):
         with pytest.warns(RuntimeWarning, match="reached its cap") as caught:
-            keep(guard, tmp_path, 255 - digits["fresh"][0][:80], megabytes=0.01)
+            keep(guard, tmp_path, rejected[:80], megabytes=0.01)
         assert len(caught) == 1
         assert 9000 < sum(file.stat().st_size for file in tmp_path.iterdir()) <= 10_000
 
@@ -95,9 +101,9 @@ def test_the_cap_holds_across_restarts(guard, digits, tmp_path):
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("suffix", [".png", ".csv"])
 def test_a_full_disk_stops_no_verdict_and_leaves_no_half(
-    guard, digits, tmp_path, monkeypatch, suffix
+    guard, rejected, tmp_path, monkeypatch, suffix
 ):
-    images, real = 255 - digits["fresh"][0][:5], Path.open
+    images, real = rejected[:5], Path.open
     keep(guard, tmp_path, images)
     before = {file: file.read_bytes() for file in tmp_path.iterdir()}
 
@@ -117,8 +123,8 @@ def test_a_full_disk_stops_no_verdict_and_leaves_no_half(
     assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before
 
 
-def test_labels_survive_more_keeping_and_ood_is_read_apart(guard, digits, tmp_path):
-    images = 255 - digits["fresh"][0][:8]
+def test_labels_survive_more_keeping_and_ood_is_read_apart(guard, rejected, tmp_path):
+    images = rejected[:8]
     keep(guard, tmp_path, images[:4])
     with pytest.raises(demur.DemurError, match="Fill in the `label` column"):
         open_images(tmp_path, labelled=True)
@@ -139,7 +145,7 @@ def test_only_the_random_frames_set_a_promise(labelled, guard_path, quick, tmp_p
     assert card.figures["accuracy"]["count"] == count
     with pytest.warns(UserWarning, match="biased sample"):
         calibration = quick(data=labelled, false_reject=0.1)
-    held_out = Scores.from_bytes(calibration.read("scores.npz")).test
+    held_out = calibration.read_scores().test
     assert len(held_out.clean) < 0.76 * count and "given misclassified" not in held_out.family
     with pytest.warns(UserWarning, match="say nothing of the promise"):
         figures = evaluate(
@@ -230,3 +236,33 @@ def test_a_copy_of_the_table_changes_nothing_unless_it_disagrees(guard, digits, 
         label(tmp_path, labels)
         assert len(images := open_images(tmp_path, labelled=True)) == count
     assert "1 pictures have rows that disagree" in images.notes[0]
+
+
+@pytest.mark.filterwarnings("ignore:Some of these")
+@pytest.mark.parametrize("group", [None, "group"])
+@pytest.mark.parametrize("command", ["retune", "calibrate"])
+def test_time_windows_do_not_pass_for_objects(
+    guard, guard_path, quick, digits, tmp_path, command, group
+):
+    """14 objects linger for 100 seconds each, which is 140 windows."""
+    images, labels = (values[:14] for values in digits["fresh"])
+    keeper, frames = guard.keeper(tmp_path / "kept", random=1), filmed(images, 30)
+    for at, (frame, verdict) in enumerate(zip(frames, guard.predict_batch(frames), strict=True)):
+        keeper.offer(frame, verdict, source="camera", seconds=at / 0.3)
+    label(tmp_path / "kept", lambda row: labels[round(float(row["time"]) * 0.3) // 30])
+    assert len({row["group"] for row in rows_of(tmp_path / "kept")}) == 140
+    with pytest.raises(demur.DemurError, match=r"(have|into) 1\d groups"):
+        if command == "retune":
+            demur.retune(guard_path, tmp_path / "kept", tmp_path / "new.onnx", group=group)
+        else:
+            quick(data=tmp_path / "kept", group=group)
+
+
+def test_objects_that_pass_quickly_keep_their_time_windows(guard, guard_path, digits, tmp_path):
+    images, labels = (values[:600] for values in digits["fresh"])
+    keeper = guard.keeper(tmp_path / "kept", random=1)
+    for at, (image, verdict) in enumerate(zip(images, guard.predict_batch(images), strict=True)):
+        keeper.offer(image, verdict, seconds=5 * at)
+    label(tmp_path / "kept", lambda row: labels[round(float(row["time"]) / 5)])
+    card = demur.retune(guard_path, tmp_path / "kept", tmp_path / "new.onnx", allow_looser=True)
+    assert "on 600 images in 300 groups" in card.notes[-1]

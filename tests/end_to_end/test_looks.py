@@ -16,7 +16,7 @@ from demur_calibrate.folder.tensor_names import DEPTHS, PENULTIMATE, second
 from demur_export import export
 from demur_export.portability import PORTABLE
 from tests.helpers import run_plainly
-from tests.workstation import QUICK, Wrapped, behind_a_body, loaded, save_onnx
+from tests.workstation import QUICK, SEED, Wrapped, behind_a_body, loaded, save_onnx
 
 
 @pytest.fixture(scope="module")
@@ -76,7 +76,7 @@ def test_any_form_of_model_can_look_twice(network, files, exact, tmp_path, form)
     elif form == "channels last":
         save_onnx(Wrapped(network, lambda x: x.permute(0, 3, 1, 2)), path, (2, 28, 28, 1))
     elif form == "flat":
-        torch.manual_seed(0)
+        torch.manual_seed(SEED)
         save_onnx(nn.Sequential(nn.Linear(784, 16), nn.ReLU(), nn.Linear(16, 10)), path, (2, 784))
     else:
         save_onnx(Wrapped(network, lambda x: x[0][None]), path, (1, 1, 28, 28), free_batch=False)
@@ -111,9 +111,17 @@ def test_digits_are_not_mirrored_and_the_view_is_named(two_looks, cli, tmp_path)
 
 
 def test_a_second_look_catches_more_attacks(two_looks, quick, network, files):
-    one = quick(network, files / "data.npz", attacks=["pgd"])
-    before, after = (c.figures["kinds"]["adversarial"]["auroc"]["value"] for c in (one, two_looks))
-    assert 1 - after < 0.7 * (1 - before)
+    """One split holds too few missed attacks to show it, so this takes the mean of three."""
+
+    def missed(looks, seed):
+        options = {"attacks": ["pgd"], "looks": looks, "seed": seed}
+        made = (
+            two_looks if (looks, seed) == (2, 0) else quick(network, files / "data.npz", **options)
+        )
+        return 1 - made.figures["kinds"]["adversarial"]["auroc"]["value"]
+
+    before, after = (np.mean([missed(looks, seed) for seed in range(3)]) for looks in (1, 2))
+    assert after < 0.7 * before
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16", "int8", "int8-tensorrt"])

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from tests.helpers import filmed, write_folders, write_kept, write_video
-from tests.workstation import Wrapped, save_onnx, without_report
+from tests.workstation import SEED, Wrapped, save_onnx, without_report
 
 CHECKOUT = Path(__file__).parents[2]
 WALKTHROUGH = CHECKOUT / "docs" / "walkthrough.md"
@@ -69,7 +69,7 @@ def test_a_command_of_the_manual_runs(cli, workspace, tmp_path, monkeypatch, com
 
 def test_the_walkthrough_runs_from_start_to_end(cli, tmp_path, monkeypatch):
     assert "python examples/digits.py job" in WALKTHROUGH.read_text("utf-8")
-    runpy.run_path(str(CHECKOUT / "examples" / "digits.py"))["write_job"](tmp_path)
+    runpy.run_path(str(CHECKOUT / "examples" / "digits.py"))["write_job"](tmp_path, SEED)
     monkeypatch.chdir(tmp_path)
     outputs = {}
     for words in map(shlex.split, commands_of(WALKTHROUGH)):

@@ -74,8 +74,10 @@ def test_refit_gives_the_better_answer_and_keeps_the_promise(
 
 
 def test_refit_with_nothing_to_gain_says_so(quick, digits, network, tmp_path):
-    images = digits["data"][0][:400]
-    np.savez(tmp_path / "d.npz", images=images, labels=network(to_unit(images)).argmax(1))
+    """The classifier is so sure of these that it also gets their changed copies right."""
+    sure, answers = network(to_unit(digits["data"][0])).softmax(1).max(1)
+    rows = np.flatnonzero(sure > 0.99)[:400]
+    np.savez(tmp_path / "d.npz", images=digits["data"][0][rows], labels=answers[rows])
     made = quick(data=tmp_path / "d.npz", refit=True, **CHEAP)
     assert made.card.refit is None and any("classifier's own" in note for note in made.notes)
     assert b"refit/" not in export(made, tmp_path / "g.onnx").read_bytes()

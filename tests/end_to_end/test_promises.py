@@ -11,6 +11,8 @@ import pytest
 
 import demur
 from demur.promises.promise import Promise
+from demur.promises.refusal import setting_for
+from demur.promises.sample import Sample
 from demur_calibrate import Calibration, calibrate, evaluate
 from demur_calibrate.classifier.tensors import to_unit
 from demur_calibrate.folder.calibration import CLASSIFIER, DETECTOR
@@ -35,11 +37,21 @@ def by_class(once, files):
     )
 
 
-def test_max_error_holds_on_fresh_images(on_errors, digits):
+def test_max_error_holds_on_fresh_images(on_errors, calibration, digits):
+    """One calibration in twenty may miss, so the fresh images stand for a stream, from which many
+    are drawn. The file's own threshold is one more such draw."""
     (images, labels), guard = digits["fresh"], demur.load(on_errors)
-    found = run_plainly(on_errors, images)
-    wrong, accepted = found["label"] != labels, ~found["reject"]
-    assert wrong[accepted].mean() <= 0.03 < wrong.mean() and accepted.mean() > 0.6
+    found, rng, held_out = run_plainly(on_errors, images), np.random.default_rng(0), []
+    wrong, sample = found["label"] != labels, calibration.read_scores().sample
+    assert guard.threshold == setting_for(sample, guard.promise, 10).threshold
+    for rows in rng.integers(len(labels), size=(200, len(sample))):
+        drawn = Sample(
+            found["score"][rows], found["label"][rows], np.arange(len(rows)), labels[rows]
+        )
+        accepted = found["score"] <= setting_for(drawn, guard.promise, 10).threshold
+        held_out.append((wrong[accepted].mean(), accepted.mean()))
+    errors, accepted = np.transpose(held_out)
+    assert np.mean(errors > 0.03) <= 0.05 and wrong.mean() > 0.03 and accepted.mean() > 0.6
     assert (guard.max_error, guard.false_reject) == (0.03, None)
     assert demur.load(on_errors, max_error=0.06).threshold > guard.threshold
     with pytest.raises(demur.DemurError, match="it stores --max-error"):
@@ -47,12 +59,10 @@ def test_max_error_holds_on_fresh_images(on_errors, digits):
 
 
 def test_calibrate_and_export_make_the_same_promise(quick, files, tmp_path):
-    direct = quick(data=files / "data.npz", max_error=0.04)
-    expected = export(direct, tmp_path / "direct.onnx").read_bytes()
-    assert (
-        export(quick(data=files / "data.npz"), tmp_path / "g.onnx", max_error=0.04).read_bytes()
-        == expected
-    )
+    expected = export(quick(data=files / "data.npz", max_error=0.04), tmp_path / "direct.onnx")
+    other = quick(data=files / "data.npz", max_error=0.1, confidence=0.5)
+    later = export(other, tmp_path / "g.onnx", max_error=0.04, confidence=0.95)
+    assert later.read_bytes() == expected.read_bytes()
 
 
 def test_every_command_speaks_of_the_promise_on_errors(cli, on_errors, files, digits, tmp_path):

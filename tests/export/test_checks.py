@@ -13,11 +13,9 @@ from demur_calibrate.folder.calibration import (
     CHECKS,
     CLASSIFIER,
     DETECTOR,
-    SCORES,
     claimed,
     write_calibration,
 )
-from demur_calibrate.folder.scores import Scores
 from demur_calibrate.npz import npz_arrays
 from demur_export import export
 
@@ -35,7 +33,7 @@ def parts(calibration):
 @pytest.fixture
 def exported(calibration, parts, tmp_path):
     def run():
-        folder, scores = tmp_path / "cal", Scores.from_bytes(calibration.read(SCORES))
+        folder, scores = tmp_path / "cal", calibration.read_scores()
         with claimed(folder):
             write_calibration(
                 folder, parts.card, parts.classifier, parts.detector, scores, parts.checks, ""

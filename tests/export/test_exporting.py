@@ -1,6 +1,9 @@
 import getpass
+import json
+import shutil
 from pathlib import Path
 
+import numpy as np
 import onnx
 import pytest
 import torch
@@ -53,3 +56,25 @@ def test_float_input_takes_the_classifiers_own_tensor(calibration, guard, digits
     assert run_plainly(path, tensors)["score"] == expected
     assert scores(demur.load(path), tensors) == expected
     assert scores(demur.load(path), images) == expected
+
+
+def test_an_earlier_releases_threshold_is_set_again(small_calibration, tmp_path):
+    """Its statistics may have been mended since, so its own threshold is not copied."""
+    folder = shutil.copytree(small_calibration.path, tmp_path / "cal")
+    manifest = json.loads((folder / "calibration.json").read_text("utf-8"))
+    manifest["card"] |= {"demur_version": "0.3.0", "threshold": -5.0}
+    del manifest["sha256"]["fitted.npz"]
+    (folder / "calibration.json").write_text(json.dumps(manifest), "utf-8")
+    assert demur.load(export(folder, tmp_path / "g.onnx")).threshold == small_calibration.threshold
+
+
+def test_export_knows_the_long_groups_of_the_fit_part(quick, digits, tmp_path):
+    images, labels = (values[:1300] for values in digits["data"])
+    sides = set()
+    np.savez(tmp_path / "d.npz", images=images, labels=labels, lot=np.arange(1300).clip(5))
+    for seed in range(4):
+        made = quick(data=tmp_path / "d.npz", group="lot", detector="msp", seed=seed)
+        sample = made.read_scores().sample
+        sides.add(0 in sample.group)
+        assert sample.claim(made.card.promise, 0.05).longest == 6
+    assert sides == {False, True}

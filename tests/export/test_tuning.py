@@ -11,7 +11,7 @@ from demur_calibrate.folder.tensor_names import DEPTHS
 from demur_calibrate.graph import editing
 from demur_export.tuning import tune
 from tests.helpers import run_plainly
-from tests.workstation import lowered, save_onnx
+from tests.workstation import SEED, lowered, save_onnx
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (5, 40, 24, 3), np.uint8)
 
@@ -19,7 +19,7 @@ IMAGES = np.random.default_rng(0).integers(0, 256, (5, 40, 24, 3), np.uint8)
 @pytest.fixture(scope="module")
 def tapped(tmp_path_factory):
     """Maps that are not square, above and below the size that is pooled in blocks, with signs."""
-    torch.manual_seed(0)
+    torch.manual_seed(SEED)
     stages = [
         nn.Sequential(nn.Conv2d(before, after, 3, stride, 1), nn.LeakyReLU(0.5))
         for before, after, stride in ((3, 16, 1), (16, 32, 2), (32, 20, 2), (20, 16, 1))

@@ -15,7 +15,7 @@ from demur.engine.sessions import session_options
 from demur.engine.settings import SessionSettings
 from demur_calibrate.classifier.tensors import to_unit
 from demur_export import export
-from tests.workstation import save_onnx
+from tests.workstation import SEED, save_onnx
 
 PYTHON = Path(os.environ.get("DEMUR_TEST_PLATFORMS", "")) / "engines" / "bin" / "python"
 pytestmark = [
@@ -49,7 +49,7 @@ def test_each_detector_builds(quick, tmp_path, detector, precision):
 
 @pytest.mark.parametrize("name", ARCHITECTURES)
 def test_each_architecture_builds_with_two_looks(quick, digits, tmp_path, name, precision):
-    torch.manual_seed(0)
+    torch.manual_seed(SEED)
     network = timm.create_model(name, num_classes=2, **ARCHITECTURES[name]).eval()
     images = np.pad(digits["data"][0][:200], [(0, 0), (2, 2), (2, 2), (0, 0)]).repeat(3, 3)
     with torch.no_grad():

@@ -304,7 +304,9 @@ def test_cpp_gives_pythons_regions_tracks_and_alarms(
     cpp_driver, guard, guard_path, digits, tmp_path
 ):
     images = digits["fresh"][0]
-    shown = [*images[:60], *(255 - images[60:260]), *[images[0]] * 15]
+    strange = np.r_[255 - images, muddy(images)]
+    strange = strange[[verdict.rejected for verdict in guard.predict_batch(strange)]]
+    shown = [*images[:60], *np.random.default_rng(0).permutation(strange)[:200], *[images[0]] * 15]
     boxes = [[-3.2, 0.4, 60.5, 56], [4, 2, 52, 54], [9, 9, 9, 20]]
     monitor, track, requests, expected = guard.monitor(), guard.track(), [], []
     for at, image in enumerate(shown):

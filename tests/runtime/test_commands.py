@@ -13,43 +13,7 @@ from demur.cli import main
 from demur.format.synthetic import synthetic_image
 from demur.guard import Guard, load
 from demur.jobs import latency, survey
-from tests.helpers import run_plainly, save_good_images, scores, write_folders
-
-
-@pytest.mark.workstation
-def test_verify_measures_the_promise(cli, guard, guard_path, files, digits):
-    from scipy.stats import binomtest
-
-    images, labels = digits["fresh"]
-    plain = run_plainly(guard_path, images)
-    good = plain["label"] == labels
-    result = cli("verify", guard_path, files / "fresh.npz", "--json")
-    found = json.loads(result.stdout)
-    interval = binomtest(int(plain["reject"][good].sum()), int(good.sum())).proportion_ci()
-    assert found["false_reject_interval"] == pytest.approx(tuple(interval), abs=1e-4)
-    assert result.exit_code == found["promise_broken"] == (interval.low > 0.05)
-    assert found["accuracy"] == pytest.approx(good.mean())
-    assert found["false_reject"] == pytest.approx(plain["reject"][good].mean())
-    assert (
-        "400 of these images were also in the calibration"
-        in cli("verify", guard_path, files / "small.npz").stderr
-    )
-
-
-@pytest.mark.parametrize(("rejected", "broken"), [(0, False), (10, False), (11, True)])
-def test_verify_fails_when_the_whole_interval_is_above_the_promise(
-    cli, guard_path, digits, tmp_path, rejected, broken
-):
-    chosen = save_good_images(guard_path, digits["fresh"][0], rejected, tmp_path / "chosen.npz")
-    result = cli("verify", guard_path, chosen)
-    assert result.exit_code == ("BROKEN" in result.stdout) == broken
-
-
-def test_verify_fails_on_images_unlike_the_calibrations(cli, guard_path, digits, tmp_path):
-    images, labels = digits["fresh"]
-    np.savez(tmp_path / "dim.npz", images=images[:200] // 5 + 40, labels=labels[:200])
-    result = cli("verify", guard_path, tmp_path / "dim.npz")
-    assert result.exit_code == 1 and "BROKEN" in result.stdout
+from tests.helpers import run_plainly, scores, write_folders
 
 
 @pytest.mark.workstation

@@ -10,7 +10,7 @@ import pytest
 import demur
 from demur.field.baseline import baseline_of
 from demur.field.monitor import Monitor
-from demur.promises.threshold import Sample
+from demur.promises.sample import Sample
 from tests.helpers import filmed, muddy, scores, write_folders, write_video
 
 

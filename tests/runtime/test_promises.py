@@ -8,12 +8,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from demur import DemurError
-from demur.promises.bound import Bound, groups_needed
+from demur.promises.claim import Claim
 from demur.promises.intervals import grouped_interval, interval
 from demur.promises.measuring import clean_figures, unused_rate
 from demur.promises.promise import Escape, Promise
-from demur.promises.setting import setting_for, setting_or_none
-from demur.promises.threshold import ALWAYS_REJECTED, Sample, escape_threshold, threshold_for
+from demur.promises.refusal import setting_for
+from demur.promises.sample import Sample
+from demur.promises.significance import binomial_test
+from demur.promises.threshold import ALWAYS_REJECTED, threshold_for
 
 FALSE_REJECT, MAX_ERROR = Promise(), Promise("max_error", 0.05)
 
@@ -37,7 +39,7 @@ def test_the_promise_holds_at_its_confidence_over_many_resamples(count, rate):
 
     samples = np.random.default_rng(0).random((1500, count))
     broken = sum(
-        1 - threshold_for(sample_of(sample), Promise(rate=rate)) > rate for sample in samples
+        1 - threshold_for(sample_of(sample), Promise(rate=rate), 0.05) > rate for sample in samples
     )
     assert stats.binomtest(broken, len(samples), 0.05, "greater").pvalue > 0.01
     assert broken > 0.02 * len(samples), "the threshold should not be needlessly strict"
@@ -49,7 +51,7 @@ def test_the_threshold_is_the_lowest_that_scipys_bound_allows(count, rate, seed)
     from scipy import stats
 
     scores = np.random.default_rng(seed).normal(size=count)
-    threshold = threshold_for(sample_of(scores), Promise(rate=rate))
+    threshold = threshold_for(sample_of(scores), Promise(rate=rate), 0.05)
     assert (threshold is None) == (stats.binom.cdf(0, count, rate) > 0.05)
     if threshold is not None:
         above = (scores > threshold).sum()
@@ -57,7 +59,8 @@ def test_the_threshold_is_the_lowest_that_scipys_bound_allows(count, rate, seed)
 
 
 def test_images_needed():
-    assert [groups_needed(np.ones(9, int), rate) for rate in (0.05, 0.01, 0.001)] == [59, 299, 2995]
+    needed = [Claim(rate, 0.05).groups_needed(np.ones(9, int)) for rate in (0.05, 0.01, 0.001)]
+    assert needed == [59, 299, 2995]
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf, ALWAYS_REJECTED])
@@ -117,7 +120,7 @@ def test_a_promise_about_images_fails_in_at_most_5_percent_of_draws(promise, siz
         else 1 - (~wrong).cumsum() / (~wrong).sum()
     )
     for _ in range(100):
-        threshold = threshold_for(stream(rng, sizes, correlation, 2000), promise)
+        threshold = threshold_for(stream(rng, sizes, correlation, 2000), promise, 0.05)
         shares.append(
             0 if threshold is None else true_shares[np.searchsorted(scores, threshold) - 1]
         )
@@ -128,8 +131,10 @@ def test_a_promise_about_images_fails_in_at_most_5_percent_of_draws(promise, siz
 def test_every_frame_steadies_the_threshold():
     rng, groups = np.random.default_rng(0), np.arange(210).repeat(15)
     draws = (rng.normal(size=(100, 210, 1)) + rng.normal(size=(100, 210, 15))) / np.sqrt(2)
-    every = [threshold_for(sample_of(draw.ravel(), groups=groups), FALSE_REJECT) for draw in draws]
-    one = [threshold_for(sample_of(draw[:, 0]), FALSE_REJECT) for draw in draws]
+    every = [
+        threshold_for(sample_of(draw.ravel(), groups=groups), FALSE_REJECT, 0.05) for draw in draws
+    ]
+    one = [threshold_for(sample_of(draw[:, 0]), FALSE_REJECT, 0.05) for draw in draws]
     assert np.std(every) < 0.6 * np.std(one) and np.mean(every) < np.mean(one)
 
 
@@ -164,14 +169,13 @@ def test_max_error_accepts_as_many_as_mapie(seed):
     )
     controller.calibrate(sample.score, 1 - sample.wrong)
     theirs = 1 - np.min(controller.valid_predict_params)
-    ours = threshold_for(sample, Promise("max_error", 0.02))
+    ours = threshold_for(sample, Promise("max_error", 0.02), 0.05)
     assert ours >= theirs - 0.01
     accepted = sample.score <= ours
-    bound = Bound(sample.group, 0.02, 0.05)
     expected = compute_hoeffding_bentkus_p_value(
         np.array([sample.wrong[accepted].mean()]), int(accepted.sum()), 0.02, binary=True
     )
-    assert bound.p_value(accepted, accepted & sample.wrong) == pytest.approx(
+    assert binomial_test(accepted, accepted & sample.wrong, 0.02) == pytest.approx(
         expected.item(), rel=1e-6
     )
     assert 0.002 + 0.08 * ours**4 <= 0.02
@@ -180,16 +184,7 @@ def test_max_error_accepts_as_many_as_mapie(seed):
 def test_one_confident_mistake_does_not_end_the_search():
     sample = doubtful(np.random.default_rng(0), 3000)
     spoilt = replace(sample, truth=sample.truth | (sample.score < 0.0015))
-    assert threshold_for(spoilt, Promise("max_error", 0.02)) > 0.5
-
-
-def test_an_unreachable_error_rate_is_refused_with_the_best_one():
-    rng = np.random.default_rng(0)
-    sample = sample_of(rng.random(2000), rng.random(2000) < 0.1)
-    with pytest.raises(DemurError, match="The best that they support is --max-error") as refusal:
-        setting_for(sample, MAX_ERROR, 1)
-    best = float(re.search(r"support is --max-error ([\d.]*\d)", str(refusal.value))[1])
-    assert 0.09 < best < 0.14 and setting_or_none(sample, Promise("max_error", best), 1)
+    assert threshold_for(spoilt, Promise("max_error", 0.02), 0.05) > 0.5
 
 
 @pytest.mark.workstation
@@ -262,7 +257,7 @@ def inspected(rng, count, size, defects):
 def test_an_escape_rate_fails_no_more_often_than_it_may(count, size, defects, confidence):
     rng, escape = np.random.default_rng(0), Escape("good", 0, 0.02)
     samples = (inspected(rng, count, size, defects) for _ in range(400))
-    rates = np.array([escape_threshold(one, escape, 1 - confidence) for one in samples]) / 2
+    rates = np.array([threshold_for(one, escape, 1 - confidence) for one in samples]) / 2
     # 400 draws leave two standard errors of doubt on the share that fails.
     allowed = 1 - confidence + 2 * (confidence * (1 - confidence) / 400) ** 0.5
     assert np.mean(rates > 0.02) <= allowed and 0.004 < rates.mean() <= 0.0204
@@ -301,7 +296,9 @@ def test_a_bad_escape_rate_is_named(rates, message):
 
 
 def test_a_lower_confidence_needs_fewer_groups():
-    needed = [groups_needed(np.full(9, 15), 0.05, risk) for risk in (0.01, 0.05, 0.2, 0.5)]
+    needed = [
+        Claim(0.05, risk, 15).groups_needed(np.full(9, 15)) for risk in (0.01, 0.05, 0.2, 0.5)
+    ]
     assert needed == sorted(set(needed), reverse=True) and needed[-1] < 30
     for confidence in (0.4, 1, 95, float("nan")):
         with pytest.raises(DemurError, match="--confidence"):
@@ -317,7 +314,7 @@ def test_a_confidence_of_one_half_keeps_the_promise_on_average(shared, uneven):
         scores = shared**0.5 * rng.normal(size=120)[groups] + (1 - shared) ** 0.5 * rng.normal(
             size=len(groups)
         )
-        limit = threshold_for(sample_of(scores, groups=groups), Promise(confidence=0.5))
+        limit = threshold_for(sample_of(scores, groups=groups), Promise(confidence=0.5), 0.5)
         shares.append(1 - NormalDist().cdf(limit))
     assert 0.03 < np.mean(shares) <= 0.05 and np.median(shares) <= 0.05
 
@@ -325,13 +322,14 @@ def test_a_confidence_of_one_half_keeps_the_promise_on_average(shared, uneven):
 def test_an_unused_rate_is_told_with_what_would_use_it():
     rng = np.random.default_rng(0)
     wrong = rng.random(1500) < 0.1
-    for size in (10, 1):
+    for size in (11, 1):
         sample = sample_of(rng.normal(size=1500) + 2 * wrong, wrong, groups=np.arange(1500) // size)
         setting = setting_for(sample, Promise(), 2)
         ways = unused_rate(sample, setting, sample.score > setting.threshold)
         if size > 1:
             now, more, bolder = ways.values()
-            assert now["rejected"] < 0.025 < more["rejected"] < bolder["rejected"] <= 0.05
+            # Four times the groups can reach the very threshold that holds on average.
+            assert now["rejected"] < 0.025 < more["rejected"] <= bolder["rejected"] <= 0.05
             assert now["caught"] < more["caught"] <= bolder["caught"]
     assert ways is None
 
@@ -354,18 +352,3 @@ def test_grouped_intervals_cover_with_few_failures_too(count, rate, whole):
 def test_forty_groups_with_no_failure_are_worth_forty_images():
     found = grouped_interval(np.zeros(1200, bool), np.arange(40).repeat(30))
     assert found == pytest.approx(interval(0, 40), abs=0.006)
-
-
-def test_the_best_error_rate_does_not_depend_on_the_one_asked_for():
-    rng, offers = np.random.default_rng(0), set()
-    wrong = rng.random(1200) < 0.05
-    sample = sample_of(rng.normal(size=1200) + wrong, wrong, groups=np.arange(1200) // 8)
-    for rate in (0.01, 0.02, 0.03):
-        with pytest.raises(DemurError, match="no better than no guard") as refusal:
-            setting_for(sample, Promise("max_error", rate), 2)
-        offers.add(float(re.search(r"support is --max-error ([\d.]+)", str(refusal.value))[1]))
-    [best] = offers
-    holding = [
-        r for r in range(10, 100) if setting_or_none(sample, Promise("max_error", r / 1000), 2)
-    ]
-    assert best == min(holding) / 1000

@@ -141,3 +141,32 @@ def test_a_guard_cannot_be_loosened_step_by_step(guard_path, digits, tmp_path):
     assert first.origin.threshold == demur.load(guard_path).threshold < first.threshold
     with pytest.raises(demur.DemurError, match=r"right answers rejected: .* at calibration"):
         demur.retune(tmp_path / "1.onnx", tmp_path / "d.npz", tmp_path / "2.onnx")
+
+
+@pytest.mark.filterwarnings("ignore:Some of these")
+@pytest.mark.parametrize("noisy", [False, True])
+@pytest.mark.parametrize("repeats", [1, 80])
+def test_a_stalled_shot_counts_once(retune, digits, repeats, noisy):
+    images, labels = (values[:500] for values in digits["fresh"])
+    shot = images[:1].repeat(repeats, 0)
+    shot = shot ^ np.random.default_rng(0).integers(0, 1 + noisy, shot.shape, np.uint8)
+    plain = retune(images, labels, allow_looser=True)
+    with pytest.warns(UserWarning, match=f"^{repeats} images repeat another"):
+        card = retune(np.r_[images, shot], np.r_[labels, [labels[0]] * repeats], allow_looser=True)
+    assert card.threshold == plain.threshold
+
+
+def test_images_of_no_class_do_not_dilute_an_escape_rate(guard, guard_path, digits, tmp_path):
+    """An empty belt fills most random frames."""
+    (images, labels), names = digits["fresh"], [*"0123456789", "ood"]
+    wrong = np.array([verdict.index for verdict in guard.predict_batch(images)])
+    worst, limits = int(np.bincount(wrong[wrong != labels]).argmax()), []
+    empty = np.random.default_rng(0).normal(128, 3, (3000, 28, 28, 1)).astype(np.uint8)
+    for count in (0, len(empty)):
+        data = {"images": np.r_[images, empty[:count]], "labels": np.r_[labels, np.full(count, 10)]}
+        np.savez(tmp_path / "d.npz", **data, class_names=names)
+        options = {"group": ".*", "max_escape": {worst: 0.004}, "allow_looser": True}
+        card = demur.retune(guard_path, tmp_path / "d.npz", tmp_path / "g.onnx", **options)
+        limits.append(card.class_offsets[worst])
+        assert card.figures["escapes"][0]["escaped"]["count"] == (labels != worst).sum()
+    assert limits[0] == limits[1] < 0

@@ -10,19 +10,17 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from demur.data.alike import Alike, Sketch, find_alike, sketch
-from demur.data.group_names import are_named, group_names
+from demur.cataloguing import Cataloguer, Entries, Trace
 from demur.data.image_set import ImageSet
 from demur.data.kept import is_biased, why_kept
 from demur.data.labels import class_indices
 from demur.data.linking import linked, united
 from demur.errors import DemurError, ImageError
-from demur.format.fingerprints import fingerprint
 from demur.images.preparing import Pixels, Preparation, prepare
 from demur_calibrate.arrays import Indices
 from demur_calibrate.data.groups import copy_keys
 from demur_calibrate.data.spool import spooled
-from demur_calibrate.figures.outcomes import DATA
+from demur_calibrate.figures.outcomes import CLEAN, DATA
 from demur_calibrate.progress import progress_bar
 
 _Result = TypeVar("_Result")
@@ -47,8 +45,8 @@ class Catalogue:
     fingerprints: list[bytes]
     groups: Indices
     notes: list[str]
-    surplus: NDArray[np.bool_]  # copies that take no part
-    alike: Alike | None  # what DATA's images show, where nothing names all of their groups
+    surplus: NDArray[np.bool_]  # the entries of DATA that must not count
+    data: Entries  # DATA's own, which come first
 
     def is_biased(self, set_index: int) -> bool:
         """Whether it holds frames that a keeper chose for their scores."""
@@ -63,8 +61,8 @@ class Catalogue:
 
     @property
     def with_class(self) -> Indices:
-        """The entries of DATA that have a class."""
-        return np.flatnonzero((self.set_of == DATA) & (self.labels >= 0))
+        """The entries of DATA that have a class, and count."""
+        return np.flatnonzero((self.set_of == DATA) & (self.labels >= 0) & ~self.surplus)
 
     def name(self, entry: int) -> str:
         return self.sets[int(self.set_of[entry])][1].names[int(self.row_of[entry])]
@@ -88,77 +86,56 @@ def catalogue(
     group: str | None,
     progress: bool,
 ) -> Catalogue:
-    labels = np.concatenate(
-        [
-            np.full(len(images), -1) if kind == "ood" else class_indices(images, classes, aliases)
-            for kind, images in sets
-        ]
-    )
-    named = [group_names(images, group, kind == "clean") for kind, images in sets]
+    labels = [
+        np.full(len(images), -1) if kind == "ood" else class_indices(images, classes, aliases)
+        for kind, images in sets
+    ]
     sets = [(kind, spooled(images, preparation, progress)) for kind, images in sets]
-    own = [images.groups or [""] * len(images) for _, images in sets]
-    set_of = np.repeat(np.arange(len(sets)), [len(images) for _, images in sets])
-    row_of = np.concatenate([np.arange(len(images)) for _, images in sets])
-
-    grouped = are_named(sets[DATA][1], group)
-    sketches: dict[int, Sketch] = {}
-
-    def examine(entry: int) -> bytes | str:
-        images, row = sets[set_of[entry]][1], int(row_of[entry])
-        try:
-            pixels = prepare(images.read(row), preparation)
-        except ImageError as error:
-            return f"Skipped {images.names[row]} in {images.origin}. {error}"
-        if not grouped and set_of[entry] == DATA:
-            sketches[entry] = sketch(pixels)
-        return fingerprint(pixels)
-
-    results: list[bytes | str] = []
-    with progress_bar("Reading images", len(labels), progress) as bar:
-        for start in range(0, len(labels), 256):
-            results += in_parallel(examine, range(len(labels))[start : start + 256])
-            bar.update(len(results) - start)
-    problems = [result for result in results if isinstance(result, str)]
+    with progress_bar("Reading images", sum(map(len, labels)), progress) as bar:
+        parts = [
+            _entries(Cataloguer(images, own, group, kind == CLEAN), preparation, bar.update)
+            for (kind, images), own in zip(sets, labels, strict=True)
+        ]
+    problems = [problem for part in parts for problem in part.unreadable]
     for problem in problems[:_NAMED_UNREADABLE]:
-        warnings.warn(problem, stacklevel=2)
-    readable = np.array([isinstance(result, bytes) for result in results])
-    for index, (_, images) in enumerate(sets):
-        if not readable[set_of == index].any():
-            raise DemurError(f"No image in {images.origin} can be read. Check the files' paths.")
-    set_of, row_of, labels = set_of[readable], row_of[readable], labels[readable]
-    fingerprints = [result for result in results if isinstance(result, bytes)]
+        warnings.warn(f"Skipped {problem}", stacklevel=2)
 
-    places = list(zip(set_of, row_of, strict=True))
-    columns = ([cells[index][row] for index, row in places] for cells in (named, own))
-    groups = linked(fingerprints, *columns, copy_keys(sets, set_of, row_of, labels))
+    set_of = np.repeat(np.arange(len(sets)), [len(part.rows) for part in parts])
+    row_of = np.concatenate([part.rows for part in parts])
+    label_of = np.concatenate([part.labels for part in parts])
+    fingerprints = [value for part in parts for value in part.fingerprints]
+    links = [[cell for part in parts for cell in part.links[column]] for column in (0, 1)]
+    groups = united(
+        linked(fingerprints, *links, copy_keys(sets, set_of, row_of, label_of)),
+        np.concatenate([part.groups * len(parts) + index for index, part in enumerate(parts)]),
+    )
     notes = [f"{len(problems):,} unreadable images were skipped."] if problems else []
-    alike = None
-    if not grouped:
-        data = np.flatnonzero(set_of == DATA)
-        names = [sets[DATA][1].names[row] for row in row_of[data]]
-        found = find_alike([sketches[at] for at in sorted(sketches)], labels[data], names)
-        alike = found.beside(groups[data])
-        groups = united(groups, np.r_[found.groups, np.arange(len(data), len(groups))])
-        notes += filter(None, [alike.note])
+    notes += parts[DATA].notes
+    loose = ~np.any(np.array(links) != "", 0) & ~np.isin(groups, groups[set_of == DATA])
     for index, (kind, _) in enumerate(sets):
-        named_rows = np.array(
-            [bool(named[index][row] or own[index][row]) for row in row_of[set_of == index]]
-        )
-        loose = ~named_rows & ~np.isin(groups[set_of == index], groups[set_of == DATA])
-        if kind not in ("clean", "ood") and loose.any():
+        if kind not in (CLEAN, "ood") and (count := loose[set_of == index].sum()):
             notes.append(
-                f"{loose.sum():,} of the {kind} images given share no file name with a labelled "
+                f"{count:,} of the {kind} images given share no file name with a labelled "
                 "image, and have no group. If they are copies of those, name them alike."
             )
-    return Catalogue(
-        sets,
-        preparation,
-        set_of,
-        row_of,
-        labels,
-        fingerprints,
-        groups,
-        notes,
-        np.zeros(len(groups), bool),
-        alike,
-    )
+    surplus = ~np.concatenate([part.counted for part in parts])
+    columns = set_of, row_of, label_of, fingerprints, groups
+    return Catalogue(sets, preparation, *columns, notes, surplus, parts[DATA])
+
+
+def _entries(
+    cataloguer: Cataloguer, preparation: Preparation, advance: Callable[[int], object]
+) -> Entries:
+    images = cataloguer.images
+
+    def trace(row: int) -> Trace | str:
+        try:
+            return cataloguer.trace(prepare(images.read(row), preparation))
+        except ImageError as error:
+            return str(error)
+
+    traces: list[Trace | str] = []
+    for start in range(0, len(images), 256):
+        traces += in_parallel(trace, range(len(images))[start : start + 256])
+        advance(len(traces) - start)
+    return cataloguer.entries(traces)

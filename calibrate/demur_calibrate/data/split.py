@@ -7,8 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from demur.errors import DemurError
-from demur.promises.bound import groups_needed, is_enough, plan
+from demur.promises.claim import Claim
+from demur.promises.offers import lowest_rate
 from demur.promises.promise import ON_AVERAGE, Escape, Promise
+from demur.promises.sample import Sample
 from demur_calibrate.arrays import Indices
 
 FIT, HELD_OUT = 0, 1
@@ -41,32 +43,43 @@ class Split:
         return entries[np.argsort(self.places[entries], kind="stable")]
 
     def widened(self, answers: Indices, labels: Indices, promise: Promise) -> "Split":
-        """Hold out up to half of the fit part too, if a promise needs it."""
-        main = promise.read(answers != labels) & promise.covers(answers)
-        starts = [self._start(labels != one.index, one, promise.risk) for one in promise.escapes]
-        return replace(self, fit_end=min([*starts, self._start(main, promise, promise.risk)]))
+        """Hold out up to half of the fit part too, if a promise needs it.
 
-    def _start(self, say: NDArray[np.bool_], clause: Promise | Escape, risk: float) -> int:
-        counts = np.bincount(self.places[self.labelled & say], minlength=self.length)
+        A promise on errors always takes that half. Whether it is granted then turns on one and the
+        same detector and scores, so a laxer rate or a lower confidence is never refused instead.
+        """
+        data = Sample(np.zeros(len(labels)), answers, self.places, labels)[self.labelled]
+        starts = [self._start(data, escape, promise.risk) for escape in promise.escapes]
+        starts.append(self._start(data.under_main_promise(promise), promise, promise.risk))
+        return replace(self, fit_end=self.fit_end // 2 if promise.reads_mistakes else min(starts))
+
+    def _start(self, data: Sample, clause: Promise | Escape, risk: float) -> int:
+        claim = data.claim(clause, risk)
         for start in np.linspace(self.fit_end, self.fit_end // 2, 17, dtype=int):
-            sizes = counts[start:][counts[start:] > 0]
-            if plan(sizes, clause.rate, risk).tolerated >= _AMPLE_USE * clause.rate:
+            sizes = data[data.group >= start].sizes(clause)
+            if claim.tolerated(sizes) >= _AMPLE_USE * clause.rate:
                 break
-        if is_enough(sizes, clause.rate, risk):
+        if claim.is_enough(sizes):
             return int(start)
-        sizes = counts[counts > 0]
-        needed = groups_needed(sizes, clause.rate, risk) * self.length / max(len(sizes), 1)
-        raise too_few(needed, np.bincount(self.places[self.labelled]), clause, risk)
+        everywhere = data.sizes(clause)
+        needed = claim.groups_needed(everywhere) * self.length / max(len(everywhere), 1)
+        laxer = lowest_rate(clause.rate, lambda rate: replace(claim, rate=rate).is_enough(sizes))
+        raise too_few(needed, np.bincount(self.places[self.labelled]), clause, risk, laxer)
 
 
-def too_few(held_out: float, sizes: Indices, clause: Promise | Escape, risk: float) -> DemurError:
+def too_few(
+    held_out: float, sizes: Indices, clause: Promise | Escape, risk: float, laxer: float | None
+) -> DemurError:
     total = max(MIN_GROUPS, 10 * math.ceil(1.1 * max(held_out / _WIDEST_SHARE, len(sizes)) / 10))
-    unit = "images" if sizes.max() == 1 else "groups"
+    unit = "images" if sizes.max(initial=1) == 1 else "groups"
     promised = f"promise {clause.as_option} with {100 * (1 - risk):g}% confidence"
-    more = f"Give about {total - len(sizes):,} more {unit} ({total:,} in all)"
-    if held_out > _WIDEST_SHARE * MIN_GROUPS or len(sizes) >= MIN_GROUPS:
-        more += ", or raise the rate" + (", or lower --confidence" if risk < ON_AVERAGE else "")
-    if sizes.max() == 1:
+    # A promise on errors needs more again, by as much as the classifier errs.
+    about = "about" if clause.is_monotone else "at least"
+    more = f"Give {about} {total - len(sizes):,} more {unit} ({total:,} in all)"
+    if laxer:
+        more += f", or raise the rate to {laxer:g} or more"
+        more += ", or lower --confidence" if risk < 1 - ON_AVERAGE else ""
+    if unit == "images":
         return DemurError(f"{len(sizes):,} labelled images are too few to {promised}. {more}.")
     return DemurError(
         f"These {sizes.sum():,} images fall into {len(sizes):,} groups, of up to {sizes.max():,} "
@@ -82,9 +95,9 @@ def split_groups(
     rng = np.random.default_rng(seed)
     row = rng.permutation(np.unique(groups[labelled]))
     sizes = np.bincount(groups[labelled])[row]
-    if len(row) < MIN_GROUPS or not is_enough(sizes, promise.rate, promise.risk):
-        needed = groups_needed(sizes, promise.rate, promise.risk)
-        raise too_few(needed, sizes, promise, promise.risk)
+    if len(row) < MIN_GROUPS:
+        claim = Claim(promise.rate, promise.risk, int(sizes.max(initial=1)), promise.is_monotone)
+        raise too_few(claim.groups_needed(sizes), sizes, promise, promise.risk, None)
     outside = rng.permutation(np.setdiff1d(groups, row))
     places = np.full(groups.max() + 1, len(row))
     places[row] = np.arange(len(row))

@@ -11,7 +11,7 @@ import onnx
 from scipy.special import logsumexp
 
 from demur.promises.promise import Mask
-from demur_calibrate.detectors.examples import FEWEST_ERRORS, FOLDS, Examples, Fitted, Training
+from demur_calibrate.detectors.examples import FEWEST_ERRORS, Examples, Fitted, Training
 from demur_calibrate.detectors.heads import Linear, Matrix, side_by_side
 from demur_calibrate.detectors.hinges import Hinges
 from demur_calibrate.detectors.members import confidence_member, learnt_members, simple_members
@@ -28,6 +28,10 @@ from demur_calibrate.graph.running import Session
 _STRANGENESS = {Role.SUPPORT: -1, Role.DISTANCE: 1}
 # To every member but confidence, a class that DATA lacks looks like an error. For such an answer
 # they keep this much of their shares, which still rejects what is far out.
+_NO_OPINION = (
+    "The classes have too few labelled groups each to teach the detector the classifier's "
+    "mistakes on your images. With about ten each, it can learn them."
+)
 _UNFAMILIAR_SHARE = 0.02
 
 
@@ -47,6 +51,8 @@ def fit_bank(training: Training) -> Fitted:
     errors, notes = _errors_by_member(examples, training.attempted)
     x = activations(training.widths, examples)
     opinion = None if OWN_LOGITS in training.widths else fit_opinion(examples)
+    if common_classes(examples) is None:
+        notes.append(_NO_OPINION)
     signals = _cross_fitted(training, x, list(errors.values()), opinion)
     layer = opinion.layer if opinion else None
     stage = Signals.fitted(training, x, examples.outcome == GOOD, list(errors.values()), layer)
@@ -108,7 +114,7 @@ def _errors_by_member(
     learnt, notes = {}, []
     for name in sorted({"misclassified", *names[examples.is_error], *attempted}):
         errors = examples.is_error & (names == name)
-        if errors.sum() < FEWEST_ERRORS or len(set(examples.folds(FOLDS)[errors])) < 2:
+        if errors.sum() < FEWEST_ERRORS or len(set(examples.fold[errors])) < 2:
             notes.append(f"Too few {name} errors to learn from ({errors.sum()}); fitted without.")
         elif name != "misclassified":
             learnt[name] = errors
@@ -120,7 +126,7 @@ def _cross_fitted(
 ) -> Matrix:
     """Each image's signals from a first stage that saw neither it nor its variants."""
     examples = training.examples
-    folds, good, parts = examples.folds(FOLDS), examples.outcome == GOOD, []
+    folds, good, parts = examples.fold, examples.outcome == GOOD, []
     for fold in np.unique(folds):
         others = folds != fold
         layer = opinion.unaware[fold] if opinion else None

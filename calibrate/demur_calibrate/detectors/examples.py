@@ -13,7 +13,6 @@ from demur_calibrate.classifier.refitted import Layer
 from demur_calibrate.detectors.heads import Linear
 from demur_calibrate.figures.outcomes import ERRORS
 
-FOLDS = 4
 FEWEST_ERRORS = 12  # for one head, below which it would learn only noise
 
 
@@ -24,6 +23,7 @@ class Examples:
     member: NDArray[np.str_]
     label: NDArray[np.int64]
     group: NDArray[np.int64]
+    fold: NDArray[np.int64]  # for cross-validation. An image and its variants share one
 
     def __len__(self) -> int:
         return len(self.outcome)
@@ -35,10 +35,6 @@ class Examples:
     @property
     def is_error(self) -> NDArray[np.bool_]:
         return np.isin(self.outcome, ERRORS)
-
-    def folds(self, count: int) -> NDArray[np.int64]:
-        """An image and its variants share a fold."""
-        return self.group % count
 
 
 @dataclass(frozen=True)

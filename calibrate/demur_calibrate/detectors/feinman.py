@@ -8,6 +8,7 @@ from sklearn.linear_model import LogisticRegression
 
 from demur.errors import DemurError
 from demur_calibrate.arrays import Features
+from demur_calibrate.data.folds import group_folds
 from demur_calibrate.detectors.density import Density, likeliest_bandwidth, points_a_class
 from demur_calibrate.detectors.examples import FEWEST_ERRORS, Examples, Fitted, Training
 from demur_calibrate.detectors.heads import Matrix, Scaler, fit_linear
@@ -55,7 +56,7 @@ def fit_feinman(training: Training, cap: int | None = None) -> Fitted:
         values = signals(density, widths, examples.features)
     else:  # an image must not find itself among the points
         values = np.empty((len(examples), 2), np.float32)
-        folds = examples.folds(_FOLDS)
+        folds = group_folds(examples.label, examples.group, training.seed, _FOLDS)
         for fold in np.unique(folds):
             held = examples[folds == fold]
             others = reference[~np.isin(reference.group, held.group)]

@@ -22,7 +22,8 @@ from demur.promises.binomial import CONFIDENCE
 from demur.promises.promise import DEFAULT_RATE
 from demur_calibrate.arrays import Features, Indices
 from demur_calibrate.classifier.refitted import TAPS, Layer, taps_of
-from demur_calibrate.detectors.examples import FOLDS, Examples
+from demur_calibrate.data.folds import FOLDS
+from demur_calibrate.detectors.examples import Examples
 from demur_calibrate.detectors.heads import Linear, Matrix, Scaler
 from demur_calibrate.figures.metrics import augrc, softmax_doubt
 from demur_calibrate.figures.outcomes import CONFIRMED, GOOD
@@ -47,7 +48,7 @@ class Opinion:
         features = dict(features)
         for look in (str, second) if second("logits") in features else (str,):
             x = taps_of({tap: features[look(tap)] for tap in TAPS if tap in features})
-            features[look("logits")] = _cross_fitted(
+            features[look("logits")] = cross_fitted(
                 self.unaware, x, features[look(OWN_LOGITS)], folds
             )
         return features
@@ -74,23 +75,17 @@ def common_classes(examples: Examples) -> NDArray[np.bool_] | None:
     return common if common.sum() >= 2 and in_groups[common].mean() >= FOLDS else None
 
 
-def fit_opinion(examples: Examples) -> Opinion | None:
-    """None unless it is clearly likelier than the logits on groups that it did not see, and tells
-    the classifier's mistakes at least as well."""
-    examples = examples[_is_labelled(examples)]
-    features, labels, groups = examples.features, examples.label, examples.group
-    (x, logits), folds = _both_looks(features), examples.folds(FOLDS)
+def refitted_layers(examples: Examples) -> list[Layer] | None:
+    """For each fold one that never saw it, and last the one of all these labelled examples. None
+    where the classes have too few groups."""
+    (x, logits), labels, folds = _both_looks(examples.features), examples.label, examples.fold
     known = common_classes(examples)
     if known is None or np.ptp(folds[known[labels]]) == 0:
         return None
     rows = known[labels]
 
-    def losses(refitted: Matrix) -> Matrix:
-        logs: Matrix = log_softmax(refitted, 1)[np.arange(len(labels)), labels]
-        return -_class_weights(labels) * logs
-
     def fitted(whiten: bool) -> list[Layer]:
-        """One for each fold, and last the one of all rows, at the best penalty."""
+        """At the best penalty."""
         subsets = [*(rows & (folds != fold) for fold in range(FOLDS)), rows]
         *problems, whole = (
             _Problem(x[on], logits[on], labels[on], known, whiten) for on in subsets
@@ -98,23 +93,38 @@ def fit_opinion(examples: Examples) -> Opinion | None:
         tried: list[tuple[float, list[Layer], float]] = []
         for penalty in _PENALTIES:
             layers = [one.solved(penalty) for one in problems]
-            loss = losses(_cross_fitted(layers, x, logits, folds)).sum()
+            loss = _losses(cross_fitted(layers, x, logits, folds), labels).sum()
             if tried and loss > tried[-1][2]:
                 break
             tried.append((penalty, layers, loss))
         penalty, layers, _ = tried[-1]
         return [*layers, whole.solved(penalty)]
 
-    layers = [*map(_averaged, fitted(whiten=False), fitted(whiten=True))]
-    refitted = _cross_fitted(layers, x, logits, folds)
+    return [*map(_averaged, fitted(whiten=False), fitted(whiten=True))]
+
+
+def _losses(logits: Matrix, labels: Indices) -> Matrix:
+    logs: Matrix = log_softmax(logits, 1)[np.arange(len(labels)), labels]
+    return -_class_weights(labels) * logs
+
+
+def fit_opinion(examples: Examples) -> Opinion | None:
+    """None unless it is clearly likelier than the logits on groups that it did not see, and tells
+    the classifier's mistakes at least as well."""
+    examples = examples[_is_labelled(examples)]
+    if (layers := refitted_layers(examples)) is None:
+        return None
+    features, labels, groups = examples.features, examples.label, examples.group
+    (x, logits), folds, known = _both_looks(features), examples.fold, layers[-1].known
+    refitted = cross_fitted(layers, x, logits, folds)
     plain = np.array([layer.own_scale for layer in layers])[folds, None] * logits
     answers = features["logits"].argmax(1)
     ours, theirs = (augrc(softmax_doubt(z, answers), answers != labels) for z in (refitted, logits))
-    if ours > theirs or not is_clear(losses(plain) - losses(refitted), groups):
+    if ours > theirs or not is_clear(_losses(plain, labels) - _losses(refitted, labels), groups):
         return None
     gains = 1.0 * (refitted.argmax(1) == labels) - (answers == labels)
     if not known.all():
-        right = rows & (answers == labels)
+        right = known[labels] & (answers == labels)
         among = softmax_doubt(np.where(known, refitted, -np.inf)[right], answers[right])
         scale = _scale_as_sure(among, logits[right], layers[-1].own_scale)
         layers = [replace(layer, own_scale=scale) for layer in layers]
@@ -142,7 +152,7 @@ def is_clear(gains: Matrix, groups: Indices) -> bool:
     return bool(sums.sum() > ndtri(CONFIDENCE) * sums.std() * len(sums) ** 0.5)
 
 
-def _cross_fitted(layers: list[Layer], x: Matrix, logits: Matrix, folds: Indices) -> Matrix:
+def cross_fitted(layers: list[Layer], x: Matrix, logits: Matrix, folds: Indices) -> Matrix:
     refitted = np.empty_like(logits)
     for fold in np.unique(folds):
         refitted[folds == fold] = layers[fold](x[folds == fold], logits[folds == fold])

@@ -54,7 +54,9 @@ _OF_CLEAN = {
     ),
 }
 _MEASURES = {
-    "accuracy": _Measure(lambda s: s.family_index == DATA, lambda s: s.outcome == GOOD, True),
+    "accuracy": _Measure(
+        lambda s: (s.family_index == DATA) & (s.label >= 0), lambda s: s.outcome == GOOD, True
+    ),
     **_OF_CLEAN,
     **{f"{kind} caught": _rejected(kind) for kind in ERRORS},
     "degraded images rejected": _rejected(DEGRADED),

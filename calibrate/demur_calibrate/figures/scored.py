@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from demur.promises.threshold import Sample
+from demur.promises.sample import Sample
 from demur_calibrate.arrays import Indices
 from demur_calibrate.figures.outcomes import CLEAN, DATA, ERRORS, GIVEN
 

@@ -32,8 +32,10 @@ CLASSIFIER, DETECTOR, SCORES, CHECKS = (
     "scores.npz",
     "checks.npz",
 )
+FITTED = "fitted.npz"  # from release 0.4.0 on
+_REFUSED_REPORT = "refused-report.html"
 _REFUSAL = "refusal.txt"
-_OURS = re.compile(r"(classifier|detector|scores|checks)-[0-9a-f]{16}\.\w+")
+_OURS = re.compile(r"(classifier|detector|scores|fitted|checks)-[0-9a-f]{16}\.\w+")
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,10 @@ class Calibration:
         if hashlib.sha256(content).hexdigest() != digest:
             raise DemurError(f"{file} is missing or damaged. Copy the folder again, or calibrate.")
         return content
+
+    def read_scores(self) -> Scores:
+        fitted = self.read(FITTED) if FITTED in self._manifest.sha256 else None
+        return Scores.from_bytes(self.read(SCORES), fitted)
 
 
 def _read_manifest(folder: Path) -> _Manifest:
@@ -121,8 +127,15 @@ def claimed(folder: Path) -> Iterator[None]:
         try:
             yield
         except DemurError as error:  # the same command would not resume, but fail again
-            refusal.write_text(str(error), "utf-8", "replace")
+            refusal.write_text(error.lines[0], "utf-8", "replace")
             raise
+
+
+def write_refused_report(folder: Path, report: str) -> Path:
+    """An earlier calibration keeps its own report."""
+    path = folder / (_REFUSED_REPORT if (folder / MANIFEST).exists() else REPORT)
+    write_atomically(path, report.encode())
+    return path
 
 
 def write_calibration(
@@ -138,6 +151,7 @@ def write_calibration(
         CLASSIFIER: classifier.SerializeToString(),
         DETECTOR: detector.SerializeToString(),
         SCORES: scores.to_bytes(),
+        FITTED: scores.fitted_bytes(),
         CHECKS: npz_bytes(checks),
     }
     digests = {name: hashlib.sha256(content).hexdigest() for name, content in contents.items()}
@@ -148,6 +162,7 @@ def write_calibration(
     manifest = msgspec.json.encode(_Manifest(FORMAT, card, digests))
     write_atomically(folder / MANIFEST, msgspec.json.format(manifest, indent=1))
     (folder / WORK / REPORT).replace(folder / REPORT)
+    (folder / _REFUSED_REPORT).unlink(missing_ok=True)
     current = {_stored_name(name, digest) for name, digest in digests.items()}
     for file in folder.iterdir():
         if _OURS.fullmatch(file.name) and file.name not in current:

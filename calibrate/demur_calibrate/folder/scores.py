@@ -10,12 +10,16 @@ from demur.errors import DemurError
 from demur.field.baseline import baseline_of
 from demur.promises.measuring import unused_rate
 from demur.promises.promise import Promise
-from demur.promises.setting import Setting, listed_settings, setting_for
-from demur.promises.threshold import Sample
+from demur.promises.refusal import setting_for
+from demur.promises.sample import Sample
+from demur.promises.setting import Setting, listed_settings
+from demur_calibrate.arrays import Features
 from demur_calibrate.figures.held_out import held_out_figures, operating_point
 from demur_calibrate.figures.outcomes import DATA, GOOD
 from demur_calibrate.figures.scored import Scored
 from demur_calibrate.npz import npz_arrays, npz_bytes
+
+_OF_FITTED = "answer", "group", "truth"
 
 
 @dataclass(frozen=True)
@@ -27,19 +31,28 @@ class Scores:
     has_mistakes: bool = True  # in the sample
 
     @classmethod
-    def of(cls, test: Scored) -> "Scores":
-        return cls(test, test.clean.as_sample)
+    def of(cls, test: Scored, fitted: Features) -> "Scores":
+        """`fitted` has the answer, group and truth of each of DATA's images in the fit part."""
+        if not fitted:
+            return cls(test, test.clean.as_sample)
+        answer, group, truth = (fitted[name] for name in _OF_FITTED)
+        others = Sample(np.zeros(len(group)), answer, group, truth)
+        return cls(test, replace(test.clean.as_sample, fitted=others))
+
+    def fitted_bytes(self) -> bytes:
+        fitted = self.sample.fitted
+        return npz_bytes({name: getattr(fitted, name) for name in _OF_FITTED})
 
     def to_bytes(self) -> bytes:
         return npz_bytes({k: v for k, v in asdict(self.test).items() if k != "limit"})
 
     @classmethod
-    def from_bytes(cls, content: bytes) -> "Scores":
+    def from_bytes(cls, content: bytes, fitted: bytes | None = None) -> "Scores":
         arrays = npz_arrays(content)
         apart, _ = arrays.pop("promise", None), arrays.pop("msp_promise", None)
         test = Scored(**arrays, limit=np.full(len(arrays["score"]), np.nan))
         if apart is None:
-            return cls.of(test)
+            return cls.of(test, npz_arrays(fitted) if fitted else {})
         # Format 1 set the threshold on a part of its own, and kept one good image of each group.
         nothing = np.zeros(len(apart), np.int64)
         sample = Sample(apart, nothing, -1 - np.arange(len(apart)), nothing)

@@ -13,8 +13,10 @@ from PIL import Image
 
 from demur.format.card import Card, shown_name
 from demur.images.decoding import decode
+from demur.images.preparing import Pixels
 from demur.promises.intervals import with_interval
 from demur.promises.measuring import promise_lines
+from demur.promises.refusal import RefusedError
 from demur.version import __version__
 from demur_calibrate.data.catalogue import Catalogue
 from demur_calibrate.families.corruptions import CORRUPTIONS, SEVERITIES
@@ -22,6 +24,7 @@ from demur_calibrate.families.family import Family
 from demur_calibrate.figures.confusion import confusion
 from demur_calibrate.figures.outcomes import GOOD, SYNTHETIC_OOD
 from demur_calibrate.figures.scored import Scored
+from demur_calibrate.folder.suspects import Suspect, shown
 from demur_calibrate.report import charts
 from demur_calibrate.report.comparison import conclusion, in_points, in_words
 from demur_calibrate.report.summary import (
@@ -29,6 +32,7 @@ from demur_calibrate.report.summary import (
     few_errors_caution,
     headline,
     overcharged_caution,
+    with_a_class,
 )
 
 _THUMBNAILS_A_ROW, _THUMBNAIL_SIZE = 7, 112
@@ -43,6 +47,8 @@ def render_report(
     families: Sequence[Family],
     advice: str | None = None,
     fair: bool = True,
+    suspects: Sequence[Suspect] | None = None,
+    refusal: RefusedError | None = None,
 ) -> str:
     """Without `images`, the report holds no thumbnail and no file name. Only a `fair` sample
     can show that the promise is broken."""
@@ -80,6 +86,15 @@ def render_report(
         charts={name: _data_address("svg+xml", svg) for name, svg in drawn.items()},
         corruptions=_corruption_map(scored),
         galleries=_galleries(scored, card, images, families) if images else None,
+        with_a_class=with_a_class(card.figures),
+        suspects=suspects,
+        suspect_pictures=[
+            (suspects[row], _thumbnail(images.pixels(suspects[row].entry)))
+            for row in shown(suspects)
+        ]
+        if images and suspects
+        else [],
+        refusal=refusal,
     )
     return page.encode(errors="replace").decode()  # a file's name need not be valid Unicode
 
@@ -95,6 +110,13 @@ def is_report(path: Path) -> bool:
 
 def _data_address(image_type: str, content: bytes) -> str:
     return f"data:image/{image_type};base64,{base64.b64encode(content).decode()}"
+
+
+def _thumbnail(pixels: Pixels) -> str:
+    picture, content = decode(pixels), io.BytesIO()
+    picture.thumbnail((_THUMBNAIL_SIZE, _THUMBNAIL_SIZE), Image.Resampling.LANCZOS)
+    picture.save(content, "PNG")
+    return _data_address("png", content.getvalue())
 
 
 def _corruption_map(scored: Scored) -> dict[str, list[tuple[int, int]]]:
@@ -117,12 +139,9 @@ def _galleries(
 ) -> dict[str, list[dict[str, Any]]]:
     def thumbnail(rows: Scored, row: int) -> dict[str, Any]:
         family, position = families[rows.family_index[row]], int(rows.position[row])
-        picture, content = decode(family.render(position)), io.BytesIO()
-        picture.thumbnail((_THUMBNAIL_SIZE, _THUMBNAIL_SIZE), Image.Resampling.LANCZOS)
-        picture.save(content, "PNG")
         made = family.name + (f" {rows.severity[row]}" if rows.severity[row] else "")
         return {
-            "address": _data_address("png", content.getvalue()),
+            "address": _thumbnail(family.render(position)),
             "name": images.name(family.sources[position]),
             "made": made + (", shown before the attack" if family.attack else ""),
             "truth": card.classes[rows.label[row]] if rows.label[row] >= 0 else None,

@@ -1,8 +1,8 @@
 """The figures as text, for the terminal."""
 
 from collections.abc import Collection, Sequence
-from itertools import zip_longest
 
+from demur.cells import aligned
 from demur.promises.figures import Figures, KindFigures
 from demur.promises.intervals import with_interval
 from demur.promises.measuring import promise_lines
@@ -19,6 +19,11 @@ def headline(figures: Figures) -> str:
         f"Of 1,000 of your images, {figures['per_thousand']['demur']['rejected']:.0f} are rejected "
         f"and {own} wrong answers get through (with softmax {softmax}, with no guard {bare})"
     )
+
+
+def with_a_class(figures: Figures) -> str:
+    """The images that accuracy is measured on."""
+    return "all of your images" if figures.get("with_class", 1) == 1 else "images of its classes"
 
 
 def by_origin(
@@ -55,13 +60,6 @@ def overcharged_caution(figures: Figures) -> str | None:
     )
 
 
-def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
-    widths = [max(map(len, column)) for column in zip_longest(*rows, fillvalue="")]
-    return [
-        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows
-    ]
-
-
 def _tables(figures: Figures, skipped: Collection[str]) -> list[str]:
     outcomes: list[Sequence[str]] = [
         ("Of 1,000 of your images", "rejected", "right but rejected", "wrong but accepted")
@@ -80,7 +78,7 @@ def _tables(figures: Figures, skipped: Collection[str]) -> list[str]:
             caught = f"{kind['caught']['value']:.1%}", f"{kind['msp']['caught']:.1%}"
             areas = with_interval(kind["auroc"], ".3f"), f"{kind['msp']['auroc']:.3f}"
             rows.append((f"  {name}", f"{kind['count']:,}", *caught, *areas))
-    return [*_aligned(outcomes), "", *_aligned(rows)]
+    return [*aligned(outcomes), "", *aligned(rows)]
 
 
 def summary(figures: Figures, promise: Promise, skipped: Collection[str]) -> list[str]:
@@ -90,7 +88,7 @@ def summary(figures: Figures, promise: Promise, skipped: Collection[str]) -> lis
         "",
         f"Promised: {promise}",
         f"Right answers rejected: {with_interval(figures['false_reject'])}",
-        f"Accuracy: {figures['accuracy']['value']:.1%} on all of your images, "
+        f"Accuracy: {figures['accuracy']['value']:.1%} on {with_a_class(figures)}, "
         f"{with_interval(figures['accepted_accuracy'])} on those accepted",
         f"AUGRC (lower is better): {figures['augrc']:.4f}; softmax {figures['msp']['augrc']:.4f}",
     ]

@@ -11,6 +11,7 @@ from demur.format import fingerprints
 from demur.format.card import FORMAT, KINDS, Card, SelfTestVector, offset_self_test
 from demur.format.synthetic import synthetic_image
 from demur.limits import MAX_CARD_BYTES
+from demur.promises.promise import Promise
 from demur.promises.threshold import ALWAYS_REJECTED
 from demur.version import __version__
 from demur_calibrate.data.inputs import notes_without_paths
@@ -34,9 +35,9 @@ class Promised(Measured):
     judged: Scored  # the held-out images, each with its threshold
 
 
-def make_promise(job: Measured) -> Promised:
+def make_promise(job: Measured, promise: Promise) -> Promised:
     classifier, shipped, fitted = job.classifier, job.shipped, job.fitted
-    judged, promised = job.scores.under(job.promise, tuple(classifier.classes))
+    judged, promised = job.scores.under(promise, tuple(classifier.classes))
     hinted = fitted.opinion if fitted.would_answer and not job.refit else None
     card = Card(
         format=FORMAT,

@@ -32,7 +32,7 @@ def catalogue_for(
         raise DemurError(
             "The two guards can read different images. Remove those that were skipped."
         )
-    return replace(own, groups=images.groups)
+    return replace(own, groups=images.groups, surplus=images.surplus)
 
 
 def _with_one_truth(data: ImageSet, new: Card, old: Card) -> ImageSet:

@@ -85,7 +85,7 @@ def _reference_examples(
         notes.append(f"{repeated:,} reference images are also in the data, and were left out.")
     notes += reference.notes
     cap = points_a_class(widths["logits"], widths[PENULTIMATE])
-    fresh = np.random.default_rng(seed).permutation(fresh)
+    fresh = np.random.default_rng(seed).permutation(fresh[~reference.surplus[fresh]])
     labels = reference.labels[fresh]
     entries = np.concatenate([fresh[labels == label][:cap] for label in np.unique(labels)])
     recipe = b"".join(reference.fingerprints[entry] for entry in entries).hex()
@@ -102,7 +102,6 @@ def _reference_examples(
     collection.harvest.gather("Reading the reference", [family])
     hidden = np.concatenate([f[PENULTIMATE] for _, f in collection.harvest.read(family)])
     kinds = np.full(len(entries), GOOD)
-    examples = Examples(
-        {PENULTIMATE: hidden}, kinds, kinds, reference.labels[entries], reference.groups[entries]
-    )
+    described = kinds, kinds, reference.labels[entries], reference.groups[entries], nowhere
+    examples = Examples({PENULTIMATE: hidden}, *described)
     return examples[np.isfinite(hidden).all(1)], notes

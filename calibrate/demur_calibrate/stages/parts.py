@@ -6,12 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.typing import NDArray
 
-from demur.data.alike import are_grouped
-from demur.data.linking import linked, united
+from demur.cataloguing import Entries
 from demur.promises.promise import Promise
-from demur_calibrate.arrays import Indices
 from demur_calibrate.data.catalogue import Catalogue, catalogue
 from demur_calibrate.data.split import Split, split_groups
 from demur_calibrate.families.plan import Planner
@@ -32,7 +29,8 @@ class Dealt(Loaded):
 def deal_images(job: Loaded) -> Dealt:
     classifier, lowered = job.classifier, job.lowered
     known = classifier.preparation, classifier.classes, classifier.aliases
-    images = independent(catalogue(job.sets, *known, job.group, job.progress))
+    images = catalogue(job.sets, *known, job.group, job.progress)
+    _check_groups(images.data)
     references = (
         catalogue(job.reference_sets, *known, ".*", job.progress) if job.reference_sets else None
     )
@@ -45,27 +43,12 @@ def deal_images(job: Loaded) -> Dealt:
     return Dealt(**vars(job), images=images, references=references, planner=planner)
 
 
-def independent(images: Catalogue) -> Catalogue:
-    """Fit for a promise: its groups are known, and no stalled shot weighs too much."""
-    if (alike := images.alike) is None:
-        return images
-    alike.require_certainty()
-    if alike.note:
-        warnings.warn(alike.note, stacklevel=5)  # at once, since it may be why the run stops
-    entries, surplus = images.entries(DATA), images.surplus.copy()
-    exact = linked([images.fingerprints[entry] for entry in entries])
-    if not are_grouped(alike.groups) or are_grouped(alike.copies):
-        surplus[entries] = _past_the_usual_number(united(alike.copies, exact))
-    note = f"{surplus.sum():,} images repeat another unusually often, and were left out."
-    return replace(images, surplus=surplus, notes=[*images.notes, *[note] * bool(surplus.any())])
-
-
-def _past_the_usual_number(copies: Indices) -> NDArray[np.bool_]:
-    """One stalled shot among stills would otherwise weigh as much as all the allowed rejections."""
-    sizes, order = np.bincount(copies)[copies], np.argsort(copies, kind="stable")
-    turn, usual = np.empty_like(order), np.median(sizes)
-    turn[order] = np.arange(len(order)) - np.searchsorted(copies[order], copies[order])
-    return np.asarray((sizes > 2 * usual) & (turn >= usual))
+def _check_groups(data: Entries) -> None:
+    """A promise needs its groups. What was found is told at once, since it may stop the run."""
+    if data.alike:
+        data.alike.require_certainty()
+    for note in filter(None, [data.alike.note if data.alike else None, *data.disputes]):
+        warnings.warn(note, stacklevel=5)
 
 
 def _split(images: Catalogue, widths: Mapping[str, int], promise: Promise, seed: int) -> Split:

@@ -10,6 +10,7 @@ import numpy as np
 from demur.errors import DemurError
 from demur.guard import Guard
 from demur.promises.figures import Figures
+from demur.promises.refusal import RefusedError
 from demur_calibrate.data.catalogue import Catalogue
 from demur_calibrate.families.family import Family
 from demur_calibrate.figures.held_out import operating_point
@@ -22,7 +23,7 @@ from demur_calibrate.stages.second_view import forecast
 from demur_calibrate.stages.verdicts import at_threshold
 
 
-def calibration_report(job: Promised) -> str:
+def calibration_report(job: Promised, refusal: RefusedError | None = None) -> str:
     collection, judged, options = job.collection, job.judged, job.detector.options
     parts = np.bincount(collection.split.parts[collection.split.labelled], minlength=2)
     method = {
@@ -39,7 +40,15 @@ def calibration_report(job: Promised) -> str:
     advice = forecast(collection, job.correct) if "looks" in options and job.looks == 1 else None
     shown = collection.images if job.thumbnails else None
     return render_report(
-        "Calibration", job.card, judged, method, shown, collection.families, advice
+        "Calibration",
+        job.card,
+        judged,
+        method,
+        shown,
+        collection.families,
+        advice,
+        suspects=job.suspects,
+        refusal=refusal,
     )
 
 

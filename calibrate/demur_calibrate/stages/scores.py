@@ -10,7 +10,7 @@ from demur.errors import DemurError
 from demur.promises.threshold import rankable
 from demur_calibrate.arrays import Features, Indices, joined
 from demur_calibrate.data.catalogue import Catalogue
-from demur_calibrate.data.split import HELD_OUT
+from demur_calibrate.data.split import FIT, HELD_OUT
 from demur_calibrate.families.family import Family
 from demur_calibrate.figures.metrics import softmax_doubt
 from demur_calibrate.figures.outcomes import DATA, GOOD, IGNORED, NOISY, outcomes
@@ -54,7 +54,10 @@ def score_held_out(job: Detected) -> Measured:
     if GOOD not in test.outcome:
         raise DemurError("The held-out part has no correctly classified image. Give more images.")
     test = test[~np.isin(test.outcome, (IGNORED, NOISY))]
-    return Measured(**vars(job), scores=Scores.of(test), checks=joined(checks))
+    entries = collection.data.sources[collection.in_part(collection.data, FIT)]
+    columns = {"answer": job.answers, "group": job.images.groups, "truth": job.images.labels}
+    scores = Scores.of(test, {name: column[entries] for name, column in columns.items()})
+    return Measured(**vars(job), scores=scores, checks=joined(checks))
 
 
 def scored_rows(

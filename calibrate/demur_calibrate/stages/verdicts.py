@@ -37,7 +37,7 @@ def warn_of(seen: Sequence[tuple[Catalogue, bytes]]) -> list[str]:
     """
     overlaps = [overlap_warning(known, prepared.fingerprints) for prepared, known in seen]
     images = seen[0][0]
-    notes = [*dict.fromkeys(filter(None, overlaps)), *images.notes]
+    notes = [*dict.fromkeys(filter(None, overlaps)), *images.notes, *images.data.disputes]
     if any(map(images.is_biased, range(len(images.sets)))):
         notes.append(
             "Some of these frames were kept for their scores. They are a biased sample, so these "
@@ -70,8 +70,10 @@ def judge(guard: Guard, images: Catalogue, families: list[Family], progress: boo
     kinds, parts = guard.card.kinds, []
     with progress_bar("Judging", sum(len(family.sources) for family in families), progress) as bar:
         for index, family in enumerate(families):
-            for start in range(0, len(family.sources), _BATCH):
-                positions = np.arange(len(family.sources))[start : start + _BATCH]
+            counted = np.flatnonzero(~images.surplus[family.sources])
+            bar.update(len(family.sources) - len(counted))
+            for start in range(0, len(counted), _BATCH):
+                positions = counted[start : start + _BATCH]
                 verdicts = guard.predict_batch(in_parallel(family.render, positions.tolist()))
                 columns = {
                     "label": np.array([verdict.index for verdict in verdicts]),

@@ -39,7 +39,7 @@ class _Commands(click.Group):
             try:
                 return super().invoke(ctx)
             except DemurError as error:
-                raise click.ClickException(printable(error)) from error
+                raise click.ClickException("\n".join(map(printable, error.lines))) from error
             except OSError as error:
                 if error.errno == errno.EPIPE:
                     raise

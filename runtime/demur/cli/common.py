@@ -55,7 +55,7 @@ def setting_options(command: _Command) -> _Command:
     for option in (
         click.option("--per-class/--no-per-class", default=None, help="Promise it for each class."),
         click.option(
-            "--confidence", type=float, help="Of the promise: 0.95 at first; 0.5 is on average."
+            "--confidence", type=float, help="Of the promise: 0.95 at first; 0.5 is the lowest."
         ),
         click.option(
             "--max-escape",

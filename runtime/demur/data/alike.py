@@ -7,7 +7,7 @@ stand apart from the rest, or follow one another, far more often than chance all
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,14 +31,11 @@ _ADVICE = "name what they share with --group, or give --group '.*' if each stand
 
 @dataclass(frozen=True)
 class Alike:
-    groups: Indices
-    copies: Indices  # the part of that which needs no order
+    groups: Indices  # with those that were known
+    copies: Indices  # what was found with no help from the order
     doubtful: bool  # many images have a twin that is in another group
     known: int  # how many groups there are without these
-
-    def beside(self, known: Indices) -> "Alike":
-        """With the groups that are known already."""
-        return replace(self, groups=united(self.groups, known), known=len(np.unique(known)))
+    is_video: bool  # by the pixels alone
 
     def require_certainty(self) -> None:
         """A promise needs its groups."""
@@ -80,7 +77,12 @@ def sketch(pixels: Pixels) -> Sketch:
     return np.concatenate([own, [moved + 1]], axis=None).astype(np.float32)
 
 
-def find_alike(sketches: Sequence[Sketch], labels: Indices, names: Sequence[str] = ()) -> Alike:
+def find_alike(
+    sketches: Sequence[Sketch],
+    labels: Indices,
+    names: Sequence[str] = (),
+    known: Indices | None = None,
+) -> Alike:
     """Rows are taken to be in the order of filming, and so are their names. Either may not be."""
     x, count = np.array(sketches), len(labels)
     x[:, :-1] -= x[:, :-1].mean(0)
@@ -92,6 +94,8 @@ def find_alike(sketches: Sequence[Sketch], labels: Indices, names: Sequence[str]
     for places in [np.arange(count), *([np.argsort(by_name)] if by_name else [])]:
         runs = _runs(groups, places, labels, nearest, same)
         groups = groups if runs is groups else _without_scraps(runs, places, labels, x)
+    known = np.arange(count) if known is None else known
+    is_video, groups = are_grouped(groups), united(groups, known)
 
     # In a smooth cloud of any dimension, the first neighbour is as much nearer than the 16th as
     # that is, twice over, nearer than the 64th. A twin is nearer still.
@@ -99,7 +103,7 @@ def find_alike(sketches: Sequence[Sketch], labels: Indices, names: Sequence[str]
     twinned = (same[:, 0] < 1) & (middle - first > 2 * (last - middle) + 0.3)
     astray = twinned & (groups[nearest[:, 0]] != groups)
     doubtful = twinned.mean() > 2 * _BY_CHANCE and astray.mean() > _BY_CHANCE / 2
-    return Alike(groups, copies, bool(doubtful), count)
+    return Alike(groups, copies, bool(doubtful), len(np.unique(known)), is_video)
 
 
 def _distances(some: Sketch, others: Sketch) -> NDArray[np.float32]:

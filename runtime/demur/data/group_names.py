@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from demur.data.image_set import ImageSet
+from demur.data.kept import is_time_window
 from demur.data.text import header_key
 from demur.errors import DemurError
 
@@ -34,5 +35,11 @@ def group_names(images: ImageSet, group: str | None, required: bool) -> Sequence
 
 
 def are_named(images: ImageSet, group: str | None) -> bool:
-    """Whether every image's group is known, so that none need be looked for in the pixels."""
-    return group is not None or all(images.groups or [""])
+    """Whether every image's group is known, so that none need be looked for in the pixels.
+
+    A keeper's time windows link their frames, but do not show where one object ends.
+    """
+    names = images.groups or [""] if group is None else group_names(images, group, required=False)
+    if any(map(is_time_window, names)):
+        return False
+    return group is not None or all(names)

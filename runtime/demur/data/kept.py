@@ -15,6 +15,16 @@ from demur.errors import DemurError
 REJECTED, NEAR, RANDOM = "rejected", "near", "random"
 TABLES = "kept-verdicts*.csv"
 FRAME_NAME = re.compile(rf"kept-(\d+)-({REJECTED}|{NEAR}|{RANDOM})\.png$")
+_WINDOW_SECONDS, _WINDOW = 10, re.compile(r"@-?\d+$")
+
+
+def time_window(source: str, seconds: float) -> str:
+    """The group of a frame for which the user named none. An object may outlast it."""
+    return f"{source}@{seconds // _WINDOW_SECONDS:.0f}"
+
+
+def is_time_window(group: str) -> bool:
+    return bool(_WINDOW.search(group))
 
 
 def why_kept(name: str) -> str | None:

@@ -12,7 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from demur.format.card import Baseline
-from demur.promises.threshold import ALWAYS_REJECTED, Sample, rankable
+from demur.promises.sample import Sample
+from demur.promises.threshold import ALWAYS_REJECTED, rankable
 
 LEVEL_STEP, _EDGES = 0.25, 21
 ALLOWANCE = 0.3  # half the rise in level that about triples the share rejected

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from demur.addresses import without_password
+from demur.cells import as_text
 from demur.data import kept
 from demur.errors import DemurError
 from demur.field.kept_folder import KeptFolder
@@ -20,7 +21,6 @@ from demur.verdict import Verdict
 DEFAULT_MEGABYTES = 1000
 RANDOM_SHARE, NEAR_SHARE = 0.01, 0.1  # of all frames; of the accepted ones near the threshold
 _NEAR_EDGES = 2  # of the baseline's, below the threshold: half a standard deviation
-_GROUP_SECONDS = 10
 
 
 class Keeper:
@@ -58,10 +58,10 @@ class Keeper:
             decode(image, bgr=bgr).save(picture := io.BytesIO(), "PNG", compress_level=1)
             seconds = time.time() if seconds is None else seconds
             source = without_password(str(source))
-            group = f"{source}@{seconds // _GROUP_SECONDS:.0f}" if group is None else str(group)
+            group = kept.time_window(source, seconds) if group is None else str(group)
             numbers = f"{verdict.confidence:.4f}", f"{verdict.score:.4f}", int(verdict.rejected)
-            texts = verdict.reason or "", _as_text(source), f"{seconds:.3f}", _as_text(group)
-            cells = _as_text(verdict.label), *numbers, *texts
+            texts = verdict.reason or "", as_text(source), f"{seconds:.3f}", as_text(group)
+            cells = as_text(verdict.label), *numbers, *texts
             try:
                 return self._write(why, picture.getvalue(), cells)
             except OSError as error:
@@ -88,8 +88,3 @@ class Keeper:
 
     def _write(self, why: str, picture: bytes, cells: Sequence[object]) -> Path:
         return self._folder.add(why, picture, cells)
-
-
-def _as_text(cell: str) -> str:
-    """A spreadsheet would run it as a formula."""
-    return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell

@@ -9,7 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from demur.arguments import coerce_arguments
-from demur.data.alike import Alike, are_grouped
+from demur.cataloguing import Entries
+from demur.data.alike import are_grouped
 from demur.data.kept import like_the_stream
 from demur.data.opening import open_images
 from demur.engine.settings import SessionSettings
@@ -27,8 +28,9 @@ from demur.promises.figures import Interval
 from demur.promises.intervals import share
 from demur.promises.measuring import clean_figures, unused_rate
 from demur.promises.promise import EscapeRates, Mask
-from demur.promises.setting import Setting, listed_settings, setting_for
-from demur.promises.threshold import Sample
+from demur.promises.refusal import setting_for
+from demur.promises.sample import Sample
+from demur.promises.setting import Setting, listed_settings
 
 _RETUNED = "The threshold was set again"
 
@@ -63,11 +65,13 @@ def retune(
     plain = replace(old, class_offsets=())
     loaded = _loaded(under_card(content, plain), plain, provider, self_test=False)
     judged = judge_labelled(loaded, images, group)
-    for note in (*images.notes, *(f"Skipped {line}" for line in judged.unreadable)):
+    entries = judged.entries
+    for note in (*images.notes, *(f"Skipped {line}" for line in entries.unreadable)):
         warnings.warn(note, stacklevel=3)
-    _refuse_seen(old, judged)
-    if judged.alike:
-        _check_groups(old, judged.alike)
+    _refuse_seen(old, entries)
+    _check_groups(old, entries)
+    for note in (*entries.notes, *entries.disputes):
+        warnings.warn(note, stacklevel=3)
     setting = setting_for(judged.sample, promise, len(old.classes))
     if not (promise.reads_mistakes or allow_looser):
         _refuse_degraded(_origin(old), judged.sample, setting)
@@ -84,10 +88,10 @@ def _loaded(content: bytes, card: Card, provider: str, self_test: bool) -> Guard
     return start_guard(content, card, point, settings, provider, self_test, lambda: content)
 
 
-def _refuse_seen(old: Card, judged: Judged) -> None:
+def _refuse_seen(old: Card, entries: Entries) -> None:
     known = fingerprints.unpack(old.fingerprints)
-    pairs = zip(judged.names, judged.fingerprints, strict=True)
-    if seen := [name for name, value in pairs if value in known]:
+    pairs = zip(entries.rows, entries.fingerprints, strict=True)
+    if seen := [entries.images.names[row] for row, value in pairs if value in known]:
         raise DemurError(
             f"The guard was calibrated on {len(seen):,} of these images, such as {seen[0]}, and "
             "its detector may have learnt them. Give only images that it never saw."
@@ -99,16 +103,17 @@ def _was_grouped(card: Card) -> bool:
     return is_of_video(card.baseline) if card.grouped is None else card.grouped
 
 
-def _check_groups(old: Card, alike: Alike) -> None:
-    alike.require_certainty()
-    if _was_grouped(old) and not are_grouped(alike.groups):
+def _check_groups(old: Card, entries: Entries) -> None:
+    if entries.alike is None:
+        return
+    entries.alike.require_certainty()
+    # Frames that a keeper drew at random may well stand alone, each in its time window.
+    if _was_grouped(old) and not (are_grouped(entries.groups) or all(entries.links[1])):
         raise DemurError(
             "This guard was calibrated on video or other groups, so these images may not be "
             "independent. Name what they share with --group, or give --group '.*' if each of "
             "these stands alone."
         )
-    if alike.note:
-        warnings.warn(alike.note, stacklevel=4)
 
 
 def _origin(card: Card) -> Origin:
@@ -160,17 +165,14 @@ def _card(old: Card, loaded: Guard, judged: Judged, setting: Setting) -> Card:
     sample, fields = judged.sample, setting.as_fields(old.classes)
     wrong, groups = sample.wrong, sample.group
 
-    def rejected_by(one: Setting) -> Mask:
-        return np.asarray(sample.score > one.cross_fitted(sample, sample.answer, groups))
-
     def point(one: Setting, rejected: Mask) -> OperatingPoint:
         sorts = {"good": ~wrong, "misclassified": wrong}
         shares = {name: float(rejected[rows].mean()) for name, rows in sorts.items() if rows.any()}
         return OperatingPoint(threshold=one.threshold, rejected=shares, **one.promise.as_fields)
 
-    rejected = rejected_by(setting)
+    rejected = setting.rejects(sample)
     points = [
-        point(one, rejected if one is setting else rejected_by(one))
+        point(one, rejected if one is setting else one.rejects(sample))
         for one in listed_settings(sample, setting)
     ]
     figures = clean_figures(sample, rejected, setting.promise)
@@ -181,8 +183,8 @@ def _card(old: Card, loaded: Guard, judged: Judged, setting: Setting) -> Card:
         # Single frames of a stream, as a keeper saves them, say nothing of how it moves.
         baseline = replace(baseline, steepness=old.baseline.steepness)
     note = (
-        f"{_RETUNED} on {len(wrong):,} images in {groups.max() + 1:,} groups. The figures are "
-        "theirs: `demur evaluate` measures the other kinds of error."
+        f"{_RETUNED} on {len(wrong):,} images in {len(np.unique(groups)):,} groups. The figures "
+        "are theirs: `demur evaluate` measures the other kinds of error."
     )
     return replace(
         old,
@@ -195,7 +197,7 @@ def _card(old: Card, loaded: Guard, judged: Judged, setting: Setting) -> Card:
         baseline=baseline,
         origin=_origin(old),
         grouped=_was_grouped(old) or are_grouped(groups),
-        retuned_on=fingerprints.pack(judged.fingerprints),
+        retuned_on=fingerprints.pack(judged.entries.fingerprints),
         **fields,
     )
 

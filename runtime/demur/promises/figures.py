@@ -36,7 +36,7 @@ class KindFigures(TypedDict):
 
 class _OfCleanImages(TypedDict):
     false_reject: Interval | None
-    accuracy: Interval
+    accuracy: Interval  # on the images that have a class
     coverage: float
     accepted_accuracy: Interval | None
     error: Interval | None
@@ -47,6 +47,7 @@ class _OfCleanImages(TypedDict):
 class Figures(_OfCleanImages, total=False):
     """A retuned guard has few of these, and an older one lacks some."""
 
+    with_class: float  # the share of the images that are not labelled `ood`
     caught: float | None
     per_thousand: dict[str, dict[str, float]]
     degraded_rejected: Interval | None

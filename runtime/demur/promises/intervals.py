@@ -41,24 +41,28 @@ def group_resamples(groups: NDArray[np.int64]) -> Iterator[NDArray[np.float64]]:
 
 
 def grouped_interval(
-    hits: NDArray[np.bool_], groups: NDArray[np.int64], confidence: float = CONFIDENCE
+    hits: NDArray[np.bool_],
+    groups: NDArray[np.int64],
+    confidence: float = CONFIDENCE,
+    copies: float = 1,
 ) -> tuple[float, float]:
     """The exact interval of as many independent images as the groups are worth (Korn and Graubard).
 
     Few failures show little of how they cluster. So the upper end imagines one more group that
-    fails whole, and the lower end one that does not fail at all.
+    fails whole, and the lower end one that does not fail at all. With `copies`, it is a forecast
+    for so many times as many groups.
     """
     own = np.unique(groups, return_inverse=True)[1]
     sizes, failed = np.bincount(own), np.bincount(own, hits)
     if len(sizes) == len(hits):
-        return interval(int(hits.sum()), len(hits), confidence)
+        return interval(round(copies * hits.sum()), round(copies * len(hits)), confidence)
     usual = float(sizes @ sizes) / len(hits)
 
     def end(upper: int) -> float:
         counts, totals = np.r_[failed, upper * usual], np.r_[sizes, usual]
         mean = counts.sum() / totals.sum()
         variance = ((counts - mean * totals) ** 2).sum() / totals.sum() ** 2
-        worth = max(int(min(mean * (1 - mean) / (variance + 1e-300), len(hits))), 1)
+        worth = max(int(copies * min(mean * (1 - mean) / (variance + 1e-300), len(hits))), 1)
         whole, part = divmod(float(hits.mean()) * worth, 1)
         ends = [interval(min(int(whole) + n, worth), worth, confidence)[upper] for n in (0, 1)]
         return ends[0] + part * (ends[1] - ends[0])

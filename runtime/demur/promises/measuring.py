@@ -7,14 +7,14 @@ import numpy as np
 from demur.promises.figures import EscapeFigures, Figures, Interval
 from demur.promises.intervals import share, with_interval
 from demur.promises.promise import ON_AVERAGE, Mask, Promise
+from demur.promises.sample import Sample
 from demur.promises.setting import Setting, setting_or_none
-from demur.promises.threshold import Sample
 
 _MORE_GROUPS = 4
 
 
 def clean_figures(sample: Sample, rejected: Mask, promise: Promise) -> Figures:
-    wrong, everything = sample.wrong, np.ones(len(rejected), bool)
+    wrong, has_class = sample.wrong, sample.truth >= 0
 
     def of(hits: Mask, among: Mask) -> Interval | None:
         return share(hits[among], sample.group[among])
@@ -22,21 +22,22 @@ def clean_figures(sample: Sample, rejected: Mask, promise: Promise) -> Figures:
     trials, failures = promise.counted(wrong, rejected)
     escapes: list[EscapeFigures] = []
     for escape in promise.escapes:
-        passed, own = ~rejected & (sample.answer == escape.index), sample.truth == escape.index
-        escaped, accepted = of(passed, ~own), of(passed, own)
+        passed = ~rejected & (sample.answer == escape.index)
         escapes.append(
             {
                 "class": escape.name,
                 "promised": escape.rate,
-                "escaped": escaped,
-                "accepted": accepted,
+                "escaped": of(passed, escape.concerns(sample.truth)),
+                "accepted": of(passed, sample.truth == escape.index),
+                "ood": of(passed, ~has_class),
             }
         )
-    accuracy = of(~wrong, everything)
-    assert accuracy, "there are images"
+    accuracy = of(~wrong, has_class)
+    assert accuracy, "some images have a class"
     return {
         "false_reject": of(rejected, ~wrong),
         "accuracy": accuracy,
+        "with_class": float(has_class.mean()),
         "coverage": float((~rejected).mean()),
         "accepted_accuracy": of(~wrong, ~rejected),
         "error": of(wrong, ~rejected),
@@ -58,16 +59,12 @@ def unused_rate(
     if promise.reads_mistakes and not rejected.any():
         return None  # there is no more to accept
 
-    def by(other: Setting, copies: int = 1) -> Mask:
-        return np.asarray(
-            sample.score > other.cross_fitted(sample, sample.answer, sample.group, copies)
-        )
-
     unit = "groups" if len(np.unique(sample.group)) < len(wrong) else "images"
-    ways = {"now": rejected, f"with {_MORE_GROUPS} times as many {unit}": by(setting, _MORE_GROUPS)}
+    with_more = setting.rejects(replace(sample, copies=_MORE_GROUPS))
+    ways = {"now": rejected, f"with {_MORE_GROUPS} times as many {unit}": with_more}
     bolder = replace(promise, confidence=ON_AVERAGE)
     if bolder != promise and (other := setting_or_none(sample, bolder, len(setting.pools))):
-        ways[f"with --confidence {ON_AVERAGE}"] = by(other)
+        ways[f"with --confidence {ON_AVERAGE}"] = other.rejects(sample)
     return {
         name: {"rejected": float(rows[~wrong].mean()), "caught": float(rows[wrong].mean())}
         for name, rows in ways.items()

@@ -2,9 +2,10 @@
 
 import difflib
 import numbers
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, get_args
+from typing import Any, ClassVar, Literal, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,11 +27,12 @@ _WORDS = {
 
 @dataclass(frozen=True)
 class Escape:
-    """At most this share of the images that are not of a class are accepted as it."""
+    """At most this share of the images of the other classes are accepted as one class."""
 
     name: str
     index: int
     rate: float
+    is_monotone: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         if not _RAREST <= self.rate < 1:
@@ -43,7 +45,11 @@ class Escape:
 
     @property
     def as_option(self) -> str:
-        return f"--max-escape {self.name}={self.rate:g}"
+        return f"--max-escape {shlex.quote(f'{self.name}={self.rate:g}')}"
+
+    def concerns(self, truths: NDArray[np.int64]) -> Mask:
+        """Images of no class do not count: many frames of an empty belt would dilute the rate."""
+        return np.asarray((truths >= 0) & (truths != self.index))
 
 
 @dataclass(frozen=True)
@@ -113,7 +119,8 @@ class Promise:
         scope = ", in each class (rare ones together)" if self.per_class else ""
         clauses = [*map(str, self.escapes), f"at most {100 * self.rate:g}% of {words}{scope}"]
         sure = f"with {100 * self.confidence:g}% confidence"
-        sure += " (on average)" if self.confidence == ON_AVERAGE else ""
+        if self.confidence == ON_AVERAGE and (self.is_monotone or self.escapes):
+            sure += " (on average)" if self.is_monotone else " (escapes on average)"
         return f"{', and '.join(clauses)}, {'each ' if self.escapes else ''}{sure}"
 
     @property
@@ -155,6 +162,16 @@ class Promise:
     @property
     def reads_mistakes(self) -> bool:
         return self.kind == "max_error"
+
+    @property
+    def is_monotone(self) -> bool:
+        """Whether its share moves only one way with the threshold. Only such a share can be
+        promised on average."""
+        return not self.reads_mistakes
+
+    def concerns(self, truths: NDArray[np.int64]) -> Mask:
+        """The images that its share can be of, whatever the classifier answers."""
+        return np.asarray((truths >= 0) | self.reads_mistakes)
 
     def read(self, wrong: Mask) -> Mask:
         """The clean images that have a say in the threshold."""

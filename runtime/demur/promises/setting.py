@@ -1,4 +1,4 @@
-"""Set a guard for a promise: one threshold, or one for each class, or the reason why not.
+"""Set a guard for a promise: one threshold, or one for each class.
 
 A class is the classifier's answer, since that is all that a device knows. For good images it is
 also the true class. The risk is shared out, so the promise holds for all classes at once.
@@ -6,28 +6,20 @@ also the true class. The risk is shared out, so the promise holds for all classe
 
 import bisect
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from demur.errors import DemurError
-from demur.promises.bound import groups_needed, is_enough
-from demur.promises.promise import ON_AVERAGE, Escape, Promise
-from demur.promises.threshold import (
-    ALWAYS_REJECTED,
-    LISTED_RATES,
-    Sample,
-    escape_threshold,
-    rankable,
-    threshold_for,
-)
+from demur.promises.binomial import CONFIDENCE
+from demur.promises.promise import Escape, Mask, Promise
+from demur.promises.sample import Sample
+from demur.promises.threshold import ALWAYS_REJECTED, LISTED_RATES, rankable, threshold_for
 
 _FOLDS = 20
-_RATES = [digits / 10**places for places in (5, 4, 3, 2) for digits in range(10, 100)][:-9]
+_MORE_EVIDENCE = 1.1 ** np.r_[0:4, 4:40:4]
 
 
 @dataclass(frozen=True)
@@ -65,140 +57,71 @@ class Setting:
         }
 
     def cross_fitted(
-        self, sample: Sample, answers: NDArray[np.int64], groups: NDArray[np.int64], copies: int = 1
+        self, sample: Sample, answers: NDArray[np.int64], groups: NDArray[np.int64]
     ) -> NDArray[np.float64]:
-        """Each image's limit as it would be had its group had no say, so that it is held out.
-        With `copies`, as it would be with so many times as many groups like the others."""
+        """Each image's limit as it would be had its group had no say, so that it is held out."""
         limits, known = self.limits(answers), np.unique(sample.group)
-        folds = np.where(np.isin(groups, known), np.searchsorted(known, groups) % _FOLDS, -1)
-        count, asked = len(self.thresholds), self.pools[answers]
-        shared = count - len(self.ceilings)
-        in_pools = zip(
-            _rows_of(self.pools[sample.answer], count), _rows_of(asked, count), strict=True
-        )
-        for pool, (say, rows) in enumerate(in_pools):
-            if self.thresholds[pool] <= -ALWAYS_REJECTED:
-                continue
-            own, risk, ceiling = sample[say], self.promise.risk / shared, math.inf
-            find: Callable[..., float | None] = partial(threshold_for, promise=self.promise)
-            if pool >= shared:
-                own, risk, ceiling = sample, self.promise.risk, self.ceilings[pool - shared]
-                find = partial(escape_threshold, escape=self.promise.escapes[pool - shared])
-            own_folds = np.searchsorted(known, own.group) % _FOLDS
+        dealt = np.random.default_rng(0).permutation(len(known)) % _FOLDS
+        folds = np.r_[dealt, -1][np.where(np.isin(groups, known), known.searchsorted(groups), -1)]
+        shared, asked = len(self.thresholds) - len(self.ceilings), self.pools[answers]
+        for pool in np.flatnonzero(self.thresholds > -ALWAYS_REJECTED):
+            clause: Promise | Escape
+            if pool < shared:
+                own, clause = sample.answered(np.flatnonzero(self.pools == pool)), self.promise
+                risk, ceiling = self.promise.risk / shared, math.inf
+            else:
+                own, clause = sample, self.promise.escapes[pool - shared]
+                risk, ceiling = self.promise.risk, self.ceilings[pool - shared]
+            own_folds, rows = dealt[known.searchsorted(own.group)], np.flatnonzero(asked == pool)
             for fold in set(folds[rows].tolist()) - {-1}:
-                others = _copied(own[own_folds != fold], copies)
-                # Where the whole sample was only just enough, a part of it needs more risk.
-                found = (find(others, risk=min(risk * 2**n, 0.9)) for n in range(24))
-                limit = next((value for value in found if value is not None), -ALWAYS_REJECTED)
+                limit = _threshold_of_a_part(own[own_folds != fold], clause, risk)
                 limits[rows[folds[rows] == fold]] = min(limit, ceiling)
         return limits
 
-
-def _rows_of(numbers: NDArray[np.int64], count: int) -> list[NDArray[np.int64]]:
-    return np.split(
-        np.argsort(numbers, kind="stable"), np.bincount(numbers, None, count).cumsum()[:-1]
-    )
+    def rejects(self, sample: Sample) -> Mask:
+        """Which of the images that set it, each held out."""
+        return np.asarray(sample.score > self.cross_fitted(sample, sample.answer, sample.group))
 
 
-def _copied(sample: Sample, copies: int) -> Sample:
-    rows = np.arange(len(sample.score) * copies)
-    return replace(
-        sample[rows // copies], group=sample.group.repeat(copies) * copies + rows % copies
-    )
+def _threshold_of_a_part(part: Sample, clause: Promise | Escape, risk: float) -> float:
+    """Where the whole sample was only just enough, a part of it must count for more."""
+    for more in _MORE_EVIDENCE:
+        found = threshold_for(replace(part, copies=part.copies * more), clause, risk)
+        if found is not None:
+            return found
+    return -ALWAYS_REJECTED
 
 
 def setting_or_none(sample: Sample, promise: Promise, classes: int) -> Setting | None:
-    main = _main_setting(sample[promise.covers(sample.answer)], promise, classes)
+    main = main_setting(sample.under_main_promise(promise), promise, classes)
     if main is None or not promise.escapes:
         return main
-    strict = [_escape_limit(sample, escape, promise) for escape in promise.escapes]
+    strict = [threshold_for(sample, escape, promise.risk) for escape in promise.escapes]
+    if None in strict:
+        return None
     indices = np.array([escape.index for escape in promise.escapes])
-    ceilings = (_main_setting(sample, promise, classes) or main).limits(indices)
+    ceilings = (main_setting(sample, promise, classes) or main).limits(indices)
     pools = main.pools.copy()
     pools[indices] = len(main.thresholds) + np.arange(len(indices))
-    thresholds = np.r_[main.thresholds, np.minimum(strict, ceilings)]
+    thresholds = np.r_[main.thresholds, np.minimum(np.array(strict), ceilings)]
     return Setting(promise, pools, thresholds, tuple(ceilings.tolist()))
 
 
-def _main_setting(sample: Sample, promise: Promise, classes: int) -> Setting | None:
-    if not is_enough(sample.sizes(promise), promise.rate, promise.risk):
+def main_setting(sample: Sample, promise: Promise, classes: int) -> Setting | None:
+    """Without its escape rates."""
+    if not sample.is_enough(promise, promise.risk):
         return None
     pools = _pools(sample, promise, classes) if promise.per_class else np.zeros(classes, np.int64)
     count = int(pools.max()) + 1
     found = [
-        threshold_for(sample[rows], promise, promise.risk / count)
-        for rows in _rows_of(pools[sample.answer], count)
+        threshold_for(sample.answered(np.flatnonzero(pools == pool)), promise, promise.risk / count)
+        for pool in range(count)
     ]
     # To accept nothing keeps a promise on errors, and one class may need that.
     if found.count(None) == count or (None in found and not promise.reads_mistakes):
         return None
     thresholds = [-ALWAYS_REJECTED if value is None else value for value in found]
     return Setting(promise, pools, np.array(thresholds))
-
-
-def _escape_limit(sample: Sample, escape: Escape, promise: Promise) -> float:
-    if (limit := escape_threshold(sample, escape, promise.risk)) is not None:
-        return limit
-    sizes = np.unique(sample.group[sample.truth != escape.index], return_counts=True)[1]
-    lack = _lack(sizes, escape.rate, promise, "images of other classes")
-    raise DemurError(
-        f"These images cannot promise {escape.as_option}: {lack}. "
-        f"Give more, or raise the rate{_or_less_sure(promise)}."
-    )
-
-
-def _or_less_sure(promise: Promise) -> str:
-    return ", or lower --confidence" if promise.confidence > ON_AVERAGE else ""
-
-
-def _lack(sizes: NDArray[np.int64], rate: float, promise: Promise, what: str) -> str:
-    needed = groups_needed(sizes, rate, promise.risk)
-    what, unit = (f"groups of {what}", " groups") if sizes.max(initial=1) > 1 else (what, "")
-    return (
-        f"at {100 * promise.confidence:g}% confidence it needs {needed:,} {what} to set the "
-        f"threshold, and they have {len(sizes):,}{unit}"
-    )
-
-
-def setting_for(sample: Sample, promise: Promise, classes: int) -> Setting:
-    if setting := setting_or_none(sample, promise, classes):
-        return setting
-    sample = sample[promise.covers(sample.answer)]
-    if not is_enough(sizes := sample.sizes(promise), promise.rate, promise.risk):
-        what = "images" if promise.reads_mistakes else "right answers"
-        what += " of classes with no --max-escape" if promise.escapes else ""
-        cause = _lack(sizes, promise.rate, promise, what)
-    elif promise.reads_mistakes:
-        cause = "too many of the answers with the best scores are wrong"
-    else:
-        cause = (
-            "too many right answers look dead, or get a score that is not finite. Check the "
-            "images, and the scaling and precision that the guard was calibrated with; if plain "
-            "images are usual, calibrate with --skip dead-frames"
-        )
-    offer = _offer(sample, promise, classes)
-    raise DemurError(
-        f"These images cannot promise {promise.as_option}: {cause}. "
-        f"Give more{_or_less_sure(promise)}. {offer}"
-    )
-
-
-def _offer(sample: Sample, promise: Promise, classes: int) -> str:
-    """From one list of rates, so that it does not depend on what was asked."""
-
-    def holds(rate: float) -> bool:
-        return _main_setting(sample, replace(promise, rate=rate), classes) is not None
-
-    # A laxer rate of errors can fail where a stricter one holds, so each of those is tried.
-    start = 0 if promise.reads_mistakes else bisect.bisect_left(_RATES, True, key=holds)
-    if (best := next(filter(holds, _RATES[start:]), None)) is None:
-        return "They support no rate."
-    offer = f"The best that they support is {replace(promise, rate=best).as_option}"
-    if promise.reads_mistakes and best >= sample.wrong.mean():
-        offer += f", which is no better than no guard ({sample.wrong.mean():.1%} wrong)"
-    if best < promise.rate:
-        offer += ". Not every laxer rate holds, since a few sure mistakes can end the search early"
-    return f"{offer}."
 
 
 def listed_settings(sample: Sample, own: Setting) -> list[Setting]:
@@ -211,15 +134,17 @@ def listed_settings(sample: Sample, own: Setting) -> list[Setting]:
 
 def _pools(sample: Sample, promise: Promise, classes: int) -> NDArray[np.int64]:
     """As many of the commonest classes as have enough images get a threshold of their own."""
-    counts = np.bincount(sample.answer[promise.read(sample.wrong)], minlength=classes)
-    rows = _rows_of(sample.answer, classes)
+    counts = np.bincount(sample.read_by(promise).answer, minlength=classes)
     commonest = [at for at in np.argsort(-counts, kind="stable") if counts[at] * promise.rate > 1]
-    large = {at: sample[rows[at]] for at in commonest}
+    large = {at: sample.answered(at) for at in commonest}
+    # Enough images do not ensure few enough mistakes. So that a lower confidence cannot lose by
+    # splitting them further, a promise on errors has the same pools at every confidence.
+    whole_risk = 1 - CONFIDENCE if promise.reads_mistakes else promise.risk
 
     def chosen(count: int) -> list[int] | None:
-        risk = promise.risk / (count + 1)
+        risk = whole_risk / (count + 1)
         own = [at for at in large if _stands_alone(large[at], promise, risk)][:count]
-        rest = sample[~np.isin(sample.answer, own)]
+        rest = sample.answered(np.setdiff1d(np.arange(classes), own))
         return own if len(own) == count and _stands_alone(rest, promise, risk) else None
 
     # Each further threshold leaves less risk to every one, and fewer images to the shared one.
@@ -233,7 +158,7 @@ def _pools(sample: Sample, promise: Promise, classes: int) -> NDArray[np.int64]:
 
 def _stands_alone(sample: Sample, promise: Promise, risk: float) -> bool:
     """One right answer that looks dead can use up all that a small class may reject."""
-    if not is_enough(sample.sizes(promise), promise.rate, risk):
+    if not sample.is_enough(promise, risk):
         return False
     safe = promise.reads_mistakes or np.isfinite(rankable(sample.score[~sample.wrong])).all()
     return bool(safe) or threshold_for(sample, promise, risk) is not None

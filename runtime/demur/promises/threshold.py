@@ -2,14 +2,12 @@
 
 import bisect
 import math
-from dataclasses import dataclass, fields
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from demur.promises.bound import Bound
-from demur.promises.promise import Escape, Mask, Promise
+from demur.promises.promise import Escape, Promise
+from demur.promises.sample import Sample
 
 LISTED_RATES = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2)
 ALWAYS_REJECTED = 1e6  # a score that no threshold reaches; a dead frame's
@@ -23,69 +21,58 @@ def rankable(scores: NDArray[np.floating]) -> NDArray[np.floating]:
     return np.where(np.isfinite(scores) & (scores < ALWAYS_REJECTED / 2), scores, np.inf)
 
 
-@dataclass(frozen=True)
-class Sample:
-    """Clean images that nothing was fitted on."""
-
-    score: NDArray[np.floating]
-    answer: NDArray[np.int64]
-    group: NDArray[np.int64]
-    truth: NDArray[np.int64]  # -1 for none of the classes
-
-    def __getitem__(self, rows: NDArray[Any]) -> "Sample":
-        return Sample(*(getattr(self, column.name)[rows] for column in fields(self)))
-
-    @property
-    def wrong(self) -> Mask:
-        return np.asarray(self.answer != self.truth)
-
-    def sizes(self, promise: Promise) -> NDArray[np.int64]:
-        """Of the groups, in the images that this promise reads."""
-        return np.unique(self.group[promise.read(self.wrong)], return_counts=True)[1]
+def threshold_for(sample: Sample, clause: Promise | Escape, risk: float) -> float | None:
+    """None where no threshold keeps it. Of a `Promise`, this keeps the main one."""
+    if isinstance(clause, Escape):
+        return _escape_threshold(sample, clause, risk)
+    search = _learn_then_test if clause.reads_mistakes else _false_reject_threshold
+    return search(sample, clause, risk)
 
 
-def threshold_for(sample: Sample, promise: Promise, risk: float | None = None) -> float | None:
-    """None where no threshold keeps the main promise."""
-    risk = risk or promise.risk
-    sample = sample[promise.read(sample.wrong)]
-    scores, bound = rankable(sample.score), Bound(sample.group, promise.rate, risk)
-    candidates = np.sort(scores[np.isfinite(scores)])
-    if not len(candidates):
-        return None
+def _false_reject_threshold(sample: Sample, promise: Promise, risk: float) -> float | None:
+    """The lowest that passes. A higher one rejects fewer, so the search spends no risk."""
+    claim, right = sample.claim(promise, risk), sample.read_by(promise)
+    scores, count = rankable(right.score), right.counter()
+    trials, candidates = count(np.ones(len(right), bool)), np.sort(scores[np.isfinite(scores)])
+    at = bisect.bisect_left(
+        candidates, True, key=lambda threshold: claim.holds(trials, count(scores > threshold))
+    )
+    return float(candidates[at]) if at < len(candidates) else None
 
-    def p_value(threshold: float, wrong: Mask = sample.wrong) -> float:
-        return bound.p_value(*promise.counted(wrong, scores > threshold))
 
-    if not promise.reads_mistakes:  # a higher threshold rejects fewer, so one test decides
-        at = bisect.bisect_left(candidates, True, key=lambda value: p_value(value) <= risk)
-        return float(candidates[at]) if at < len(candidates) else None
+def _learn_then_test(sample: Sample, promise: Promise, risk: float) -> float | None:
+    """The highest threshold that passes, in a fixed order from strict to lax.
 
-    # Errors need not fall with the threshold, so they are tested in a fixed order, from strict
-    # to lax (Angelopoulos et al., Learn then Test). A pass hands its risk on, and a failure spends
-    # it. Fresh risk comes at a few places, so that one confident mistake does not end the walk.
+    The share of errors need not fall with the threshold, so every threshold is a hypothesis of its
+    own: Angelopoulos, Bates, Candès, Jordan and Lei (2025), "Learn then Test". A pass hands its
+    risk on, and a failure spends it. Fresh risk comes at a few places, so that one confident
+    mistake does not end the walk. Whatever passes also passes at a higher risk or rate.
+    """
+    claim, scores, count = sample.claim(promise, risk), rankable(sample.score), sample.counter()
+    candidates, wrong = np.sort(scores[np.isfinite(scores)]), sample.wrong
     best, in_hand = None, 0.0
-    for percent in range(min(_STARTS), 101):
-        in_hand += risk * _STARTS.get(percent, 0)
+    for percent in range(min(_STARTS), 101) if len(candidates) else ():
+        if not (in_hand := in_hand + risk * _STARTS.get(percent, 0)):
+            continue
         threshold = float(candidates[math.ceil(percent * len(candidates) / 100) - 1])
-        if not in_hand or p_value(threshold, np.zeros_like(sample.wrong)) > in_hand:
-            continue  # too few are accepted to pass even with no mistake, so none is looked at
-        if p_value(threshold) <= in_hand:
+        accepted = scores <= threshold
+        if claim.p_value(count(accepted), count(accepted & wrong)) <= in_hand:
             best = threshold
-        else:
+        elif wrong[accepted].any():  # otherwise too few are accepted for any test to have passed
             in_hand = 0.0
     return best
 
 
-def escape_threshold(sample: Sample, escape: Escape, risk: float) -> float | None:
+def _escape_threshold(sample: Sample, escape: Escape, risk: float) -> float | None:
     """For that answer alone: just under the first score of another class's that is one too many."""
-    others = sample[sample.truth != escape.index]
+    claim, others = sample.claim(escape, risk), sample.read_by(escape)
     scores = np.where(others.answer == escape.index, rankable(others.score), np.inf)
-    bound, candidates = Bound(others.group, escape.rate, risk), np.unique(np.r_[scores, np.inf])
-
-    def too_many(limit: float) -> bool:
-        return bound.p_value(np.ones(len(scores), bool), scores < limit) > risk
-
-    if not (passing := bisect.bisect_left(candidates, True, key=too_many)):
+    count, candidates = others.counter(), np.unique(np.r_[scores, np.inf])
+    trials = count(np.ones(len(others), bool))
+    passing = bisect.bisect_left(
+        candidates, True, key=lambda limit: not claim.holds(trials, count(scores < limit))
+    )
+    if not passing:
         return None
     limit = float(candidates[passing - 1])
     return limit - _ROUNDING * max(abs(limit), 1) if limit < math.inf else limit

@@ -8,7 +8,7 @@
 
 namespace demur {
 
-// At most `rate` of the images that are not of this class are accepted as it.
+// At most `rate` of the images of the other classes are accepted as this one.
 struct Escape {
   std::string label;
   double rate;
@@ -32,8 +32,10 @@ struct Promise {
     words << "at most " << 100 * rate << "% of " << (escapes.empty() ? "" : "the other ")
           << (kind == Kind::MaxError ? "accepted answers are wrong" : "right answers are rejected")
           << (per_class ? ", in each class (rare ones together)" : "")
-          << (escapes.empty() ? ", with " : ", each with ") << 100 * confidence << "% confidence"
-          << (confidence == 0.5 ? " (on average)" : "");
+          << (escapes.empty() ? ", with " : ", each with ") << 100 * confidence << "% confidence";
+    if (confidence == 0.5 && (kind == Kind::FalseReject || !escapes.empty())) {
+      words << (kind == Kind::FalseReject ? " (on average)" : " (escapes on average)");
+    }
     return words.str();
   }
 };

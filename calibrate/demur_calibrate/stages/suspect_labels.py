@@ -1,0 +1,84 @@
+"""Rank DATA's labels by how unlikely each is, to a model that did not learn from it.
+
+This is the self-confidence of Northcutt, Jiang and Chuang (2021), "Confident learning". The model
+is the second opinion's last layer, cross-validated over all of DATA, since the classifier alone
+would name every image that a new camera makes hard for it. Nothing else uses these layers, so the
+held-out part stays held out.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import log_softmax
+
+from demur_calibrate.activations.harvest import Harvest
+from demur_calibrate.arrays import Features, Indices, joined
+from demur_calibrate.classifier.refitted import Layer, taps_of
+from demur_calibrate.data.catalogue import Catalogue
+from demur_calibrate.data.folds import group_folds
+from demur_calibrate.detectors.examples import Examples
+from demur_calibrate.detectors.second_opinion import cross_fitted, refitted_layers
+from demur_calibrate.families.family import Family
+from demur_calibrate.figures.outcomes import CLEAN, DATA, outcomes
+from demur_calibrate.folder.suspects import Suspect, write_suspects
+from demur_calibrate.stages.answers import Classified
+
+_MOST_TAUGHT = 2000  # images; more would take longer than they help
+_LISTED = np.log(0.5)  # a label that is more likely wrong than right
+
+
+@dataclass(frozen=True)
+class Reviewed(Classified):
+    suspects: list[Suspect]  # the most suspect first
+
+
+def review_labels(job: Classified) -> Reviewed:
+    """The list is written at once, so that a calibration which is refused leaves it too."""
+    images, harvest, data = job.images, job.harvests.of(job.lowered), job.given[DATA]
+    labels, groups = images.labels[data.sources], images.groups[data.sources]
+    folds = group_folds(labels, groups, job.seed)
+    layers = _layers(images, harvest, data, folds, job.seed)
+    parts = []
+    for entries, features in harvest.read(data):
+        logits = features["logits"]
+        if layers:
+            logits = cross_fitted(layers, taps_of(features), logits, folds[entries])
+        with np.errstate(invalid="ignore"):  # an image that overflows has no probability
+            own = log_softmax(logits.astype(float), 1)[np.arange(len(entries)), labels[entries]]
+        parts.append({"own": own, "likeliest": logits.argmax(1)})
+    own, likeliest = joined(parts).values()
+
+    given = images.data
+    listed = (labels >= 0) & (given.disputed | (given.counted & (own < _LISTED)))
+    suspects = [
+        Suspect(
+            entry,
+            int(groups[entry]),
+            images.name(entry),
+            int(labels[entry]),
+            int(likeliest[entry]),
+            float(np.exp(own[entry])),
+            images.name(given.rivals[entry]) if given.disputed[entry] else "",
+        )
+        for entry in np.lexsort((own, ~given.disputed)).tolist()
+        if listed[entry]
+    ]
+    write_suspects(job.folder, suspects, job.classifier.classes)
+    return Reviewed(**vars(job), suspects=suspects)
+
+
+def _layers(
+    images: Catalogue, harvest: Harvest, data: Family, folds: Indices, seed: int
+) -> list[Layer] | None:
+    """For each fold, one that never saw it; or None where the classes have too few images."""
+    taught = np.zeros(len(data.sources), bool)
+    taught[np.random.default_rng(seed).permutation(images.with_class)[:_MOST_TAUGHT]] = True
+    if not taught.any():
+        return None
+    features: Features = joined([part for _, part in harvest.read(data, taught)])
+    rows = np.flatnonzero(taught)
+    labels = images.labels[rows]
+    outcome = outcomes(CLEAN, features["logits"].argmax(1), labels)
+    examples = Examples(features, outcome, outcome, labels, images.groups[rows], folds[rows])
+    finite = np.all([np.isfinite(values).all(1) for values in features.values()], 0)
+    return refitted_layers(examples[finite]) if finite.any() else None

@@ -1,0 +1,92 @@
+"""A setting for a promise, or a refusal that says why not and what to do next."""
+
+from collections.abc import Sequence
+
+from demur.cells import aligned
+from demur.errors import DemurError
+from demur.promises.claim import rounded_up
+from demur.promises.intervals import share, with_interval
+from demur.promises.offers import MOST_TIMES, Offer, offers, times_as_many
+from demur.promises.promise import Escape, Promise
+from demur.promises.sample import Sample
+from demur.promises.setting import Setting, main_setting, setting_or_none
+from demur.promises.threshold import threshold_for
+
+
+class RefusedError(DemurError):
+    """The images cannot support the promise. Its arguments are the lines of its message."""
+
+    def __init__(self, *lines: str, reasons: Sequence[str] = (), offers: Sequence[Offer] = ()):
+        super().__init__(*lines)
+        self.reasons, self.offers = reasons, offers  # the message's sentences, and its table
+
+    def __str__(self) -> str:
+        return "\n".join(self.lines)
+
+    @property
+    def lines(self) -> Sequence[str]:
+        return self.args
+
+
+def setting_for(sample: Sample, promise: Promise, classes: int) -> Setting:
+    if setting := setting_or_none(sample, promise, classes):
+        return setting
+    reasons = [_cause(sample, promise, classes), _more_labels(sample, promise, classes)]
+    found = offers(sample, promise, classes)
+    raise RefusedError(*reasons, *_table(found, sample), reasons=reasons, offers=found)
+
+
+def _cause(sample: Sample, promise: Promise, classes: int) -> str:
+    main, risk = sample.under_main_promise(promise), promise.risk
+    clause: Promise | Escape = promise
+    if main_setting(main, promise, classes):
+        clause = next(e for e in promise.escapes if threshold_for(sample, e, risk) is None)
+        cause = _lack(sample, clause, promise, "images of other classes")
+    elif not main.is_enough(promise, risk):
+        what = "images" if promise.reads_mistakes else "right answers"
+        what += " of classes with no --max-escape" if promise.escapes else ""
+        cause = _lack(main, promise, promise, what)
+    elif promise.reads_mistakes:
+        cause = (
+            "the answers with the best scores are too few, or too often wrong, to be "
+            f"{100 * promise.confidence:g}% sure of it"
+        )
+    else:
+        cause = (
+            "too many right answers look dead, or get a score that is not finite. Check the "
+            "images, and the scaling and precision that the guard was calibrated with; if plain "
+            "images are usual, calibrate with --skip dead-frames"
+        )
+    return f"These images cannot promise {clause.as_option}: {cause}."
+
+
+def _lack(sample: Sample, clause: Promise | Escape, promise: Promise, what: str) -> str:
+    claim, sizes = sample.claim(clause, promise.risk), sample.sizes(clause)
+    what, unit = (f"groups of {what}", " groups") if claim.longest > 1 else (what, "")
+    return (
+        f"at {100 * promise.confidence:g}% confidence it needs {claim.groups_needed(sizes):,} "
+        f"{what} to set the threshold, and they have {len(sizes):,}{unit}"
+    )
+
+
+def _more_labels(sample: Sample, promise: Promise, classes: int) -> str:
+    if (times := times_as_many(sample, promise, classes)) is None:
+        return f"Even {MOST_TIMES} times as many labelled images like these would not be enough."
+    given = len(sample) + len(sample.fitted or ())
+    more = rounded_up((times - 1) * given)
+    new = ", in new groups" if sample.claim(promise, promise.risk).longest > 1 else ""
+    return (
+        f"It would need about {more:,} more labelled images ({given + more:,} in all{new}), "
+        "if they are just like these."
+    )
+
+
+def _table(found: Sequence[Offer], sample: Sample) -> list[str]:
+    if not found:
+        return ["They support no other rate."]
+    rows = [
+        ("They do support", "accepted", "wrong among those (95% interval)"),
+        *((f"  {o.options}", f"{o.accepted:.0%}", with_interval(o.error)) for o in found),
+        ("With no guard", "100%", with_interval(share(sample.wrong, sample.group))),
+    ]
+    return ["", *aligned(rows), ""]
