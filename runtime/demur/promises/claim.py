@@ -18,7 +18,7 @@ from demur.promises.significance import (
 )
 
 # Where under this share of the rate may fail, the guard would reject almost nothing.
-_LEAST_USE = 0.2
+_LEAST_USE = 0.1
 
 
 @dataclass(frozen=True)
