@@ -3,14 +3,16 @@
 Every command that sets or measures a promise counts its images by these rules.
 """
 
+from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from demur.data.alike import Alike, Sketch, are_grouped, find_alike, sketch
 from demur.data.group_names import are_named, group_names
 from demur.data.image_set import ImageSet
+from demur.data.kept import lingering
 from demur.data.linking import Indices, linked, united
 from demur.errors import DemurError
 from demur.format.fingerprints import fingerprint
@@ -68,13 +70,20 @@ class Entries:
     @property
     def disputes(self) -> list[str]:
         """The first few pictures under two labels, by name."""
-        names = [self.images.names[row] for row in self.rows]
-        firsts = np.unique(np.minimum(self.rivals, np.arange(len(names)))[self.disputed])
-        return [
-            f"{names[at]} and {names[self.rivals[at]]} are one picture under two labels. "
-            "Correct the wrong one."
-            for at in firsts[:_NAMED_DISPUTES]
-        ]
+        pictures: dict[bytes, dict[int, str]] = defaultdict(dict)
+        for at in np.flatnonzero(self.disputed):
+            name = self.images.names[self.rows[at]]
+            pictures[self.fingerprints[at]].setdefault(int(self.labels[at]), name)
+        return [_dispute(*names.values()) for names in list(pictures.values())[:_NAMED_DISPUTES]]
+
+
+def _dispute(first: str, second: str, *others: str) -> str:
+    if not others:
+        return f"{first} and {second} are one picture under two labels. Correct the wrong one."
+    return (
+        f"{first} and {second} are one picture, which has {2 + len(others)} labels in all. A dead "
+        "or frozen camera gives that: check the camera."
+    )
 
 
 class Cataloguer:
@@ -104,9 +113,9 @@ class Cataloguer:
         alike, repeats = None, np.zeros(len(rows), bool)
         if self._searches:
             sketches = [one.sketch for one in traces if one.sketch is not None]
-            alike = find_alike(
-                sketches, labels, [images.names[row] for row in rows.tolist()], groups
-            )
+            names = [images.names[row] for row in rows.tolist()]
+            alike = find_alike(sketches, labels, names, united(groups, lingering(links[1], labels)))
+            alike = replace(alike, known=len(np.unique(groups)))
             groups = alike.groups
             if not alike.is_video or are_grouped(alike.copies):
                 repeats = _past_the_usual_number(united(alike.copies, copies))

@@ -27,6 +27,8 @@ RUNS = {
     "parity": ("--models resnet20 resnet18", "parity"),
     "precision": ("--models resnet18 --precisions fp32 int8", "precision"),
     "promises": ("--sets signs cifar10 resnet18", "video stills dead-frames not-dead escapes"),
+    "promise_grid": ("", "promise-grid"),
+    "wrong_labels": ("", "wrong-labels"),
     "field": ("", "tracks monitor monitor-strangers monitor-grid monitor-peers"),
     "unseen": ("", "unseen"),
     "white_box": ("", "white-box"),

@@ -47,7 +47,7 @@ def test_a_refusal_gives_rows_that_are_granted_and_a_report(cli, files, sure, tm
     command = ["calibrate", files / "net.onnx", tmp_path / "d.npz", "--detector=msp", *skips]
     refused = cli(*command, "--max-error", 0.01, "-o", folder)
     assert refused.exit_code == 1 and "\\n" not in refused.stderr
-    assert re.search(r"granted if the first \d+ rows of .*suspect-labels.csv", refused.stderr)
+    assert re.search(r"first \d+ rows of suspect-labels.csv, it would be granted", refused.stderr)
     assert set(rows_of(suspects_of(folder))[:14]) == set(flips)
     page = (folder / "report.html").read_text("utf-8")
     assert "The promise was refused" in page and tmp_path.name not in page
@@ -87,7 +87,16 @@ def test_labels_are_not_blamed_where_they_could_change_nothing(quick, digits, tm
     np.savez(tmp_path / "d.npz", images=images, labels=flipped(labels, 200)[0])
     with pytest.raises(demur.DemurError, match="cannot promise") as refusal:
         quick(data=tmp_path / "d.npz", detector="msp", skip=SKIPPED, max_error=0.01)
-    assert "suspect-labels" not in str(refusal.value)
+    assert "Wrong labels" not in str(refusal.value)
+
+
+def test_labels_are_named_where_they_could_halve_the_rate(quick, digits, tmp_path):
+    images, labels = (values[:500] for values in digits["data"])
+    np.savez(tmp_path / "d.npz", images=images, labels=flipped(labels, 20)[0])
+    with pytest.raises(demur.DemurError, match="Wrong labels may be the cause") as refusal:
+        quick(data=tmp_path / "d.npz", detector="msp", skip=SKIPPED, max_error=0.0081)
+    rate = float(re.search(r"would support --max-error ([\d.]*\d)", str(refusal.value))[1])
+    assert 0.0081 < rate <= refusal.value.offers[0].promise.rate / 2
 
 
 def test_too_few_images_still_get_their_list_and_a_rate_that_is_granted(quick, tmp_path):

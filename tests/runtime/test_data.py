@@ -5,6 +5,7 @@ from PIL import Image
 from demur import DemurError
 from demur.data.class_lists import read_class_list
 from demur.data.image_set import ImageSet
+from demur.data.kept import lingering, time_window
 from demur.data.labels import class_indices
 from demur.data.opening import open_images
 from tests.helpers import write_folders
@@ -127,3 +128,18 @@ def test_a_bad_npz_is_refused(tmp_path, arrays, message):
     np.savez(tmp_path / "data.npz", **arrays)
     with pytest.raises(DemurError, match=message):
         open_images(tmp_path / "data.npz", labelled=True)
+
+
+@pytest.mark.parametrize("commonest", [0.1, 0.9])
+@pytest.mark.parametrize("windows", [1, 2, 5])
+@pytest.mark.parametrize("sources", [1, 3])
+def test_labels_show_objects_that_outlast_a_time_window(sources, windows, commonest):
+    rng, mix = np.random.default_rng(0), [commonest, *[(1 - commonest) / 9] * 9]
+    labels = rng.choice(10, 300, p=mix).repeat(windows)
+    groups = [
+        time_window(f"cam{at * sources // len(labels)}", 10 * at) for at in range(len(labels))
+    ]
+    order = rng.permutation(len(labels))  # as a spreadsheet may leave the rows
+    found = lingering([groups[at] for at in order], labels[order])[np.argsort(order)]
+    assert np.ptp(found.reshape(-1, windows), axis=1).max() == 0
+    assert len(set(found)) == 300 if windows == 1 else len(set(found)) > 30

@@ -80,7 +80,7 @@ def test_so_many_more_labels_just_like_these_are_enough(asked, size):
     more, total = (
         int(number.replace(",", ""))
         for number in re.search(
-            r"about (\S+) more labelled images \((\S+) in all", message
+            r"about (\S+) more labelled images.* \((\S+) images in all", message
         ).groups()
     )
     assert total - more == len(sample) + 100

@@ -93,12 +93,28 @@ def test_a_few_long_groups_do_not_break_the_promise(held_out, lingering, frames)
     assert np.mean(broken) <= 0.05
 
 
-def test_the_longest_group_counts_wherever_it_fell_and_only_where_it_can_fail():
+@pytest.mark.parametrize("classes", [4, 10])
+def test_a_long_object_of_one_class_is_allowed_for_in_every_class(classes):
+    """DATA is too small to show one of each."""
+    rng, hard, broken = np.random.default_rng(0), 0.036 / 1.033, []
+    for _ in range(60):
+        sizes = np.where(rng.random(600 * classes) < 0.003, 12, 1)
+        groups = np.arange(len(sizes)).repeat(sizes)
+        truth = rng.integers(classes, size=len(sizes))[groups]
+        both = Sample(rng.random(len(groups)) + (sizes > 1)[groups], truth, groups, truth)
+        sample = replace(both[groups % 2 == 0], fitted=both[groups % 2 == 1])
+        setting = setting_or_none(sample, Promise(per_class=True), classes)
+        limit = setting.thresholds.min() if setting else 2
+        broken.append(hard * min(2 - limit, 1) + (1 - hard) * max(1 - limit, 0) > 0.05)
+    assert np.mean(broken) <= 0.05
+
+
+def test_the_longest_group_counts_wherever_it_fell_unless_it_is_of_no_class():
     truth, groups = np.repeat([0, 1, -1], [5, 3, 9]), np.repeat([1, 2, 3], [5, 3, 9])
     one = np.zeros(1, np.int64)
     sample = Sample(1.0 * one, one, one, one, Sample(0.0 * truth, 0 * truth, groups, truth))
     clauses = Promise(), Promise("max_error"), Escape("a", 0, 0.1)
-    assert [sample.claim(clause, 0.05).longest for clause in clauses] == [5, 9, 3]
+    assert [sample.claim(clause, 0.05).longest for clause in clauses] == [5, 9, 5]
 
 
 @given(

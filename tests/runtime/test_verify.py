@@ -11,7 +11,7 @@ import demur
 from demur.promises.checking import check
 from demur.promises.promise import Promise
 from demur.promises.sample import Sample
-from tests.helpers import run_plainly, save_good_images
+from tests.helpers import filmed, run_plainly, save_good_images
 
 
 @pytest.mark.workstation
@@ -139,3 +139,25 @@ def test_a_class_that_the_images_lack_is_not_called_kept(guard_path, digits, tmp
         result = demur.verify(path, tmp_path / "d.npz")
         assert (result.outcome, result.images_needed) == (outcome, None)
     assert result.undecided_classes == ["1"]
+
+
+def test_dead_frames_under_many_labels_still_lower_the_share_accepted(guard, digits, tmp_path):
+    images, labels = (values[:500].copy() for values in digits["fresh"])
+    images[::5] = 0
+    np.savez(tmp_path / "d.npz", images=images, labels=labels)
+    result = demur.verify(guard, tmp_path / "d.npz")
+    assert result.accepted == np.mean([not v.rejected for v in guard.predict_batch(images)]) < 0.8
+    assert sum("check the camera" in warning for warning in result.warnings) == 1
+
+
+def test_images_whose_groups_are_unknown_do_not_show_a_promise_kept(guard_path, digits, tmp_path):
+    images, labels = (values[:200] for values in digits["fresh"])
+    video = {"images": filmed(images, 6), "labels": labels.repeat(6), "track": np.arange(1200) // 6}
+    np.savez(tmp_path / "video.npz", **video)
+    options = {"group": "track", "false_reject": 0.2}
+    demur.retune(guard_path, tmp_path / "video.npz", path := tmp_path / "g.onnx", **options)
+    stills = save_good_images(path, digits["fresh"][0][200:], 0, tmp_path / "stills.npz")
+    unknown = demur.verify(path, stills)
+    assert (unknown.outcome, unknown.images_needed) == ("too_few", None)
+    assert "--group" in unknown.warnings[0]
+    assert demur.verify(path, stills, group=".*").outcome == "kept"

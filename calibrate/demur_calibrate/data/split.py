@@ -78,6 +78,7 @@ def too_few(
     more = f"Give {about} {total - len(sizes):,} more {unit} ({total:,} in all)"
     if laxer:
         more += f", or raise the rate to {laxer:g} or more"
+        more += "" if clause.is_monotone else " to see what these images support"
         more += ", or lower --confidence" if risk < 1 - ON_AVERAGE else ""
     if unit == "images":
         return DemurError(f"{len(sizes):,} labelled images are too few to {promised}. {more}.")

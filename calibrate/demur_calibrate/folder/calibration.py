@@ -33,7 +33,6 @@ CLASSIFIER, DETECTOR, SCORES, CHECKS = (
     "checks.npz",
 )
 FITTED = "fitted.npz"  # from release 0.4.0 on
-_REFUSED_REPORT = "refused-report.html"
 _REFUSAL = "refusal.txt"
 _OURS = re.compile(r"(classifier|detector|scores|fitted|checks)-[0-9a-f]{16}\.\w+")
 
@@ -123,6 +122,7 @@ def claimed(folder: Path) -> Iterator[None]:
     with lock:
         for left in [*folder.glob(".*.partial"), *(folder / WORK).rglob(".*.partial")]:
             left.unlink()
+        _refused_report(folder).unlink(missing_ok=True)
         (refusal := folder / WORK / _REFUSAL).unlink(missing_ok=True)
         try:
             yield
@@ -131,10 +131,13 @@ def claimed(folder: Path) -> Iterator[None]:
             raise
 
 
-def write_refused_report(folder: Path, report: str) -> Path:
+def _refused_report(folder: Path) -> Path:
     """An earlier calibration keeps its own report."""
-    path = folder / (_REFUSED_REPORT if (folder / MANIFEST).exists() else REPORT)
-    write_atomically(path, report.encode())
+    return folder / ("refused-report.html" if (folder / MANIFEST).exists() else REPORT)
+
+
+def write_refused_report(folder: Path, report: str) -> Path:
+    write_atomically(path := _refused_report(folder), report.encode())
     return path
 
 
@@ -162,7 +165,6 @@ def write_calibration(
     manifest = msgspec.json.encode(_Manifest(FORMAT, card, digests))
     write_atomically(folder / MANIFEST, msgspec.json.format(manifest, indent=1))
     (folder / WORK / REPORT).replace(folder / REPORT)
-    (folder / _REFUSED_REPORT).unlink(missing_ok=True)
     current = {_stored_name(name, digest) for name, digest in digests.items()}
     for file in folder.iterdir():
         if _OURS.fullmatch(file.name) and file.name not in current:

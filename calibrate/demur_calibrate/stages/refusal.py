@@ -3,8 +3,9 @@
 import bisect
 from dataclasses import replace
 
+from demur.promises.offers import nearest
+from demur.promises.promise import Promise
 from demur.promises.refusal import RefusedError
-from demur.promises.setting import setting_or_none
 from demur_calibrate.folder.calibration import write_refused_report
 from demur_calibrate.folder.suspects import SUSPECTS, shown
 from demur_calibrate.stages.card import make_promise
@@ -13,37 +14,39 @@ from demur_calibrate.stages.scores import Measured
 
 
 def with_report(job: Measured, refusal: RefusedError) -> RefusedError:
-    """The refusal, with what was written for it. The report is of the nearest promise."""
-    lines, reasons = list(refusal.lines), list(refusal.reasons)
-    if rows := _rows_that_could_change_it(job):
-        advice = (
-            "Wrong labels may be the cause: it would be granted if "
-            + (f"the first {rows:,} rows of" if rows > 1 else "the first row of")
-            + " {} had the likeliest labels. Look at the images, and correct only what is wrong."
-        )
-        lines.append(advice.format(job.folder / SUSPECTS))
-        reasons.append(advice.format(SUSPECTS))
-    told = RefusedError(*lines, reasons=reasons, offers=refusal.offers)
+    """The refusal, with advice on labels and its report, which is of the nearest promise."""
     if not refusal.offers:
-        return told
-    nearest = make_promise(job, refusal.offers[0].promise)
-    path = write_refused_report(job.folder, calibration_report(nearest, told))
-    lines.append(f"No calibration was written. A second run reuses this one's work. Report: {path}")
-    return RefusedError(*lines, reasons=reasons, offers=refusal.offers)
+        return refusal
+    first = refusal.offers[0].promise
+    advice = _advice_on_labels(job, first)
+    told = RefusedError(reasons=[*refusal.reasons, *advice], offers=refusal.offers)
+    path = write_refused_report(job.folder, calibration_report(make_promise(job, first), told))
+    written = "No calibration was written. A second run reuses this one's work."
+    files = f"Labels to check: {job.folder / SUSPECTS}", f"Report: {path}"
+    lines = *refusal.lines, *advice, written, *files
+    return RefusedError(*lines, reasons=told.reasons, offers=told.offers)
 
 
-def _rows_that_could_change_it(job: Measured) -> int | None:
-    """Among those that the report shows. To believe the model about all would grant anything."""
-    sample, classes = job.scores.sample, len(job.classifier.classes)
+def _advice_on_labels(job: Measured, offered: Promise) -> list[str]:
+    """Where correcting them could grant the promise, or halve the rate that can be. Only those
+    that the report shows count: to believe the model about every label would grant anything."""
+    sample, asked, classes = job.scores.sample, job.promise, len(job.classifier.classes)
     entries = job.collection.data.sources[job.scores.test.clean.position]
 
-    def is_granted(rows: int) -> bool:
+    def nearest_with(rows: int) -> Promise | None:
         labels = job.images.labels.copy()
         for suspect in job.suspects[:rows]:
             labels[suspect.entry] = suspect.likeliest
-        return bool(setting_or_none(replace(sample, truth=labels[entries]), job.promise, classes))
+        return nearest(replace(sample, truth=labels[entries]), asked, classes)
 
     most = max(shown(job.suspects), default=-1) + 1
-    if not is_granted(most):
-        return None
-    return bisect.bisect_left(range(most), True, key=is_granted)
+    best = nearest_with(most)
+    if not best or (best != asked and best.rate > offered.rate / 2):
+        return []
+    rows = bisect.bisect_left(range(most), True, key=lambda rows: nearest_with(rows) == best)
+    outcome = "it would be granted" if best == asked else f"they would support {best.as_option}"
+    which = f"first {rows:,} rows" if rows > 1 else "first row"
+    return [
+        f"Wrong labels may be the cause: with the likeliest labels in the {which} of {SUSPECTS}, "
+        f"{outcome}. Look at those images, and correct only what is wrong."
+    ]

@@ -74,8 +74,8 @@ def _outcome(result: Verification) -> str:
     if result.outcome == "broken":
         return "is BROKEN here. Calibrate on images like these, on this provider."
     remedy = (
-        f"About {result.images_needed:,} like them would tell."
+        f"About {result.images_needed:,} like them, in all, would tell."
         if result.images_needed
-        else "They include none of some images that it is about."
+        else "Add images of every class, and name their groups if a warning asks for them."
     )
     return f"may or may not hold: these are TOO FEW images to tell. {remedy}"

@@ -5,9 +5,14 @@ Why each was kept is in its name, so that sorting them into class folders cannot
 
 import re
 from collections import defaultdict
+from collections.abc import Sequence
+from itertools import pairwise
 from pathlib import Path
 
+import numpy as np
+
 from demur.data.image_set import OOD_LABEL, ImageSet
+from demur.data.linking import Indices, connected
 from demur.data.tables import read_table
 from demur.data.text import header_key
 from demur.errors import DemurError
@@ -15,7 +20,8 @@ from demur.errors import DemurError
 REJECTED, NEAR, RANDOM = "rejected", "near", "random"
 TABLES = "kept-verdicts*.csv"
 FRAME_NAME = re.compile(rf"kept-(\d+)-({REJECTED}|{NEAR}|{RANDOM})\.png$")
-_WINDOW_SECONDS, _WINDOW = 10, re.compile(r"@-?\d+$")
+_WINDOW_SECONDS, _WINDOW = 10, re.compile(r"(.*)@(-?\d+)", re.DOTALL)
+_DEVIATIONS = 4  # standard ones, above what chance gives
 
 
 def time_window(source: str, seconds: float) -> str:
@@ -24,7 +30,27 @@ def time_window(source: str, seconds: float) -> str:
 
 
 def is_time_window(group: str) -> bool:
-    return bool(_WINDOW.search(group))
+    return bool(_WINDOW.fullmatch(group))
+
+
+def lingering(groups: Sequence[str], labels: Indices) -> Indices:
+    """Numbers the frames by object, where their labels show that objects outlast a time window.
+
+    That is so if a source's windows begin with the class that the last one ended with far more
+    often than the mix of classes explains. Unlike the pixels, this also shows objects that move.
+    """
+    windows = [
+        (found[1], int(found[2]), row)
+        for row, found in enumerate(map(_WINDOW.fullmatch, groups))
+        if found
+    ]
+    steps = [(a[2], b[2]) for a, b in pairwise(sorted(windows)) if a[0] == b[0] and a[1] != b[1]]
+    before, after = np.array(steps, np.int64).reshape(-1, 2).T
+    same = labels[before] == labels[after]
+    chance = float(((np.unique(labels, return_counts=True)[1] / len(labels)) ** 2).sum())
+    due, deviation = chance * len(same), (chance * (1 - chance) * len(same)) ** 0.5
+    linked = same & (same.sum() > due + _DEVIATIONS * deviation)
+    return connected(before[linked], after[linked], len(labels))
 
 
 def why_kept(name: str) -> str | None:

@@ -23,7 +23,7 @@ from demur.format.guard_file import read_guard
 from demur.format.rewriting import check_target, under_card
 from demur.format.synthetic import synthetic_image
 from demur.guard import Guard, start_guard
-from demur.jobs.labelled import Judged, judge_labelled
+from demur.jobs.labelled import Judged, judge_labelled, was_grouped
 from demur.promises.figures import Interval
 from demur.promises.intervals import share
 from demur.promises.measuring import clean_figures, unused_rate
@@ -69,7 +69,8 @@ def retune(
     for note in (*images.notes, *(f"Skipped {line}" for line in entries.unreadable)):
         warnings.warn(note, stacklevel=3)
     _refuse_seen(old, entries)
-    _check_groups(old, entries)
+    if doubt := judged.doubt_about_groups(old):
+        raise DemurError(doubt)
     for note in (*entries.notes, *entries.disputes):
         warnings.warn(note, stacklevel=3)
     setting = setting_for(judged.sample, promise, len(old.classes))
@@ -95,24 +96,6 @@ def _refuse_seen(old: Card, entries: Entries) -> None:
         raise DemurError(
             f"The guard was calibrated on {len(seen):,} of these images, such as {seen[0]}, and "
             "its detector may have learnt them. Give only images that it never saw."
-        )
-
-
-def _was_grouped(card: Card) -> bool:
-    """Before format 4, only the baseline shows it."""
-    return is_of_video(card.baseline) if card.grouped is None else card.grouped
-
-
-def _check_groups(old: Card, entries: Entries) -> None:
-    if entries.alike is None:
-        return
-    entries.alike.require_certainty()
-    # Frames that a keeper drew at random may well stand alone, each in its time window.
-    if _was_grouped(old) and not (are_grouped(entries.groups) or all(entries.links[1])):
-        raise DemurError(
-            "This guard was calibrated on video or other groups, so these images may not be "
-            "independent. Name what they share with --group, or give --group '.*' if each of "
-            "these stands alone."
         )
 
 
@@ -196,7 +179,7 @@ def _card(old: Card, loaded: Guard, judged: Judged, setting: Setting) -> Card:
         self_test=offset_self_test(_self_test_here(loaded), (), fields["class_offsets"]),
         baseline=baseline,
         origin=_origin(old),
-        grouped=_was_grouped(old) or are_grouped(groups),
+        grouped=was_grouped(old) or are_grouped(groups),
         retuned_on=fingerprints.pack(judged.entries.fingerprints),
         **fields,
     )

@@ -29,11 +29,11 @@ class Verification:
     """The fields that `demur verify --json` prints."""
 
     outcome: Outcome
-    images_needed: int | None  # in all, to tell; with "too_few", unless a class is lacking
+    images_needed: int | None  # in all, to tell; with "too_few", where it can be known
     provider: str
     images: int
     unreadable: list[str]
-    accepted: float
+    accepted: float  # of all readable images, repeats too
     accepted_interval: Span
     accuracy: float  # on the images that have a class
     accuracy_interval: Span
@@ -68,7 +68,10 @@ def verify(
     sample, rejected, entries = judged.sample, judged.rejected, judged.entries
     figures, findings = clean_figures(sample, rejected, promise), _findings(guard, sample, rejected)
     finding = together([one for _, one in findings])
+    if (doubt := judged.doubt_about_groups(guard.card)) and finding.outcome != "broken":
+        finding = Finding("too_few")  # they may be worth far fewer images than they are
     warnings = [
+        doubt,
         *images.notes,
         *entries.notes,
         *entries.disputes,
@@ -82,8 +85,8 @@ def verify(
         provider=guard.provider,
         images=len(sample),
         unreadable=entries.unreadable,
-        accepted=figures["coverage"],
-        accepted_interval=_span(share(~rejected, sample.group)),
+        accepted=float(np.mean(~judged.rejections)),
+        accepted_interval=_span(share(~judged.rejections, entries.groups)),
         accuracy=figures["accuracy"]["value"],
         accuracy_interval=_span(figures["accuracy"]),
         promise=promise.kind,
@@ -97,7 +100,7 @@ def verify(
         promise_broken=finding.outcome == "broken",
         broken_classes=[name for name, one in findings if name and one.outcome == "broken"],
         undecided_classes=[name for name, one in findings if name and one.outcome == "too_few"],
-        warnings=[warning for warning in warnings if warning],
+        warnings=[warning for warning in dict.fromkeys(warnings) if warning],
     )
 
 
@@ -112,7 +115,9 @@ def _findings(guard: Guard, sample: Sample, rejected: Mask) -> list[tuple[str, F
 
     def of_answers(classes: NDArray[np.int64], among: int) -> Finding:
         rows = np.isin(sample.answer, classes)
-        return check(sample[rows], promise, trials[rows], failures[rows], len(sample), among)
+        return check(
+            sample.answered(classes), promise, trials[rows], failures[rows], len(sample), among
+        )
 
     covered = np.flatnonzero(promise.covers(np.arange(len(guard.classes))))
     overall, pools = of_answers(covered, 1), _pools(guard.card, covered)

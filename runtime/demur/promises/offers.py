@@ -30,13 +30,13 @@ class Offer:
 
 
 def offers(sample: Sample, asked: Promise, classes: int) -> list[Offer]:
-    """The nearest first. A laxer rate is left out unless it accepts more."""
+    """The nearest first. A rate is left out unless it accepts more than the stricter ones."""
     found, most = list[Offer](), dict[tuple[str, float], float]()
     for promise in dict.fromkeys(_candidates(sample, asked, classes)):
         if not (setting := setting_or_none(sample, promise, classes)):
             continue
         accepted, sort = ~setting.rejects(sample), (promise.kind, promise.confidence)
-        if round(accepted.mean(), 2) > most.get(sort, -1):
+        if round(accepted.mean(), 2) > most.get(sort, 0):
             most[sort] = round(accepted.mean(), 2)
             error = share(sample.wrong[accepted], sample.group[accepted])
             found.append(Offer(promise, _options(promise, asked), float(accepted.mean()), error))

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from demur.cells import aligned
 from demur.errors import DemurError
 from demur.promises.claim import rounded_up
@@ -74,9 +76,10 @@ def _more_labels(sample: Sample, promise: Promise, classes: int) -> str:
         return f"Even {MOST_TIMES} times as many labelled images like these would not be enough."
     given = len(sample) + len(sample.fitted or ())
     more = rounded_up((times - 1) * given)
-    new = ", in new groups" if sample.claim(promise, promise.risk).longest > 1 else ""
+    groups = sum(len(np.unique(part.group)) for part in (sample, sample.fitted) if part)
+    new = f" in {rounded_up((times - 1) * groups):,} new groups" if groups < given else ""
     return (
-        f"It would need about {more:,} more labelled images ({given + more:,} in all{new}), "
+        f"It would need about {more:,} more labelled images{new} ({given + more:,} images in all), "
         "if they are just like these."
     )
 
