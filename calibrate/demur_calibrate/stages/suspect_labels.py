@@ -12,7 +12,7 @@ import numpy as np
 from scipy.special import log_softmax
 
 from demur_calibrate.activations.harvest import Harvest
-from demur_calibrate.arrays import Features, Indices, joined
+from demur_calibrate.arrays import Indices, joined
 from demur_calibrate.classifier.refitted import Layer, taps_of
 from demur_calibrate.data.catalogue import Catalogue
 from demur_calibrate.data.folds import group_folds
@@ -21,6 +21,7 @@ from demur_calibrate.detectors.second_opinion import cross_fitted, refitted_laye
 from demur_calibrate.families.family import Family
 from demur_calibrate.figures.outcomes import CLEAN, DATA, outcomes
 from demur_calibrate.folder.suspects import Suspect, write_suspects
+from demur_calibrate.progress import progress_bar
 from demur_calibrate.stages.answers import Classified
 
 _MOST_TAUGHT = 2000  # images; more would take longer than they help
@@ -36,8 +37,13 @@ def review_labels(job: Classified) -> Reviewed:
     """The list is written at once, so that a calibration which is refused leaves it too."""
     images, harvest, data = job.images, job.harvests.of(job.lowered), job.given[DATA]
     labels, groups = images.labels[data.sources], images.groups[data.sources]
-    folds = group_folds(labels, groups, job.seed)
-    layers = _layers(images, harvest, data, folds, job.seed)
+    taught = np.sort(np.random.default_rng(job.seed).permutation(images.with_class)[:_MOST_TAUGHT])
+    fold_of_group = np.zeros(groups.max() + 1, np.int64)  # any layer suits one that none learnt
+    fold_of_group[groups[taught]] = group_folds(labels[taught], groups[taught], job.seed)
+    folds = fold_of_group[groups]
+    with progress_bar("Checking labels", 1, job.progress) as bar:
+        layers = _layers(images, harvest, data, taught, folds) if len(taught) else None
+        bar.update()
     parts = []
     for entries, features in harvest.read(data):
         logits = features["logits"]
@@ -68,15 +74,10 @@ def review_labels(job: Classified) -> Reviewed:
 
 
 def _layers(
-    images: Catalogue, harvest: Harvest, data: Family, folds: Indices, seed: int
+    images: Catalogue, harvest: Harvest, data: Family, rows: Indices, folds: Indices
 ) -> list[Layer] | None:
     """For each fold, one that never saw it; or None where the classes have too few images."""
-    taught = np.zeros(len(data.sources), bool)
-    taught[np.random.default_rng(seed).permutation(images.with_class)[:_MOST_TAUGHT]] = True
-    if not taught.any():
-        return None
-    features: Features = joined([part for _, part in harvest.read(data, taught)])
-    rows = np.flatnonzero(taught)
+    features = joined([part for _, part in harvest.read(data, np.isin(data.sources, rows))])
     labels = images.labels[rows]
     outcome = outcomes(CLEAN, features["logits"].argmax(1), labels)
     examples = Examples(features, outcome, outcome, labels, images.groups[rows], folds[rows])
