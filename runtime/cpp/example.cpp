@@ -3,6 +3,10 @@
 #include <cstdio>
 #include <demur/guard.hpp>
 #include <iostream>
+#ifdef _WIN32
+#include <fcntl.h>
+#include <io.h>
+#endif
 
 template <class T>
 void judge_frames(const demur::Guard& guard) {
@@ -29,6 +33,9 @@ int main(int argc, char** argv) {
     std::cerr << "Usage: demur_example GUARD [auto|tensorrt|cuda|cpu] < frames\n";
     return 2;
   }
+#ifdef _WIN32
+  _setmode(_fileno(stdin), _O_BINARY);  // as text, some bytes of a frame would be dropped
+#endif
   try {
     demur::Options options;
     options.provider = provider->second;

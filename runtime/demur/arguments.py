@@ -12,6 +12,7 @@ from typing import Any, Literal, ParamSpec, TypeVar
 
 import msgspec
 
+from demur.addresses import is_on_a_network
 from demur.errors import DemurError, first_line
 
 _Arguments = ParamSpec("_Arguments")
@@ -49,6 +50,9 @@ def _coerced(name: str, value: Any, hint: Any) -> Any:
         given = os.fspath(given)
     if isinstance(given, str) and "\0" in given:
         raise DemurError(f"`{name}` holds a null character. Check where it came from.")
+    if isinstance(given, str) and "PathLike" in str(hint) and is_on_a_network(given):
+        # An error further on would be chained to one that holds the password.
+        raise DemurError(f"{given} is an address, but `{name}` must be a file or a folder.")
     if isinstance(given, str) and plain == [Sequence[str]]:
         given = [given]
     elif isinstance(given, Iterable) and not isinstance(given, str | bytes | Mapping):

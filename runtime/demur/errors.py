@@ -2,9 +2,15 @@
 
 from collections.abc import Collection, Sequence
 
+from demur.addresses import without_passwords
+
 
 class DemurError(Exception):
     """Something is wrong with a model, a file, an option or the installation."""
+
+    def __init__(self, *lines: str) -> None:
+        """Every message passes here, so no address in one keeps its password."""
+        super().__init__(*map(without_passwords, lines))
 
     @property
     def lines(self) -> Sequence[str]:

@@ -27,7 +27,7 @@ from demur.field.tracks import Track
 from demur.format.card import Card, OperatingPoint
 from demur.format.guard_file import VERDICT_OUTPUTS, read_guard, with_threshold
 from demur.format.synthetic import synthetic_image
-from demur.images.decoding import ImageLike, is_empty
+from demur.images.decoding import Encoded, ImageLike, is_empty
 from demur.images.preparing import Pixels, prepare
 from demur.images.regions import crops_of
 from demur.promises.promise import Promise
@@ -91,7 +91,7 @@ class Guard:
         return prepare(image, self._card.preparation, bgr=bgr)
 
     def predict(self, image: ImageLike, *, bgr: bool = False) -> Verdict:
-        """Judge a path, a Pillow image, a video's frame, or a uint8 array with channels last."""
+        """Judge a path, a file's bytes, a Pillow image, a video's frame, or a uint8 array."""
         # The network leaves the caches cold, so each call skipped shows on a small one.
         if not (
             type(image) is np.ndarray
@@ -187,7 +187,7 @@ class Guard:
         """Iterating over one frame would judge each of its rows as a grey image."""
         if isinstance(images, np.ndarray) and images.dtype == np.uint8 and images.ndim == 3:
             return self._card.preparation.channels == 3 or images.shape[2] <= 4
-        return isinstance(images, str | os.PathLike | Image)
+        return isinstance(images, str | os.PathLike | Encoded | Image)
 
     def _graph_input(self, image: ImageLike, bgr: bool) -> NDArray[Any]:
         card = self._card

@@ -17,6 +17,7 @@ from demur import DemurError
 from demur_calibrate.classifier.sources.from_timm import from_timm
 from demur_calibrate.classifier.sources.from_torchvision import from_torchvision
 from demur_calibrate.classifier.sources.table import load_model
+from demur_calibrate.classifier.sources.weights import Checkpoint
 from demur_calibrate.classifier.tensors import to_unit
 from demur_calibrate.folder.tensor_names import DEPTHS, PENULTIMATE
 from demur_export import export
@@ -253,9 +254,11 @@ def test_weights_load_strictly_and_without_pickle(network, tmp_path):
 
 
 def test_hub_models_know_wordnet_ids_unless_fine_tuned():
-    source = from_timm("resnet18", timm.create_model("resnet18").state_dict())
+    source = from_timm("resnet18", Checkpoint(timm.create_model("resnet18").state_dict(), {}))
     assert source.classes[source.aliases["n01443537"]] == "goldfish"
-    tuned = from_torchvision("resnet18", torchvision.models.resnet18(num_classes=3).state_dict())
+    tuned = from_torchvision(
+        "resnet18", Checkpoint(torchvision.models.resnet18(num_classes=3).state_dict(), {})
+    )
     assert tuned.classes is None and tuned.network.fc.out_features == 3
 
 

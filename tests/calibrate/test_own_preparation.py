@@ -17,6 +17,7 @@ from demur_calibrate.classifier.sources.from_hugging_face import processor_prepr
 from demur_calibrate.classifier.sources.from_timm import timm_preprocessing
 from demur_calibrate.classifier.sources.from_torchvision import from_torchvision
 from demur_calibrate.classifier.sources.source import SourceModel
+from demur_calibrate.classifier.sources.weights import Checkpoint
 from demur_calibrate.options import InputOptions
 from tests.helpers import run_plainly
 from tests.workstation import lowered
@@ -78,7 +79,9 @@ def test_timms_crops(photos, mode, share):
 
 def test_torchvisions_presets(photos):
     models = torchvision.models
-    own = from_torchvision("squeezenet1_1", models.squeezenet1_1().state_dict()).preprocessing
+    own = from_torchvision(
+        "squeezenet1_1", Checkpoint(models.squeezenet1_1().state_dict(), {})
+    ).preprocessing
     assert_same_input(own, models.SqueezeNet1_1_Weights.DEFAULT.transforms(), photos)
 
 

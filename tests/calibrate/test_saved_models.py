@@ -26,6 +26,7 @@ from demur_calibrate.classifier.gradients import differentiable_twin
 from demur_calibrate.classifier.lowered import lower
 from demur_calibrate.classifier.sources.from_torchvision import from_torchvision
 from demur_calibrate.classifier.sources.table import load_model
+from demur_calibrate.classifier.sources.weights import Checkpoint
 from demur_calibrate.classifier.tensors import to_unit
 from tests.helpers import run_plainly
 from tests.workstation import Wrapped, loaded, save_onnx
@@ -178,11 +179,12 @@ def test_a_head_replaced_by_dropout_and_linear(name, head, width):
     tuned, x = torchvision.models.get_model(name), torch.rand(2, 3, 32, 32)
     tuned.set_submodule(head, nn.Sequential(nn.Dropout(), nn.Linear(width, 3)))
     assert torch.equal(
-        from_torchvision(name, tuned.state_dict()).network.eval()(x), tuned.eval()(x)
+        from_torchvision(name, Checkpoint(tuned.state_dict(), {})).network.eval()(x),
+        tuned.eval()(x),
     )
     tuned.set_submodule(head, nn.Sequential(nn.Linear(width, 9), nn.Tanh(), nn.Linear(9, 3)))
     with pytest.raises(DemurError, match=r"do not fit.*file\.py:factory"):
-        from_torchvision(name, tuned.state_dict())
+        from_torchvision(name, Checkpoint(tuned.state_dict(), {}))
 
 
 @pytest.mark.parametrize("auxiliary", [True, False])
@@ -193,7 +195,8 @@ def test_a_tuned_googlenet_still_transforms_its_input(auxiliary):
         torch.rand(1, 3, 32, 32),
     )
     assert torch.equal(
-        from_torchvision("googlenet", tuned.state_dict()).network.eval()(x), tuned(x)
+        from_torchvision("googlenet", Checkpoint(tuned.state_dict(), {})).network.eval()(x),
+        tuned(x),
     )
 
 

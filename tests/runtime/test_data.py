@@ -143,3 +143,9 @@ def test_labels_show_objects_that_outlast_a_time_window(sources, windows, common
     found = lingering([groups[at] for at in order], labels[order])[np.argsort(order)]
     assert np.ptp(found.reshape(-1, windows), axis=1).max() == 0
     assert len(set(found)) == 300 if windows == 1 else len(set(found)) > 30
+
+
+def test_three_columns_with_no_header_are_asked_for_one(tmp_path):
+    (tmp_path / "list.csv").write_text("TRAIN,a/1.png,cat\nTEST,a/2.png,dog\n")
+    with pytest.raises(DemurError, match="split,path,label"):
+        open_images(tmp_path / "list.csv", labelled=True)

@@ -2,10 +2,13 @@
 
 import contextlib
 import io
+import tempfile
 import warnings
+from pathlib import Path
 
 import numpy as np
 import onnx
+import onnxruntime
 import torch
 from onnx2pytorch import ConvertModel
 from torch import nn
@@ -55,8 +58,26 @@ class Twin(nn.Module):
 def converted_graph(model: onnx.ModelProto) -> nn.Module:
     with warnings.catch_warnings(), contextlib.redirect_stdout(io.StringIO()):
         warnings.simplefilter("ignore")
-        network: nn.Module = ConvertModel(editing.in_float32(model), experimental=True)
+        network: nn.Module = ConvertModel(_with_plain_weights(model), experimental=True)
     return network.eval().requires_grad_(False)
+
+
+def _with_plain_weights(model: onnx.ModelProto) -> onnx.ModelProto:
+    """The converter knows a weight only where it is stored as it is used. Exporters also put them
+    in Constant nodes, share them through Identity, and compute them from others."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    options.log_severity_level = 3
+    with tempfile.TemporaryDirectory() as scratch:
+        options.optimized_model_filepath = path = str(Path(scratch, "folded.onnx"))
+        content = editing.in_float32(model).SerializeToString()
+        onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
+        folded = onnx.load(path)
+    editing.replace_all(folded.opset_import, model.opset_import)
+    for node in folded.graph.node:  # it refuses this attribute even where it says "no"
+        kept = [one for one in node.attribute if (one.name, one.i) != ("training_mode", 0)]
+        editing.replace_all(node.attribute, kept)
+    return folded
 
 
 def differentiable_twin(classifier: Classifier, images: Pixels, device: torch.device) -> Twin:

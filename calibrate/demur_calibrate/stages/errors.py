@@ -1,5 +1,6 @@
 """Changed and erroneous images, made for as long as more of them help, and their activations."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -51,9 +52,11 @@ def _attacks(job: Shipping) -> tuple[list[Family], list[str]]:
     try:
         twin = differentiable_twin(job.victim, pixels[:3], job.device)
     except NoGradientsError as reason:
+        operators = " ".join(node.op_type for node in job.victim.graph.model.graph.node)
+        source = "float" if re.search("Quantize|QLinear|Integer", operators) else "torch"
         return [], [
             f"No attacks were made, because {reason}. Adversarial images were neither learnt "
-            "nor tested, unless given with --errors; calibrate the float model to have them."
+            f"nor tested, unless given with --errors; calibrate the {source} model to have them."
         ]
     attacker = Attacker(twin, job.device, len(job.victim.classes), pixels, images.labels[probe])
     return job.planner.attacks(attacker, job.correct), []

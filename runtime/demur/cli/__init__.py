@@ -1,8 +1,11 @@
 """The `demur` command. Workstation subcommands join it through entry points."""
 
+import contextlib
 import errno
+import io
 import sys
 import warnings
+from collections.abc import Iterator
 from importlib.metadata import entry_points
 from typing import Any
 
@@ -21,6 +24,17 @@ from demur.errors import DemurError
 from demur.version import __version__
 
 
+@contextlib.contextmanager
+def _printable_usage_errors() -> Iterator[None]:
+    """They quote the argument that was wrong, which may hold a password."""
+    try:
+        yield
+    except click.exceptions.NoArgsIsHelpError:
+        raise
+    except click.UsageError as error:
+        raise click.UsageError(printable(error.format_message()), error.ctx) from None
+
+
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return sorted(entry_points(group="demur.commands").names) + list(self.commands)
@@ -32,8 +46,12 @@ class _Commands(click.Group):
                 return command
         return self.commands.get(cmd_name)
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        with _printable_usage_errors():
+            return super().parse_args(ctx, args)
+
     def invoke(self, ctx: click.Context) -> Any:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), _printable_usage_errors():
             warnings.showwarning = lambda message, *_: warn(str(message))
             warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # our limit is lower
             try:
@@ -67,4 +85,5 @@ class _Commands(click.Group):
 def main() -> None:
     """Teach an image classifier to say "don't trust this one"."""
     # A pipe on Windows is not UTF-8, and a name that it cannot carry must not end the run.
-    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")

@@ -19,6 +19,9 @@ paths_argument = click.argument("paths", metavar="PATH...", nargs=-1, required=T
 provider_option = click.option(
     "--provider", default="auto", help="auto, tensorrt, cuda, cpu, or any other installed one."
 )
+certificate_option = click.option(
+    "--certificate", type=PATH, metavar="PEM", help="Trust this TLS certificate of the camera."
+)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 group_option = click.option(
     "--group", metavar="COLUMN|PATTERN", help="What correlated images share."

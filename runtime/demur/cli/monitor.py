@@ -12,6 +12,7 @@ import click
 from demur.cli.common import (
     PATH,
     announced_load,
+    certificate_option,
     guard_argument,
     json_option,
     paths_argument,
@@ -25,7 +26,7 @@ from demur.cli.common import (
 from demur.cli.stream import FOR_A_STREAM, Place, Stream, error_line
 from demur.errors import DemurError
 from demur.field.monitor import DEFAULT_FRAMES, Alarm
-from demur.files import write_atomically
+from demur.files import require_replaceable, write_atomically
 
 _SAVING_SECONDS = 5
 
@@ -39,6 +40,7 @@ _SAVING_SECONDS = 5
     help=f"The mean number of frames between false alarms. Default: {DEFAULT_FRAMES:,}.",
 )
 @click.option("--state", "state_path", type=PATH, help="A file to go on from, and to save to.")
+@certificate_option
 @provider_option
 @rate_options
 @threads_option
@@ -49,12 +51,15 @@ def monitor_command(
     paths: tuple[str, ...],
     false_alarm_frames: float,
     state_path: Path | None,
+    certificate: Path | None,
     no_self_test: bool,
     as_json: bool,
     **options: Any,
 ) -> None:
     """Watch frames for drift, or a frozen or silent camera. An alarm or a bad file exits 1."""
     guard = announced_load(guard_path, self_test=not no_self_test, **FOR_A_STREAM, **options)
+    if state_path:
+        require_replaceable(state_path)
     saved = state_path and state_path.exists() and state_path.read_text("utf-8", "replace")
     monitor = guard.monitor(false_alarm_frames=false_alarm_frames, state=saved or None)
     totals = dict.fromkeys(("frames", "rejected", "alarms"), 0)
@@ -80,7 +85,7 @@ def monitor_command(
             click.echo(record if as_json else printable(f"{place}  ALARM {alarm}"))
 
     save()
-    with Stream(guard, paths, lambda place: tell(place, monitor.silence())) as stream:
+    with Stream(guard, paths, lambda place: tell(place, monitor.silence()), certificate) as stream:
         try:
             for place, result in stream:
                 if isinstance(result, DemurError):
@@ -94,7 +99,7 @@ def monitor_command(
         finally:
             save()
     frames, rejected, alarms = totals.values()
-    skipped = f", {stream.skipped:,} skipped to keep up" if stream.skipped else ""
+    skipped = f", {stream.skipped:,} skipped" if stream.skipped else ""
     words = f"{frames:,} frames, {rejected:,} rejected{skipped}. Alarms: {alarms or 'none'}."
     click.echo(json.dumps(totals | {"skipped": stream.skipped}) if as_json else words)
     raise SystemExit(stream.exit_code(bool(alarms or failed or monitor.alarm)))

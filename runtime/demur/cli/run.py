@@ -12,6 +12,7 @@ import click
 from demur.cli.common import (
     PATH,
     announced_load,
+    certificate_option,
     guard_argument,
     json_option,
     paths_argument,
@@ -35,6 +36,7 @@ _SILENT = DemurError(f"ALARM silent: no frame came for {SILENT_SECONDS:g} second
 @click.command("run")
 @guard_argument
 @paths_argument
+@certificate_option
 @provider_option
 @rate_options
 @threads_option
@@ -51,6 +53,7 @@ _SILENT = DemurError(f"ALARM silent: no frame came for {SILENT_SECONDS:g} second
 def run_command(
     guard_path: Path,
     paths: tuple[str, ...],
+    certificate: Path | None,
     no_self_test: bool,
     keep: Path | None,
     keep_mb: float | None,
@@ -58,8 +61,8 @@ def run_command(
     as_json: bool,
     **options: Any,
 ) -> None:
-    """Judge images, videos, folders or a live camera. A rejection is a result; an unreadable file
-    or a silent camera exits 1."""
+    """Judge images, videos, folders, data sets or a live camera. A rejection is a result; an
+    unreadable file or a silent camera exits 1."""
     if keep is None and (keep_mb, keep_random) != (None, None):
         raise DemurError("--keep-mb and --keep-random are for the folder of --keep. Give that too.")
     guard = announced_load(guard_path, self_test=not no_self_test, **FOR_A_STREAM, **options)
@@ -76,7 +79,7 @@ def run_command(
         failed = True
         click.echo(error_line(place, error, as_json))
 
-    with Stream(guard, paths, fail) as stream:
+    with Stream(guard, paths, fail, certificate) as stream:
         for place, result in stream:
             if isinstance(result, DemurError):
                 fail(place, result)
@@ -85,7 +88,9 @@ def run_command(
             if keeper:
                 keeper.offer(place.image, result, source=str(place.path), **_when(place))
     if stream.skipped:
-        click.echo(f"{stream.skipped:,} frames were skipped, to keep up.", err=True)
+        click.echo(
+            f"{stream.skipped:,} frames were skipped, to keep up or after a lost one.", err=True
+        )
     raise SystemExit(stream.exit_code(failed))
 
 

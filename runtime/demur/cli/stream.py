@@ -2,7 +2,9 @@
 
 import contextlib
 import json
+import os
 import signal
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +13,7 @@ from typing import Any
 from demur.addresses import is_address, without_password
 from demur.cli.common import printable, warn
 from demur.data.folders import list_folder
+from demur.data.opening import DATA_SUFFIXES, open_images
 from demur.errors import DemurError, ImageError
 from demur.guard import Guard
 from demur.images.decoding import ImageLike
@@ -20,16 +23,17 @@ from demur.verdict import Verdict
 
 # Threads that spun between frames would take the cores from the decoder.
 FOR_A_STREAM: dict[str, Any] = {"max_batch": 1, "spin": False}
+_SECONDS_TO_STOP = 5
 
 
 @dataclass(frozen=True)
 class Place:
     path: Path | str  # a camera's address, without its password
-    frame: Frame | None = None
+    image: ImageLike = ""  # that was judged, unless there was an error
 
     @property
-    def image(self) -> ImageLike:
-        return self.frame or self.path
+    def frame(self) -> Frame | None:
+        return self.image if isinstance(self.image, Frame) else None
 
     @property
     def as_fields(self) -> dict[str, object]:
@@ -47,7 +51,11 @@ class Stream:
     """In a `with` block, Ctrl-C and SIGTERM end it between two frames, so nothing is half done."""
 
     def __init__(
-        self, guard: Guard, sources: Sequence[str], on_silence: Callable[[Place], object] | None
+        self,
+        guard: Guard,
+        sources: Sequence[str],
+        on_silence: Callable[[Place], object] | None,
+        certificate: Path | None = None,
     ) -> None:
         if any(map(is_address, sources[:-1])):
             raise DemurError(
@@ -55,6 +63,7 @@ class Stream:
                 "Start one command for each camera."
             )
         self._guard, self._sources, self._on_silence = guard, sources, on_silence
+        self._certificate = certificate
         self.skipped, self._signal, self._is_waiting, self._is_live = 0, 0, False, False
 
     def __enter__(self) -> "Stream":
@@ -78,14 +87,28 @@ class Stream:
                     lack = ImageError("The folder holds no images. Check the path.")
                     yield Place(Path(source)), lack
                 for file in files:
-                    yield from self._judged(file)
+                    is_a_set = isinstance(file, Path) and file.suffix.lower() in DATA_SUFFIXES
+                    yield from self._judged_set(Path(file)) if is_a_set else self._judged(file)
+
+    def _judged_set(self, path: Path) -> Iterator[tuple[Place, Verdict | DemurError]]:
+        try:
+            images = open_images(path, labelled=False)
+        except DemurError as error:
+            yield Place(path), error
+            return
+        for row, name in enumerate(images.names):
+            self._wait()
+            try:
+                image = images.read(row)
+                yield Place(name, image), self._guard.predict(image)
+            except DemurError as error:
+                yield Place(name), error
 
     def _judged(self, source: Path | str) -> Iterator[tuple[Place, Verdict | DemurError]]:
         shown = without_password(source) if isinstance(source, str) else source
         try:
             for frame in self._frames(source, Place(shown)):
-                place = Place(shown, frame)
-                yield place, self._guard.predict(place.image)
+                yield Place(shown, frame or source), self._guard.predict(frame or source)
         except DemurError as error:
             if self._signal:  # PyAV turns one that comes while it connects into an error
                 raise _Stopped from None
@@ -103,7 +126,8 @@ class Stream:
             if isinstance(source, Path) and not is_video(source):
                 yield None
                 return
-            for frame in read_video(source, on_silence=self._on_silence and silent):
+            on_silence = self._on_silence and silent
+            for frame in read_video(source, on_silence=on_silence, certificate=self._certificate):
                 self._is_waiting, self.skipped = False, self.skipped + frame.skipped
                 self._is_live = frame.live
                 yield frame
@@ -118,6 +142,10 @@ class Stream:
 
     def _stop(self, number: int, _: object) -> None:
         self._signal = number
+        # Where the reader of our output has stalled, the next frame never comes.
+        last_resort = threading.Timer(_SECONDS_TO_STOP, os._exit, [128 + number])
+        last_resort.daemon = True
+        last_resort.start()
         if self._is_waiting:
             self._is_waiting = False
             raise _Stopped

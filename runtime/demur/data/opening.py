@@ -15,6 +15,9 @@ from demur.errors import DemurError
 from demur.images.files import SUFFIXES
 from demur.images.video import is_video
 
+_TABLES = (".csv", ".tsv", ".txt")
+DATA_SUFFIXES = (".npz", ".parquet", *_TABLES)  # of files that hold or list many images
+
 
 def open_images(path: str | os.PathLike[str], *, labelled: bool) -> ImageSet:
     path = Path(path)
@@ -29,7 +32,7 @@ def open_images(path: str | os.PathLike[str], *, labelled: bool) -> ImageSet:
         images = from_npz(path, labelled)
     elif suffix == ".parquet":
         images = from_parquet(path, [path], labelled)
-    elif suffix in (".csv", ".tsv", ".txt"):
+    elif suffix in _TABLES:
         images = from_table(path, labelled)
     elif (suffix in SUFFIXES or is_video(path)) and not labelled:
         images = replace(from_files(path.parent, Listing([path], []), False), origin=str(path))

@@ -48,7 +48,8 @@ def read_table(path: Path) -> Table:
         if any(row[len(header) :]):
             raise DemurError(
                 f"{path}, line {line}: more cells than columns. Put quotes around a name that "
-                "holds the separator."
+                "holds the separator. With more columns than path and label, start the file with "
+                "a header that names them, such as `split,path,label`."
             )
     columns: dict[str, list[str]] = {}
     for at, name in enumerate(header):

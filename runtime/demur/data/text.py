@@ -16,11 +16,18 @@ def header_key(cell: str) -> str:
 
 
 def read_text(path: Path) -> str:
-    from bs4.dammit import UnicodeDammit
+    """UTF-8, UTF-16 with its mark, or the Western encoding of Windows or of an old Mac."""
+    from ftfy import guess_bytes
 
-    text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup
-    if text is None or "\0" in text:
-        raise DemurError(f"{path} is not a text file. Save it as CSV or text, in UTF-8.")
+    try:
+        text: str = guess_bytes(path.read_bytes())[0]
+    except UnicodeDecodeError:
+        text = "\0"
+    if re.search("[\0\x81\x8d\x8f\x90\x9d]", text):  # none of these encodings has such a letter
+        raise DemurError(
+            f"{path} is not a text file, or has an unknown encoding. Save it as CSV or text, "
+            "in UTF-8."
+        )
     return text.replace("\ufeff", "").rstrip("\x1a")
 
 

@@ -62,7 +62,8 @@ def open_session(content: bytes, provider: str, settings: SessionSettings) -> An
             log.insert(0, str(error))
     if session is None or session.get_providers()[0] != provider:
         raise DemurError(_failure(provider, "\n".join(log)))
-    sys.stderr.write("".join(log))
+    if sys.stderr:  # a program with only windows has none
+        sys.stderr.write("".join(log))
     session.disable_fallback()
     _OPEN.add(session)
     return session
@@ -112,12 +113,13 @@ def _captured_output(log: list[str]) -> Iterator[None]:
     which its Python interface has no hook."""
     printed = io.StringIO()
     with tempfile.TemporaryFile() as native, contextlib.redirect_stdout(printed):
-        original = os.dup(2)
-        os.dup2(native.fileno(), 2)
         try:
-            yield
+            with contextlib.ExitStack() as restoring:
+                with contextlib.suppress(OSError):  # without a console, there is nothing to capture
+                    restoring.callback(os.close, original := os.dup(2))
+                    restoring.callback(os.dup2, original, 2)
+                    os.dup2(native.fileno(), 2)
+                yield
         finally:
-            os.dup2(original, 2)
-            os.close(original)
             native.seek(0)
             log += [native.read().decode(errors="replace"), printed.getvalue()]

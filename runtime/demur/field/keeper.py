@@ -65,7 +65,8 @@ class Keeper:
             try:
                 return self._write(why, picture.getvalue(), cells)
             except OSError as error:
-                self._stopped, cause = True, error.strerror or error
+                stuck = isinstance(error, TimeoutError) and "another process holds its lock"
+                self._stopped, cause = True, error.strerror or stuck or error
                 message = f"No more frames are kept in {self._folder.path}: {cause}."
         with contextlib.suppress(RuntimeWarning):  # where warnings are errors, verdicts still go on
             warnings.warn(f"{message} The verdicts go on.", RuntimeWarning, stacklevel=2)

@@ -13,6 +13,7 @@ from demur.data import kept
 from demur.errors import DemurError
 
 _SPARE_BYTES = 50 * 10**6  # left free for whatever else the device must write
+_LOCK_SECONDS = 5  # another keeper holds it for one frame, unless it is stuck
 _COLUMNS = "path label answer confidence score rejected reason source time group"
 _NAME_IN_A_TABLE = re.compile(kept.FRAME_NAME.pattern.removesuffix("$"))
 
@@ -34,7 +35,7 @@ class KeptFolder:
         from filelock import FileLock
 
         self.path.mkdir(parents=True, exist_ok=True)
-        with FileLock(self.path / ".lock"):
+        with FileLock(self.path / ".lock", _LOCK_SECONDS):
             table = self._table()
             names = (f"kept-{number:07}-{why}.png" for number in itertools.count(self._number + 1))
             file = self.path / next(name for name in names if not os.path.lexists(self.path / name))
@@ -44,17 +45,17 @@ class KeptFolder:
                 raise OSError("it has reached its cap")
             if len(picture) + _SPARE_BYTES > shutil.disk_usage(self.path).free:
                 raise OSError("the disk is nearly full")
-            with file.open("xb") as saved:
-                try:
+            saved = file.open("xb")
+            try:
+                with saved:
                     saved.write(picture)
-                    saved.flush()
-                    with table.open("ab") as rows:
-                        rows.write(row)
-                except OSError:
-                    file.unlink()
-                    with table.open("ab") as rows:
-                        rows.truncate(length)
-                    raise
+                with table.open("ab") as rows:
+                    rows.write(row)
+            except OSError:
+                file.unlink()  # Windows allows that only once it is closed
+                with table.open("ab") as rows:
+                    rows.truncate(length)
+                raise
             self._read_on(table)
         return file
 

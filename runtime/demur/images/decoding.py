@@ -1,19 +1,30 @@
 """Decode a file, a Pillow image or an array into the picture that a viewer shows."""
 
 import contextlib
+import io
 import os
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, ImageOps
 
+from demur.addresses import is_on_a_network
 from demur.errors import ImageError, first_line
-from demur.images.files import check_size, open_image, refuse_unscaled, stored_bits
+from demur.images.files import (
+    check_encoding,
+    check_size,
+    is_loaded_inverted,
+    open_image,
+    refuse_unscaled,
+    stored_bits,
+)
 from demur.images.video_pictures import Frame
 
-ImageLike = str | os.PathLike[str] | Image.Image | NDArray[np.generic] | Frame
+Encoded = bytes | bytearray | memoryview | io.IOBase  # an image file's content, or an open one
+ImageLike = str | os.PathLike[str] | Encoded | Image.Image | NDArray[np.generic] | Frame
 
 _STRIP_PIXELS = 2**20
 _TURNS = {  # by EXIF orientation
@@ -33,11 +44,14 @@ def decode(image: ImageLike, *, bgr: bool = False) -> Image.Image:
         image, bgr = image.pixels, False  # they are always RGB
     if isinstance(image, np.ndarray):
         _check_array(image)
-        return from_array(image, bgr)
-    if not isinstance(image, str | os.PathLike | Image.Image):
+        return from_array(without_padding(image), bgr)
+    if isinstance(image, str | os.PathLike) and is_on_a_network(os.fsdecode(image)):
+        raise ImageError(f"{image} is an address, not a file. Read a camera with read_video.")
+    if not isinstance(image, str | os.PathLike | Encoded | Image.Image):
         raise ImageError(
             f"A {type(image).__name__} is not an image. "
-            "Pass a path, a Pillow image, or a uint8 NumPy array of height x width x channels."
+            "Pass a path, an image file's bytes, a Pillow image, or a uint8 NumPy array of "
+            "height x width x channels."
         )
     with as_image_errors(image):
         picture, turn = _flattened(image) if isinstance(image, Image.Image) else _from_file(image)
@@ -65,8 +79,9 @@ def is_empty(image: object) -> bool:
     return isinstance(image, Image.Image) and 0 in image.size
 
 
-def _from_file(path: str | os.PathLike[str]) -> tuple[Image.Image, Image.Transpose | None]:
-    with open_image(path) as opened:
+def _from_file(file: Any) -> tuple[Image.Image, Image.Transpose | None]:
+    is_content = isinstance(file, bytes | bytearray | memoryview)
+    with open_image(io.BytesIO(file) if is_content else file) as opened:
         return _flattened(opened)
 
 
@@ -95,6 +110,12 @@ def _check_array(array: NDArray[np.generic]) -> None:
         )
 
 
+def without_padding(array: NDArray[Any]) -> NDArray[Any]:
+    """Of a whole image. No camera means a picture that is transparent everywhere."""
+    is_padded = array.shape[2:] == (4,) and not (array[0, 0, 3] or array[..., 3].any())
+    return array[..., :3] if is_padded else array
+
+
 def from_array(array: NDArray[np.generic], bgr: bool) -> Image.Image:
     """Of an array that was checked, or of a part of it."""
     if array.shape[2:] == (1,):
@@ -107,7 +128,8 @@ def from_array(array: NDArray[np.generic], bgr: bool) -> Image.Image:
 def _flattened(picture: Image.Image) -> tuple[Image.Image, Image.Transpose | None]:
     """Opaque and in 8 bits, with the turn that sets it upright. At most one copy is made."""
     check_size(*picture.size)
-    bits = stored_bits(picture)
+    check_encoding(picture)
+    bits, is_inverted = stored_bits(picture), is_loaded_inverted(picture)
     picture.load()  # which turns a TIFF, and drops its tag
     turn = _TURNS.get(picture.getexif().get(ExifTags.Base.Orientation, 1))
     # Pillow opens 16-bit PGM files, and in some versions PNG files, as 32-bit ones.
@@ -119,7 +141,8 @@ def _flattened(picture: Image.Image) -> tuple[Image.Image, Image.Transpose | Non
     if bits == 16:
         refuse_unscaled(picture)
     if picture.mode.startswith("I"):
-        return _strip_by_strip(picture, "L", partial(_in_8_bits, bits)), turn
+        grey = _strip_by_strip(picture, "L", partial(_in_8_bits, bits))
+        return ImageOps.invert(grey) if is_inverted else grey, turn
     if picture.has_transparency_data:
         return _strip_by_strip(picture, "RGB", _on_white), turn
     return picture if picture.mode in ("L", "RGB") else picture.convert("RGB"), turn

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import re
 from typing import IO, Any
 
 import numpy as np
@@ -20,7 +21,11 @@ SUFFIXES = frozenset(
     ]
 )
 _WITH_PAGES = ("AVIF", "GIF", "PNG", "TIFF", "WEBP")  # others' further pictures are previews
-_BITS_A_SAMPLE = 258  # TIFF's tag
+_BITS_A_SAMPLE, _PHOTOMETRIC, _PLANAR = 258, 262, 284  # TIFF's tags
+# Where PNG, AVIF and an ICC profile give the colour primaries, and then the transfer function.
+_TRANSFER_IN = {"PNG": rb"\0\0\0\x04cICP.(.)", "AVIF": rb"colrnclx\0.\0(.)"}
+_TRANSFER_IN_PROFILE = rb"cicp\0\0\0\0.(.)"
+_HEADER_BYTES = 2**16
 
 
 def open_image(file: str | os.PathLike[str] | IO[bytes]) -> Image.Image:
@@ -36,7 +41,7 @@ def open_image(file: str | os.PathLike[str] | IO[bytes]) -> Image.Image:
     with contextlib.ExitStack() as stack:
         stack.enter_context(picture)
         _refuse_pages(picture)
-        refuse_hdr(picture.info.get("nclx_profile", {}).get("transfer_characteristics"))
+        check_encoding(picture)
         stack.pop_all()
     return picture
 
@@ -65,6 +70,31 @@ def _refuse_pages(picture: Image.Image) -> None:
         "The file holds several pages or frames, and one verdict cannot cover them. "
         "Save each as a file of its own."
     )
+
+
+def check_encoding(picture: Image.Image) -> None:
+    """Refuse what Pillow would misread in silence. Ask before loading, while it has the file."""
+    refuse_hdr(picture.info.get("nclx_profile", {}).get("transfer_characteristics"))
+    places = [(_TRANSFER_IN_PROFILE, picture.info.get("icc_profile") or b"")]
+    if picture.format in _TRANSFER_IN and (file := getattr(picture, "fp", None)):
+        at, _ = file.tell(), file.seek(0)
+        places.append((_TRANSFER_IN[picture.format], file.read(_HEADER_BYTES)))
+        file.seek(at)
+    for pattern, content in places:
+        if found := re.search(pattern, content, re.DOTALL):
+            refuse_hdr(ord(found[1]))
+    tags = getattr(picture, "tag_v2", {})
+    bits = tags.get(_BITS_A_SAMPLE, ())
+    if tags.get(_PLANAR) == 2 and len(bits) > 1 and max(bits) > 8:
+        raise ImageError(
+            "The TIFF has more than 8 bits and a plane for each colour, which cannot be read. "
+            "Save it with the colours interleaved, or as PNG."
+        )
+
+
+def is_loaded_inverted(picture: Image.Image) -> bool:
+    """In a TIFF where zero is white, Pillow mends 8 bits but not 16."""
+    return picture.mode.startswith("I") and getattr(picture, "tag_v2", {}).get(_PHOTOMETRIC) == 0
 
 
 def stored_bits(picture: Image.Image) -> int:

@@ -9,7 +9,7 @@ from PIL import Image
 
 from demur.errors import DemurError
 from demur.images import direct, staged
-from demur.images.decoding import ImageLike, check_image, decode, from_array
+from demur.images.decoding import ImageLike, check_image, decode, from_array, without_padding
 from demur.images.files import check_size
 from demur.images.video_pictures import Frame
 from demur.limits import MAX_PIXELS
@@ -60,12 +60,14 @@ def prepare(image: ImageLike, preparation: Preparation, *, bgr: bool = False) ->
     ):
         return np.ascontiguousarray(image[..., ::-1] if bgr else image, np.uint8)
     check_image(image, bgr)
+    image = without_padding(image) if isinstance(image, np.ndarray) else image
     mode = "L" if preparation.channels == 1 else "RGB"
     swaps_last = bool(bgr) and mode == "RGB"  # the same bytes, from far fewer to swap
     original = _Original(
         image if isinstance(image, np.ndarray | Frame) else decode(image),
         mode,
         bgr and not swaps_last,
+        image.plain_size if isinstance(image, Frame) else None,
     )
     content = _resized(original, preparation).tobytes("raw", "BGR" if swaps_last else mode)
     return np.frombuffer(bytearray(content), np.uint8).reshape(preparation.shape)
@@ -78,11 +80,12 @@ class _Original:
     image: NDArray[Any] | Image.Image | Frame
     mode: str
     bgr: bool
+    plain_size: Size | None  # of a video's frame whose planes can be shrunk as they are
 
     @property
     def size(self) -> Size:
-        if isinstance(self.image, Frame) and self.image.plain_size:
-            return self.image.plain_size
+        if self.plain_size:
+            return self.plain_size
         whole = self._whole
         return whole.size if isinstance(whole, Image.Image) else (whole.shape[1], whole.shape[0])
 
@@ -108,7 +111,7 @@ class _Original:
 
     def shrunk(self, across: staged.Stage, down: staged.Stage, interpolation: str) -> Image.Image:
         (left, right), (top, bottom), size = across.kept, down.kept, (across.count, down.count)
-        if isinstance(self.image, Frame) and self.image.plain_size:
+        if isinstance(self.image, Frame) and self.plain_size:
             small = self.image.shrunk((left, top, right, bottom), size, interpolation)
             return Image.fromarray(small).convert(self.mode)
         return direct.shrunk(self.pixels(left, top, right, bottom), size, interpolation)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from demur.errors import DemurError, first_line
-from demur.images.decoding import ImageLike, check_image, decode, is_empty
+from demur.images.decoding import ImageLike, check_image, decode, is_empty, without_padding
 
 
 def crops_of(frame: ImageLike, boxes: ArrayLike, bgr: bool) -> list[NDArray[Any]]:
@@ -29,6 +29,9 @@ def crops_of(frame: ImageLike, boxes: ArrayLike, bgr: bool) -> list[NDArray[Any]
     else:
         check_image(frame, bgr)
         frame = frame if isinstance(frame, np.ndarray) else np.asarray(decode(frame))
+        frame = without_padding(frame)
+        if frame.shape[2:] == (4,) and not frame[..., 3].all():
+            frame = np.asarray(decode(frame))  # or a transparent crop would pass for a padded one
     edges[np.isnan(edges).any(1)] = 0
     whole = edges.round().clip(0, frame.shape[1::-1] * 2).astype(np.int64).tolist()
     return [frame[top:bottom, left:right] for left, top, right, bottom in whole]

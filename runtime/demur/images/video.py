@@ -10,8 +10,7 @@ from typing import Any
 
 from demur.addresses import is_address
 from demur.errors import DemurError, ImageError, first_line
-from demur.images import live
-from demur.images.video_decoding import decoded, from_zero, open_file, pyav, rate_of, video_stream
+from demur.images.video_decoding import Decoding, from_zero, open_file, pyav, rate_of, video_stream
 from demur.images.video_pictures import Frame, Pictures
 
 VIDEO_SUFFIXES = frozenset(
@@ -29,23 +28,33 @@ def is_video(path: Path) -> bool:
 
 
 def read_video(
-    source: str | os.PathLike[str], *, on_silence: Callable[[], object] | None = None
+    source: str | os.PathLike[str],
+    *,
+    on_silence: Callable[[], object] | None = None,
+    certificate: str | os.PathLike[str] | None = None,
 ) -> Iterator[Frame]:
     """A damaged or truncated file gives the frames that are whole, and then raises `ImageError`.
 
     A live camera gives its newest frame, and is reconnected after a drop. Each time that it stays
     silent for 10 seconds, `on_silence` is called; without one, that raises `ImageError`.
+    Over TLS, it must show a certificate that the system trusts, or the one in `certificate`.
     """
     name = os.fspath(source)
-    is_remote = is_address(name)
-    container = live.connect(name) if is_remote else open_file(Path(name))
-    if is_remote and not live.is_recording(container):
-        frames = live.newest_frames(name, container, on_silence)
-        with contextlib.closing(frames):
-            for pictures, frame, number, time, skipped in frames:
-                yield pictures.frame(frame, number, time, skipped, live=True)
+    if not is_address(name):
+        yield from _ahead(_recorded(open_file(Path(name))))
         return
-    yield from _ahead(_recorded(container))
+    # Most programs open no camera, and need not wait for Python's web and TLS modules to load.
+    from demur.images.certificates import Trust
+    from demur.images.connecting import connect
+    from demur.images.live import newest_frames
+
+    trust = Trust(None if certificate is None else Path(certificate))
+    if (connection := connect(name, trust)).is_recording:
+        yield from _ahead(_recorded(connection.container))
+        return
+    with contextlib.closing(newest_frames(name, trust, connection, on_silence)) as frames:
+        for pictures, frame, number, time, skipped in frames:
+            yield pictures.frame(frame, number, time, skipped, live=True)
 
 
 def _recorded(container: Any) -> Generator[Frame, None, None]:
@@ -54,7 +63,7 @@ def _recorded(container: Any) -> Generator[Frame, None, None]:
         stream = video_stream(container)
         pictures = Pictures(stream)
         try:
-            for frame, time in from_zero(decoded(stream), rate_of(stream)):
+            for frame, time in from_zero(iter(Decoding(stream)), rate_of(stream)):
                 yield pictures.frame(frame, count, time)
                 count += 1
         except faults as error:
@@ -102,7 +111,7 @@ def count_frames(path: Path) -> int:
     count = 0
     try:
         with open_file(path) as container:
-            for _ in decoded(video_stream(container)):
+            for _ in Decoding(video_stream(container)):
                 count += 1
     except (pyav().FFmpegError, EOFError, ImageError):
         count += 1

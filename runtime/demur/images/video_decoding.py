@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from demur.errors import DemurError, ImageError
+from demur.images.frame_gaps import FrameGaps
 
 _SLACK_SECONDS = 1  # muxers count a sound track's delay and padding in a file's length
 _UNKNOWN_LENGTH = 2**30  # what an AVI states that was written to a pipe
+_B_FRAME = 3  # FFmpeg's number for the type
 _IN_DECODING_ORDER = ("avi", "asf")  # these store no time of showing
-_FLAG_DAMAGE = ("h264", "hevc")
 
 
 def pyav() -> Any:
@@ -22,7 +23,7 @@ def pyav() -> Any:
     return av
 
 
-def open_container(name: str, options: dict[str, str], **more: Any) -> Any:
+def open_container(name: object, options: dict[str, str], **more: Any) -> Any:
     av = pyav()
     # Before 19, a title that is not UTF-8 stops PyAV unless it is told otherwise.
     lenient = {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
@@ -50,8 +51,8 @@ def video_stream(container: Any) -> Any:
         raise ImageError("PyAV has no decoder for this video. Save it as H.264.")
     decoder = stream.codec_context
     decoder.thread_count = 1  # with more, H.264's decoder flags no damage
-    # Others paint over damage unless told to stop. These would also stop at a clean cut.
-    stop = "" if decoder.name in _FLAG_DAMAGE else "+explode"
+    # Others paint over damage unless told to stop. H.264's would also stop at a clean cut.
+    stop = "" if decoder.name == "h264" else "+explode"
     decoder.options = {"err_detect": f"crccheck+buffer{stop}"}
     return stream
 
@@ -75,51 +76,89 @@ def from_zero(frames: _Timed, rate: float) -> Iterator[tuple[Any, float]]:
         yield frame, round(last, 6)
 
 
-def decoded(stream: Any) -> _Timed:
-    """It goes on past a fault, and raises it last. Frames are built on those before them, so after
-    a fault none is given until the next key frame."""
-    faults: list[Exception] = []
-    spoilt, stamps = False, list[int]()
-    reordered = stream.container.format.name in _IN_DECODING_ORDER
-    for packet in _decodable(stream, faults):
-        try:
-            frames = stream.decode(packet)
-        except pyav().FFmpegError as error:
-            faults[:], spoilt = faults or [error], True
-            continue
-        if reordered and packet and packet.dts is not None:
-            heapq.heappush(stamps, packet.dts)
-        for frame in frames:
-            stamp = heapq.heappop(stamps) if stamps else None if reordered else frame.pts
-            spoilt = frame.is_corrupt or (spoilt and not frame.key_frame)
-            if not spoilt:
+class Decoding:
+    """The whole frames of a stream, each with its time. It raises a fault last.
+
+    Frames are built on those before them, so after a fault none is given until the next key frame.
+    """
+
+    def __init__(self, stream: Any) -> None:
+        self.dropped = 0  # frames that came, but were damaged or built on a damaged or lost one
+        self._stream, self._errors = stream, (pyav().FFmpegError, EOFError)  # no import at exit
+        self._fault: Exception | None = None
+        self._start: float | None = None  # the time of the key frame that it started at, if any
+
+    def __iter__(self) -> _Timed:
+        # A B-frame also leans on one that is shown after it, so it waits for that one's flag.
+        decoder, spoilt, waiting = self._stream.codec_context, False, []
+        for frame, time in self._decoded():
+            waiting.append((frame, time))
+            if spoilt := frame.is_corrupt or (spoilt and not frame.key_frame):
+                self._fault = self._fault or EOFError("the decoder had to patch a frame")
+                self.dropped, waiting = self.dropped + len(waiting), []
+            elif not (decoder.has_b_frames and frame.pict_type == _B_FRAME):
+                yield from waiting
+                waiting = []
+        yield from waiting
+        if self._fault:
+            raise self._fault
+
+    def _decoded(self) -> _Timed:
+        stream, stamps = self._stream, list[int]()
+        reordered = stream.container.format.name in _IN_DECODING_ORDER
+        for packet in self._decodable():
+            try:
+                frames = stream.decode(packet)
+            except self._errors as error:
+                # The frames that it still holds may include the damaged one.
+                self._fault, self._start = self._fault or error, None
+                self.dropped += 1 + len(stamps)
+                stream.codec_context.flush_buffers()
+                stamps.clear()
+                continue
+            if packet and packet.dts is not None:
+                heapq.heappush(stamps, packet.dts)
+            for frame in frames:
+                in_order = heapq.heappop(stamps) if stamps else None
+                stamp = in_order if reordered else frame.pts
                 yield frame, None if stamp is None else float(stamp * stream.time_base)
-            elif not faults:
-                faults.append(EOFError("the decoder had to patch a frame"))
-    if faults:
-        raise faults[-1]
+            if packet is None:
+                stream.codec_context.flush_buffers()
 
+    def _decodable(self) -> Iterator[Any]:
+        """The packets; and None, for the frames that the decoder still holds, at a loss and at the
+        end."""
+        decoder = self._stream.codec_context
+        gaps = FrameGaps(decoder.extradata or b"") if decoder.name == "h264" else None
+        try:
+            for packet in _packets(self._stream):
+                if (gaps and gaps.lost_before(memoryview(packet))) or packet.is_corrupt:
+                    cause = "a frame is incomplete" if packet.is_corrupt else "a frame is missing"
+                    self._fault, self._start = self._fault or EOFError(cause), None
+                    yield None
+                if not packet.is_corrupt and self._has_its_references(packet):
+                    yield packet
+                elif self._fault:
+                    self.dropped += 1
+        except self._errors as error:
+            self._fault = error
+        yield None
 
-def _decodable(stream: Any, faults: list[Exception]) -> Iterator[Any]:
-    """The packets, then None for the frames that the decoder still holds. A clip that was cut from
-    a longer one may start with frames that lean on what was cut off, which is no damage."""
-    start, known = None, (pyav().FFmpegError, EOFError)  # nothing can be imported at exit
-    try:
-        for packet in _packets(stream):
-            if start is None and packet.is_keyframe:
-                start = -math.inf if packet.pts is None else packet.pts
-            elif start is not None and (packet.pts is None or packet.pts >= start):
-                start = -math.inf  # past those, a time that steps back is a restart
-            if start is not None and (packet.pts is None or packet.pts >= start):
-                yield packet
-    except known as error:
-        faults.append(error)
-    yield None
+    def _has_its_references(self, packet: Any) -> bool:
+        """After a fault, or in a clip that was cut from a longer one, decoding starts at a key
+        frame. The frames that are shown just before it lean on what came earlier."""
+        if self._start is None:
+            if packet.is_keyframe:
+                self._start = -math.inf if packet.pts is None else packet.pts
+            return bool(packet.is_keyframe)
+        if packet.pts is None or packet.pts >= self._start:
+            self._start = -math.inf  # past those, a time that steps back is a restart
+        return self._start == -math.inf
 
 
 def _packets(stream: Any) -> Iterator[Any]:
     """Most demuxers end quietly where a file does, so what it says of its length is checked."""
-    container, count, end, broken = stream.container, 0, 0.0, False
+    container, count, end = stream.container, 0, 0.0
     listed = sum(entry.size > 0 for entry in stream.index_entries)
     for packet in container.demux():
         if not packet.size:
@@ -127,9 +166,8 @@ def _packets(stream: Any) -> Iterator[Any]:
         if (stamp := packet.dts if packet.pts is None else packet.pts) is not None:
             end = max(end, float((stamp + (packet.duration or 0)) * packet.time_base))
         if packet.stream is stream:
-            count, broken = count + 1, broken or packet.is_corrupt
-            if not packet.is_corrupt:
-                yield packet
+            count += 1
+            yield packet
     if count < listed:
         raise EOFError(f"it holds {count:,} of the {listed:,} frames in its index")
     if container.format.name == "avi":  # FFmpeg shortens the duration of one that lacks bytes
@@ -139,5 +177,3 @@ def _packets(stream: Any) -> Iterator[Any]:
         stated = (container.duration or 0) / 1e6
         if 0 < end < stated - _SLACK_SECONDS:
             raise EOFError(f"it ends at {end:.1f} of {stated:.1f} seconds")
-    if broken:
-        raise EOFError("a frame is incomplete")

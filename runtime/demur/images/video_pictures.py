@@ -1,6 +1,7 @@
 """From a decoded video frame to the picture that a player shows, or straight to a small one."""
 
 import threading
+import zlib
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -75,16 +76,22 @@ class Frame:
 
     number: int  # from 0
     time: float  # seconds from the first frame
-    skipped: int  # frames of a live camera since the last one, that came too fast
+    skipped: int  # frames of a live camera since the last one, that came too fast or spoilt
     predicted: bool  # by a lossy codec, from other frames
     live: bool
     _decoded: Any = field(repr=False)
     _pictures: Pictures = field(repr=False)
 
     @cached_property
+    def _converted(self) -> tuple[NDArray[np.uint8], int]:
+        """As it is stored, with the checksum that shows any later change."""
+        pixels = np.ascontiguousarray(self._pictures.in_rgb(self._decoded, whole=True))
+        return pixels, zlib.crc32(pixels.data)
+
+    @cached_property
     def pixels(self) -> NDArray[np.uint8]:
         """The whole frame, upright and in RGB."""
-        pixels = self._pictures.in_rgb(self._decoded, whole=True)
+        pixels = self._converted[0]
         if (matrix := _display_matrix(self._decoded)) is None:
             return pixels
         a, b, c, d = matrix
@@ -95,8 +102,10 @@ class Frame:
     @property
     def plain_size(self) -> tuple[int, int] | None:
         """Its width and height, if its planes of brightness and colour are the picture as it is.
-        Once `pixels` have been read, they count instead: they may have been changed."""
-        if "pixels" in vars(self) or not self._is_plain:
+        Once `pixels` have been changed, they count instead."""
+        if self._decoded is None or not self._is_plain:
+            return None
+        if "pixels" in vars(self) and zlib.crc32(self._converted[0].data) != self._converted[1]:
             return None
         return self._decoded.width, self._decoded.height
 
@@ -112,7 +121,8 @@ class Frame:
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy, as for another process, holds only the pixels."""
-        return {"pixels": self.pixels, **vars(self), "_decoded": None, "_pictures": None}
+        lacking = dict.fromkeys(("_decoded", "_pictures", "_converted"))
+        return {"pixels": self.pixels, **vars(self), **lacking}
 
     def shrunk(
         self, box: tuple[int, int, int, int], size: tuple[int, int], interpolation: str

@@ -1,5 +1,6 @@
 """hf:NAME, with its image processor and the model's class names."""
 
+import warnings
 from typing import Any
 
 from PIL import Image
@@ -9,12 +10,12 @@ from demur_calibrate.classifier.own_preparation import OwnPreprocessing
 from demur_calibrate.classifier.sources.from_timm import timm_preprocessing
 from demur_calibrate.classifier.sources.imagenet import with_imagenet_names
 from demur_calibrate.classifier.sources.source import SourceModel
-from demur_calibrate.classifier.sources.weights import State, load_weights
+from demur_calibrate.classifier.sources.weights import Checkpoint, load_weights
 
 _USUAL_CROP = 224 / 256  # some processors have it in their code, not in their configuration
 
 
-def from_hugging_face(name: str, state: State | None) -> SourceModel:
+def from_hugging_face(name: str, checkpoint: Checkpoint | None) -> SourceModel:
     try:
         import transformers
     except ModuleNotFoundError as error:
@@ -31,12 +32,19 @@ def from_hugging_face(name: str, state: State | None) -> SourceModel:
             f"{name} was trained for {task.replace('_', ' ')}, so it does not choose one class for "
             "an image. demur guards single-label classifiers: choose one of those."
         )
-    if state is not None:
-        load_weights(network, state)
+    if checkpoint:
+        load_weights(network, checkpoint.state)
+        checkpoint.name_settings()
     elif loading["missing_keys"]:
         raise DemurError(
             f"{name} has no trained classification head ({min(loading['missing_keys'])} is "
             "missing). Choose an image-classification model, or give --weights."
+        )
+    elif unused := sorted(loading["unexpected_keys"]):
+        warnings.warn(
+            f"{name} has {len(unused):,} weights that its classifier does not use, such as "
+            f"{unused[0]}. If it was trained with them, give its own class as file.py:factory.",
+            stacklevel=2,
         )
     processor = transformers.AutoImageProcessor.from_pretrained(name)
     preprocessing = processor_preprocessing(processor, getattr(network.config, "num_channels", 3))

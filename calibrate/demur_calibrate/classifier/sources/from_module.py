@@ -9,15 +9,16 @@ from torch import nn
 
 from demur.errors import DemurError, first_line
 from demur_calibrate.classifier.sources.source import SourceModel
-from demur_calibrate.classifier.sources.weights import State, load_weights
+from demur_calibrate.classifier.sources.weights import Checkpoint, load_weights
 
 
-def from_module(network: nn.Module, state: State | None) -> SourceModel:
+def from_module(network: nn.Module, checkpoint: Checkpoint | None) -> SourceModel:
     network = getattr(network, "_orig_mod", network)
     if isinstance(network, nn.DataParallel):
         network = network.module
-    if state is not None:
-        load_weights(network, state)
+    if checkpoint:
+        load_weights(network, checkpoint.state)
+        checkpoint.name_settings()
     return SourceModel(network.cpu().float().eval())
 
 

@@ -9,7 +9,7 @@ from demur_calibrate.classifier.own_preparation import OwnPreprocessing
 from demur_calibrate.classifier.sources.heads import with_stored_head
 from demur_calibrate.classifier.sources.imagenet import with_imagenet_names
 from demur_calibrate.classifier.sources.source import SourceModel
-from demur_calibrate.classifier.sources.weights import State
+from demur_calibrate.classifier.sources.weights import Checkpoint
 
 # torchvision builds these otherwise for its own weights, which fine-tuning starts from.
 _AS_PRETRAINED = {"transform_input": True, "init_weights": False, "aux_logits": False}
@@ -20,7 +20,7 @@ _BUILT_WITH: dict[str, dict[str, Any]] = {
 _AUXILIARY = {"aux1", "aux2", "AuxLogits"}  # heads that only training runs
 
 
-def from_torchvision(name: str, state: State | None) -> SourceModel:
+def from_torchvision(name: str, checkpoint: Checkpoint | None) -> SourceModel:
     from torchvision import models
 
     name, _, version = name.partition(".")
@@ -36,9 +36,11 @@ def from_torchvision(name: str, state: State | None) -> SourceModel:
         built: nn.Module = models.get_model(name, num_classes=classes, **options)
         return built
 
-    if state is None:
+    if checkpoint is None:
         network, count = models.get_model(name, weights=weights), 1000
     else:
+        state = checkpoint.state
+        checkpoint.name_settings()
         needed = {key: state[key] for key in state if not _AUXILIARY & {*key.split(".")}}
         network, count = with_stored_head(build(1000), needed, build)
     cover = preset.resize_size[0], preset.resize_size[-1]

@@ -1,8 +1,11 @@
 """Read a weights file or a training checkpoint without running any code in it; load it strictly."""
 
 import re
+import warnings
 import zipfile
 from collections import OrderedDict
+from collections.abc import Collection
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +17,15 @@ from demur.errors import DemurError
 
 State = dict[str, torch.Tensor]
 _WRAPPERS = ("state_dict", "model_state_dict", "model", "model_state", "net", "network", "weights")
+# Averaged over training. timm loads these first, and they chose the best epoch.
+_AVERAGED = ("state_dict_ema", "model_ema")
+_SETTINGS = ("hyper_parameters", "hparams", "config", "cfg", "args")
+# Of settings that change what a network computes or is shown, though every weight fits.
+_SHAPING = re.compile(
+    r"(^|_)(gp|pool|pooling|mean|std|(img|image|input|crop)_size|crop_pct|interpolation|bn_eps|"
+    r"act_layer|activation|model_kwargs)$"
+)
+_ONLY_FOR_TRAINING = re.compile(r"loss|criteri|metric|(^|[._])(acc|accuracy|f1)([._]|$)", re.I)
 _USUAL_OBJECTS = [
     "argparse.Namespace",
     "numpy.dtype",
@@ -26,7 +38,8 @@ class _Ignored:
 
     def __init__(self, *_: object) -> None: ...
 
-    def __setstate__(self, _: object) -> None: ...
+    def __setstate__(self, fields: object) -> None:
+        self.fields = fields
 
 
 class _IgnoredMapping:
@@ -47,7 +60,28 @@ def _stand_in(name: str) -> type:
     return _IgnoredList if name.lower().endswith(("deque", "list")) else _Ignored
 
 
-def read_weights(path: Path) -> State:
+@dataclass(frozen=True)
+class Checkpoint:
+    state: State
+    settings: dict[str, Any]  # of the run that trained it, where it saved them
+    architecture: str | None = None  # only timm's training script saves this beside its settings
+
+    def name_settings(self, used: Collection[str] = ()) -> None:
+        """Warn of those that may matter, and that demur does not apply."""
+        unused = [
+            f"{key}={value!r}"
+            for key, value in self.settings.items()
+            if value and key not in used and _SHAPING.search(key) and not key.startswith("train_")
+        ]
+        if unused:
+            warnings.warn(
+                f"The checkpoint was trained with {', '.join(unused)}, which demur does not apply. "
+                "Check that MODEL, --size, --mean and --std agree with that.",
+                stacklevel=2,
+            )
+
+
+def read_checkpoint(path: Path) -> Checkpoint:
     if not path.is_file():
         raise DemurError(f"The weights file {path} does not exist. Check the path.")
     refusal = DemurError(
@@ -60,9 +94,18 @@ def read_weights(path: Path) -> State:
         raise refusal from error
     if not isinstance(stored, dict):
         raise refusal
-    inner = {key: value for key, value in stored.items() if _is_state(value)}
-    if found := [key for key in _WRAPPERS if key in inner] or list(inner)[: len(inner) == 1]:
-        return dict(inner[found[0]])
+    inner: dict[str, Any] = {key: value for key, value in stored.items() if _is_state(value)}
+    known = [key for key in (*_AVERAGED, *_WRAPPERS) if key in inner]
+    if found := known or list(inner)[: len(inner) == 1]:
+        if others := ", ".join(str(key) for key in inner if key != found[0]):
+            warnings.warn(
+                f"{path.name} holds several sets of weights. Those in {found[0]} are used, and not "
+                f"{others}. To use another, save it alone.",
+                stacklevel=2,
+            )
+        state = {key: value for key, value in inner[found[0]].items() if key != "n_averaged"}
+        architecture = str(stored["arch"]) if {"arch", "args"} <= stored.keys() else None
+        return Checkpoint(state, _settings(stored), architecture)
     if inner:
         raise DemurError(
             f"{path} holds several sets of weights: {', '.join(map(str, inner))}. "
@@ -74,7 +117,12 @@ def read_weights(path: Path) -> State:
             if any(isinstance(v, _Ignored) for v in stored.values())
             else DemurError(f"{path} holds no weights, bare or under `state_dict`. Check the file.")
         )
-    return stored
+    return Checkpoint(stored, {})
+
+
+def _settings(stored: dict[str, Any]) -> dict[str, Any]:
+    saved = [getattr(stored[key], "fields", stored[key]) for key in _SETTINGS if key in stored]
+    return {str(key): one[key] for one in saved if isinstance(one, dict) for key in one}
 
 
 def _load_tensors(path: Path) -> Any:
@@ -113,13 +161,26 @@ def own_part(network: nn.Module, state: State) -> State:
             "Save the state_dict of the one to use."
         )
     prefix = best[0] if best else ""
-    layers = [key for key in state if key.endswith("weight") and state[key].ndim > 1]
-    if outside := [key for key in layers if not key.startswith(prefix)]:
+    outside = [key for key in state if not (key.startswith(prefix) or _only_trains(key, state))]
+    if layers := [key for key in outside if key.endswith(("weight", "bias", "running_mean"))]:
         raise DemurError(
-            f"The weights have layers beside the model's {prefix} such as {outside[0]}. Give the "
+            f"The weights have layers beside the model's {prefix} such as {layers[0]}. Give the "
             "whole architecture as file.py:factory, or save the state_dict of the part to use."
         )
+    if outside:
+        warnings.warn(
+            f"Beside the model's {prefix} the weights hold {', '.join(outside[:8])}, which were "
+            "left out. If they scale the image, give --mean and --std to match; if they do more, "
+            "give the whole architecture as file.py:factory.",
+            stacklevel=2,
+        )
     return {key.removeprefix(prefix): state[key] for key in state if key.startswith(prefix)}
+
+
+def _only_trains(key: str, state: State) -> bool:
+    """Such as a loss's class weights. A matrix in a loss may be the network's real head."""
+    is_layer = key.endswith("weight") and state[key].ndim > 1
+    return bool(_ONLY_FOR_TRAINING.search(key)) and not is_layer
 
 
 def load_weights(network: nn.Module, state: State) -> None:

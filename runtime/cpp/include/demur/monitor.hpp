@@ -90,7 +90,8 @@ class Monitor {
                            : edges_.end();
     double level = kLevelStep * (static_cast<double>(above - edges_.begin()) -
                                  static_cast<double>(edges_.size()) / 2);
-    const double far = std::log(level > kFarOut ? 2 : (1 - 2 * kUsuallyFar) / (1 - kUsuallyFar));
+    const double far_odds =
+        std::log(level > kFarOut ? 2 : (1 - 2 * kUsuallyFar) / (1 - kUsuallyFar));
     level -= named ? class_levels_[static_cast<std::size_t>(verdict.index)] : 0;
 
     if (!predicted && !repeats_.go_on(verdict)) {
@@ -109,7 +110,7 @@ class Monitor {
     }
     if (state_.history.size() > kHistory) state_.history.pop_front();
     const bool risen = gather(state_.risen, 2 * kAllowance * (level - kAllowance), verdict, level);
-    const bool far_out = gather(state_.far_out, far, verdict, level);
+    const bool far_out = gather(state_.far_out, far_odds, verdict, level);
     if ((state_.risen.reached && !risen) || (state_.far_out.reached && !far_out)) {
       state_.risen = state_.far_out = {};
       state_.drift = {};

@@ -1,0 +1,104 @@
+"""Open a camera, or a recording on a server."""
+
+import http.client
+import ssl
+from dataclasses import dataclass
+from typing import Any
+from urllib.error import HTTPError, URLError
+from urllib.parse import urlsplit
+
+from demur.addresses import is_ambiguous, is_device, without_password
+from demur.errors import ImageError
+from demur.images import web_cameras
+from demur.images.certificates import Trust
+from demur.images.video_decoding import open_container, pyav
+
+_PATIENCE = 5.0  # seconds, for an answer
+_SCHEMES = ("rtsp://", "rtsps://", "http://", "https://")
+_TLS_PORTS = {"https": 443, "rtsps": 322}
+_NETWORK = {
+    "protocol_whitelist": "http,https,tcp,tls,udp,rtp,crypto",  # a server cannot name a file
+    "rtsp_flags": "prefer_tcp",  # UDP loses packets, and so frames
+    "analyzeduration": "500000",
+}
+_PICTURES = {"protocol_whitelist": "none", "analyzeduration": "1", "probesize": "32"}
+_CHECK_THE_LOGIN = "Check the user name and the password"
+_CHECK_THE_REST = "Check the address, and that the camera is on"
+
+
+@dataclass(frozen=True)
+class Connection:
+    container: Any
+    is_recording: bool  # a file on a server, every frame of which can wait
+    response: http.client.HTTPResponse | None = None  # that the container reads
+
+    def close(self) -> None:
+        self.container.close()
+        if self.response:
+            self.response.close()
+
+
+def connect(address: str, trust: Trust) -> Connection:
+    shown = without_password(address)
+    if not (is_device(address) or address.startswith(_SCHEMES)):
+        raise ImageError(
+            f"Cannot read {shown}. Give a string that starts with {', '.join(_SCHEMES)} or "
+            "/dev/video."
+        )
+    if is_ambiguous(address):
+        raise ImageError(
+            "The camera's address has a /, ? or # in its password, or an @ after its host, so it "
+            "can be read in two ways. Percent-encode them: / is %2F, ? is %3F, # is %23, @ is %40."
+        )
+    try:
+        return _opened(address, trust)
+    except (pyav().FFmpegError, OSError, ValueError, http.client.HTTPException) as error:
+        cause, fix = _explained(error, address)  # the error itself holds the whole address
+    raise ImageError(f"Cannot open {shown} ({cause}). {fix}.")
+
+
+def _opened(address: str, trust: Trust) -> Connection:
+    if is_device(address):
+        return Connection(open_container(address, {}, format="v4l2", timeout=_PATIENCE), False)
+    parts, is_endless = urlsplit(address), False
+    if parts.scheme.startswith("http"):
+        response = web_cameras.get(address, trust.context, _PATIENCE)
+        try:
+            if pictures := web_cameras.pictures_in(response):
+                container = open_container(pictures[0], dict(_PICTURES), format=pictures[1])
+                return Connection(container, False, response)
+        except BaseException:
+            response.close()
+            raise
+        response.close()
+        is_endless = web_cameras.is_endless(response)
+    options = _NETWORK | trust.for_ffmpeg() | ({"seekable": "0"} if is_endless else {})
+    if usual_port := _TLS_PORTS.get(parts.scheme):
+        host, port = parts.hostname or "", parts.port or usual_port
+        options["verifyhost"] = trust.checked_name(host, port, _PATIENCE)
+    container = open_container(address, options, timeout=_PATIENCE)
+    has_length = (container.size or 0) > 0 and container.format.name != "hls"
+    return Connection(container, bool(container.duration or has_length) and not is_endless)
+
+
+def _explained(error: Exception, address: str) -> tuple[str, str]:
+    """Its cause and its fix, in words that hold no part of the address."""
+    av = pyav()
+    if isinstance(error, HTTPError):
+        error.close()
+        fix = _CHECK_THE_LOGIN if error.code in (401, 403) else _CHECK_THE_REST
+        return f"the server answered {error.code}", fix
+    reason = error.reason if isinstance(error, URLError) else error
+    if isinstance(reason, ssl.SSLCertVerificationError):
+        return (
+            f"its TLS certificate is not trusted: {reason.verify_message}",
+            "If the certificate is the camera's own, save it and give that file as --certificate",
+        )
+    cause = getattr(reason, "strerror", None) or type(reason).__name__
+    if isinstance(error, av.HTTPUnauthorizedError | av.HTTPForbiddenError):
+        return cause, _CHECK_THE_LOGIN
+    if isinstance(error, av.InvalidDataError):
+        return "it sends no video or picture", "Give the address of the stream, not of its page"
+    if is_device(address) and not isinstance(error, av.FFmpegError):
+        cause = "this build of PyAV reads no V4L2 device"
+    return cause, _CHECK_THE_REST
