@@ -8,9 +8,12 @@ _SCHEME = r"[A-Za-z][A-Za-z0-9+]{2,}:/+"
 _START = re.compile(rf"{_SCHEME}|[^/\\\s:]{{2,}}:(?!\\).*@")  # or a login with no scheme before it
 _DEVICE = re.compile(r"/dev/(video\d+|v4l/.+)")
 _PARTS = re.compile(rf"({_SCHEME})(?:[^/?#]*@)?([^?]*)(.*)", re.DOTALL)
-_LOGIN = r"[^/\s:@]*:(?!\d+/)[^@\n]*@"  # its password may hold spaces; a port is none
-_IN_TEXT = re.compile(rf"(?<![\w/.-])(?:{_SCHEME}(?:{_LOGIN})?\S*|\w{{2,}}:[^\s/\\]+@[^\s/]+/\S*)")
-_AMBIGUOUS = re.compile(rf"{_SCHEME}(?:.*#|[^/?]*:[^/?]*[/?].*@)", re.DOTALL)
+_LOGIN = r"[^/\s:@]*:(?!\d+/)(?:[^/\n]*|[^@\n]*)@"  # its password may hold spaces; a port is none
+_IN_TEXT = re.compile(
+    rf"(?:(?<![\w/.-])|(?<=/)(?=rtsps?:|https?:))"
+    rf"(?:{_SCHEME}(?:{_LOGIN})?\S*|(?<![/\\:])(?!hf[:_-]|timm:)\w{{2,}}:[^\s/\\]+@\S+)"
+)
+_AMBIGUOUS = re.compile(rf"{_SCHEME}(?:[^#]*=[^#]*#|[^/?#]*:[^/?#]*[/?#].*@)", re.DOTALL)
 # Any other field might be a secret.
 _CHOOSES_A_STREAM = re.compile(
     r"(?<![a-z0-9])(?:(?:ch|chn|chid|chan|channel|channelid|cam|camera|cameraid|idc|ids|input|"

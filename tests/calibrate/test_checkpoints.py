@@ -105,3 +105,16 @@ def test_a_model_over_the_limit_is_refused_unread(tmp_path, suffix):
         file.truncate(MAX_MODEL_BYTES + 1)
     with pytest.raises(DemurError, match="over 2 GiB"):
         load_model(path, None)
+
+
+def test_what_cannot_be_told_or_used_is_named_and_loads(load):
+    network = resnet()
+    state, partly = network.state_dict(), dict(resnet().named_parameters())
+    for checkpoint, words in (
+        ({f"model.{key}": state[key] for key in state} | {"ce.weight": torch.ones(3)}, "ce.weight"),
+        ({"model": state, "model_ema": partly}, "not model_ema"),
+        ({"state_dict": state, "ema": {"module": partly, "updates": 3}}, "not ema"),
+        ({"state_dict": state, "hyper_parameters": {"model": {"pool": "max"}}}, "model.pool='max'"),
+    ):
+        with pytest.warns(UserWarning, match=words):
+            assert are_alike(load(checkpoint).network, network)

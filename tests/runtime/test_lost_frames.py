@@ -83,3 +83,14 @@ def test_no_frame_is_given_that_leans_on_a_damaged_later_one(photo, tmp_path, at
     path.write_bytes(path.read_bytes().replace(packet, packet[:kept] + bytes(len(packet) - kept)))
     found, failed = read(path)
     assert failed and set(found) <= set(whole)
+
+
+@pytest.mark.parametrize("encoding", ["camera", "H.265"])
+def test_no_frame_is_built_on_one_that_lost_a_transport_packet(photo, tmp_path, encoding):
+    path = encoded(tmp_path / "a.ts", photo, encoding)
+    content, (whole, _) = path.read_bytes(), read(path)
+    with av.open(path) as video:
+        start = [packet.pos for packet in video.demux() if packet.is_keyframe][1]
+    for at in range(start - 2 * 188, start + 6 * 188, 188):
+        path.write_bytes(content[:at] + content[at + 188 :])
+        assert set(read(path)[0]) <= set(whole), at - start

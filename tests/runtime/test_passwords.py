@@ -98,3 +98,18 @@ def test_an_ambiguous_address_is_refused_before_connecting(password, monkeypatch
         with pytest.raises(demur.ImageError, match="Percent-encode") as caught:
             next(demur.read_video(f"{scheme}://admin:{password}@127.0.0.1/video"))
         assert SECRET not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    "address",
+    ["admin:{}@127.0.0.1", "/home/u/rtsp:/admin:{}@127.0.0.1/x", "rtsp://a:p@ss {}@127.0.0.1/x"],
+)
+def test_a_password_is_hidden_inside_any_error(address):
+    assert SECRET not in str(demur.DemurError(f"Cannot read {address.format(SECRET)}: it is gone."))
+
+
+@pytest.mark.parametrize(
+    "text", ["hf:org@main failed.", "/data/cam1:img@2x.png", "At 10:30, a@2x.png", "C:/a@2x.png"]
+)
+def test_other_text_stays_as_it_is(text):
+    assert str(demur.DemurError(text)) == text

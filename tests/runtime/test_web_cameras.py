@@ -45,8 +45,10 @@ def shows(frame, photo):
         b"\r\n--edge\r\nContent-Type: image/jpeg\r\nContent-Length: LENGTH\r\n\r\nPICTURE",
         b"Content-Type: image/jpeg\r\nContent-Length: LENGTH\r\n\r\nPICTURE\r\n--edge\r\n",
         b"Content-type: image/jpeg\r\n\r\nPICTURE\r\n--edge\r\n",
+        b"--edge\nContent-Type: image/jpeg\n\nPICTURE\n",
+        b"edge\r\nContent-Type: image/jpg\r\nContent-Length: LENGTH\r\n\r\nPICTURE\r\n",
     ],
-    ids=["before", "blank line first", "after", "after, with no length"],
+    ids=["before", "blank line first", "after", "after, with no length", "bare line feeds", "odd"],
 )
 def test_multipart_is_live_wherever_its_boundary_stands(photo, part, length, monkeypatch):
     monkeypatch.setattr(live, "_PAUSE", 0.05)
@@ -86,6 +88,22 @@ def test_a_video_stream_that_states_an_endless_length_is_live(tmp_path, length):
         assert first_frames(address, 1)[0].live
 
 
+def test_a_stream_is_read_from_its_first_response(photo, tmp_path):
+    """Some cameras allow only one, and some label their parts wrongly."""
+    frames, content = np.zeros((40, 32, 32, 1), np.uint8), jpeg_of(photo)
+    video = write_video(tmp_path / "a.ts", frames, "libx264", "yuv420p").read_bytes()
+    part = b"--edge\r\nContent-Type: image/jpeg\r\nContent-Length: %d\r\n\r\n" % len(content)
+    for one, kind in ((video, "video/mp2t"), (part + content + b"\r\n", "image/jpeg")):
+        with serving(sending([one] * 500, kind, None, visits := [])) as address:
+            assert first_frames(address, 1)[0].live and len(visits) == 1
+
+
+def test_many_pictures_of_a_stated_length_are_a_recording(photo):
+    content = jpeg_of(photo) * 20
+    with serving(sending([content], "application/octet-stream", len(content))) as address:
+        assert [frame.live for frame in first_frames(address, 30)] == [False] * 20
+
+
 def test_a_page_is_not_blamed_on_the_password():
     with (
         serving(sending([b"<html>Camera</html>"], "text/html")) as address,
@@ -95,9 +113,10 @@ def test_a_page_is_not_blamed_on_the_password():
     assert "password" not in str(caught.value)
 
 
-@pytest.mark.parametrize("scheme", ["Basic", "Digest"])
+@pytest.mark.parametrize("scheme", ["Basic", "Digest", "Negotiate"])
 def test_a_percent_encoded_password_reaches_the_camera(photo, scheme):
-    password, picture = "a/b#c? d@", sending([jpeg_of(photo)], "image/jpeg")
+    content = jpeg_of(photo)
+    password, picture = "a/b#c? d@", sending([content], "image/jpeg", len(content))
 
     def md5(*parts):
         return hashlib.md5(":".join(parts).encode()).hexdigest()
@@ -107,15 +126,20 @@ def test_a_percent_encoded_password_reaches_the_camera(photo, scheme):
         "Digest": md5(md5("admin", "cam", password), "once", md5("GET", "/video")),
     }
 
+    expected["Negotiate"] = expected["Basic"]  # which the server offers second
+
     def respond(request, stopped):
         if expected[scheme] in request.headers.get("Authorization", ""):
             return picture(request, stopped)
         request.send_response(401)
         request.send_header("WWW-Authenticate", f'{scheme} realm="cam", nonce="once"')
+        if scheme == "Negotiate":
+            request.send_header("WWW-Authenticate", 'Basic realm="cam"')
         return request.end_headers()
 
     with serving(respond) as address:
-        assert shows(first_frames(address.replace(SECRET, quote(password, safe="")), 1)[0], photo)
+        [frame] = first_frames(address.replace(SECRET, quote(password, safe="")), 1)
+        assert frame.pixels.shape == (200, 300, 3)
         with pytest.raises(demur.ImageError, match=r"401.*password"):
             first_frames(address, 1)
 

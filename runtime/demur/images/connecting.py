@@ -1,8 +1,10 @@
 """Open a camera, or a recording on a server."""
 
+import contextlib
 import http.client
 import ssl
 from dataclasses import dataclass
+from http import HTTPStatus
 from typing import Any
 from urllib.error import HTTPError, URLError
 from urllib.parse import urlsplit
@@ -21,7 +23,8 @@ _NETWORK = {
     "rtsp_flags": "prefer_tcp",  # UDP loses packets, and so frames
     "analyzeduration": "500000",
 }
-_PICTURES = {"protocol_whitelist": "none", "analyzeduration": "1", "probesize": "32"}
+_PIPED = _NETWORK | {"protocol_whitelist": "none"}
+_PICTURES = _PIPED | {"analyzeduration": "1", "probesize": "32"}  # the first tells all
 _CHECK_THE_LOGIN = "Check the user name and the password"
 _CHECK_THE_REST = "Check the address, and that the camera is on"
 
@@ -60,25 +63,38 @@ def connect(address: str, trust: Trust) -> Connection:
 def _opened(address: str, trust: Trust) -> Connection:
     if is_device(address):
         return Connection(open_container(address, {}, format="v4l2", timeout=_PATIENCE), False)
-    parts, is_endless = urlsplit(address), False
-    if parts.scheme.startswith("http"):
-        response = web_cameras.get(address, trust.context, _PATIENCE)
-        try:
-            if pictures := web_cameras.pictures_in(response):
-                container = open_container(pictures[0], dict(_PICTURES), format=pictures[1])
-                return Connection(container, False, response)
-        except BaseException:
-            response.close()
-            raise
-        response.close()
-        is_endless = web_cameras.is_endless(response)
-    options = _NETWORK | trust.for_ffmpeg() | ({"seekable": "0"} if is_endless else {})
+    parts = urlsplit(address)
+    if parts.scheme.startswith("http") and (connection := _from_one_response(address, trust)):
+        return connection
+    options = _NETWORK | trust.for_ffmpeg()
     if usual_port := _TLS_PORTS.get(parts.scheme):
         host, port = parts.hostname or "", parts.port or usual_port
         options["verifyhost"] = trust.checked_name(host, port, _PATIENCE)
     container = open_container(address, options, timeout=_PATIENCE)
     has_length = (container.size or 0) > 0 and container.format.name != "hls"
-    return Connection(container, bool(container.duration or has_length) and not is_endless)
+    return Connection(container, bool(container.duration or has_length))
+
+
+def _from_one_response(address: str, trust: Trust) -> Connection | None:
+    """Some cameras allow only one. None where FFmpeg must ask for itself."""
+    try:
+        response = web_cameras.get(address, trust.context, _PATIENCE)
+    except HTTPError as error:
+        if error.code != HTTPStatus.UNAUTHORIZED:
+            raise
+        error.close()
+        return None  # FFmpeg knows more ways to log in
+    except ValueError:  # one of those, which urllib refuses outright
+        return None
+    with contextlib.ExitStack() as unless_read:
+        unless_read.callback(response.close)
+        if not (found := web_cameras.as_file(response)):
+            return None
+        file, form = found
+        container = open_container(file, dict(_PICTURES if form else _PIPED), format=form)
+        unless_read.pop_all()
+    is_recording = not (form or web_cameras.is_endless(response)) and bool(container.duration)
+    return Connection(container, is_recording, response)
 
 
 def _explained(error: Exception, address: str) -> tuple[str, str]:

@@ -131,12 +131,12 @@ class Decoding:
         decoder = self._stream.codec_context
         gaps = FrameGaps(decoder.extradata or b"") if decoder.name == "h264" else None
         try:
-            for packet in _packets(self._stream):
-                if (gaps and gaps.lost_before(memoryview(packet))) or packet.is_corrupt:
-                    cause = "a frame is incomplete" if packet.is_corrupt else "a frame is missing"
+            for packet, is_whole in _with_wholeness(_packets(self._stream)):
+                if (gaps and gaps.lost_before(memoryview(packet))) or not is_whole:
+                    cause = "a frame is missing" if is_whole else "a frame is incomplete"
                     self._fault, self._start = self._fault or EOFError(cause), None
                     yield None
-                if not packet.is_corrupt and self._has_its_references(packet):
+                if is_whole and self._has_its_references(packet):
                     yield packet
                 elif self._fault:
                     self.dropped += 1
@@ -154,6 +154,17 @@ class Decoding:
         if packet.pts is None or packet.pts >= self._start:
             self._start = -math.inf  # past those, a time that steps back is a restart
         return self._start == -math.inf
+
+
+def _with_wholeness(packets: Iterator[Any]) -> Iterator[tuple[Any, bool]]:
+    """In MPEG-TS, the flag can land on the frame before the one that lacks bytes. Where the time
+    steps back, it only marks the joint of two recordings."""
+    flagged_at = math.inf
+    for packet in packets:
+        time = packet.dts or 0
+        yield packet, not (packet.is_corrupt or time > flagged_at)
+        is_early = packet.is_corrupt and packet.stream.container.format.name == "mpegts"
+        flagged_at = time if is_early else math.inf
 
 
 def _packets(stream: Any) -> Iterator[Any]:

@@ -8,9 +8,10 @@ import string
 from urllib import request
 from urllib.parse import quote, unquote, urlsplit
 
-_JPEG = b"\xff\xd8\xff"
-_SNIFFED = 4
-_LARGEST_SNAPSHOT = 2**28  # bytes
+_JPEG, _JPEG_END = b"\xff\xd8\xff", b"\xff\xd9"
+_PLAYLISTS = (b"#EXT", b"<", b"\xef\xbb\xbf")  # HLS, DASH, and either with a byte order mark
+_SNIFFED, _MOST_HEADERS = 4, 20
+_LARGEST_SNAPSHOT = 2**26  # bytes
 _LEAST_ENDLESS = 10**8 - 1
 
 
@@ -29,6 +30,7 @@ def get(address: str, context: ssl.SSLContext, seconds: float) -> http.client.HT
         request.HTTPDigestAuthHandler(logins),
         request.HTTPBasicAuthHandler(logins),
         request.HTTPRedirectHandler(),
+        request.HTTPCookieProcessor(),
         request.HTTPErrorProcessor(),
         request.HTTPDefaultErrorHandler(),
         request.UnknownHandler(),
@@ -39,20 +41,37 @@ def get(address: str, context: ssl.SSLContext, seconds: float) -> http.client.HT
     return response
 
 
-def pictures_in(response: http.client.HTTPResponse) -> tuple[object, str | None] | None:
-    """A multipart stream or a snapshot as a file, with its format in FFmpeg. None for a video."""
+def as_file(response: http.client.HTTPResponse) -> tuple[object, str | None] | None:
+    """What FFmpeg can read from this very response, and its name for the format if that is known.
+    None for a recording or a playlist, in which it must seek or follow addresses itself."""
     kind, start = response.headers.get_content_type(), response.read(_SNIFFED)
-    if kind.startswith("multipart/"):
-        start = (start + response.readline(1024)).lstrip()
-        # Small boards put the boundary after each picture, so the first has none before it.
-        first = b"--\r\n" if re.match(rb"[\w-]+:", start) else b""
-        return _Body(first + start, response), "mpjpeg"
-    is_video = kind.startswith("video/") or re.search(r"\.mjpe?g$", urlsplit(response.url).path)
-    if start.startswith(_JPEG) and (kind.startswith("image/") or not is_video):
-        return _Body(start, response), "mjpeg"
-    if kind.startswith("image/"):
-        return io.BytesIO(start + response.read(_LARGEST_SNAPSHOT)), None
-    return None
+    if kind.startswith("multipart/") or start.lstrip().startswith(b"--"):
+        return _multipart(start, response)
+    if kind == "image/gif" or start.startswith(_PLAYLISTS):
+        return None
+    is_jpeg = start.startswith(_JPEG)
+    if response.length is None or is_endless(response):
+        if is_jpeg or not kind.startswith("image/"):
+            return _Body(start, response), "mjpeg" if is_jpeg else None
+    elif not (is_jpeg or kind.startswith("image/")) or response.length > _LARGEST_SNAPSHOT:
+        return None
+    content = start + response.read(_LARGEST_SNAPSHOT)
+    if is_jpeg and not kind.startswith("image/") and _JPEG_END + _JPEG in content:
+        return None  # a recording of many
+    return io.BytesIO(content), "mjpeg" if is_jpeg else "image2pipe"
+
+
+def _multipart(start: bytes, response: http.client.HTTPResponse) -> tuple[object, str]:
+    for _ in range(_MOST_HEADERS):
+        start += (line := response.readline(1024))
+        if not line.strip() and b":" in start:
+            break
+    usual = (rb"\A\s*(--|[\w-]+:)", rb"content-length:", rb"content-type: *image/jpeg\s")
+    if not all(re.search(pattern, start.lower()) for pattern in usual):
+        return _Body(start, response), "mjpeg"  # which finds each picture when the next one begins
+    # Small boards put the boundary after each picture, so the first has none before it.
+    first = b"--\r\n" if re.match(rb"\s*[\w-]+:", start) else b""
+    return _Body(first + start.lstrip(), response), "mpjpeg"
 
 
 def is_endless(response: http.client.HTTPResponse) -> bool:

@@ -22,7 +22,7 @@ _AVERAGED = ("state_dict_ema", "model_ema")
 _SETTINGS = ("hyper_parameters", "hparams", "config", "cfg", "args")
 # Of settings that change what a network computes or is shown, though every weight fits.
 _SHAPING = re.compile(
-    r"(^|_)(gp|pool|pooling|mean|std|(img|image|input|crop)_size|crop_pct|interpolation|bn_eps|"
+    r"(^|[_.])(gp|pool|pooling|mean|std|(img|image|input|crop)_size|crop_pct|interpolation|bn_eps|"
     r"act_layer|activation|model_kwargs)$"
 )
 _ONLY_FOR_TRAINING = re.compile(r"loss|criteri|metric|(^|[._])(acc|accuracy|f1)([._]|$)", re.I)
@@ -95,9 +95,19 @@ def read_checkpoint(path: Path) -> Checkpoint:
     if not isinstance(stored, dict):
         raise refusal
     inner: dict[str, Any] = {key: value for key, value in stored.items() if _is_state(value)}
-    known = [key for key in (*_AVERAGED, *_WRAPPERS) if key in inner]
+    plain = [key for key in _WRAPPERS if key in inner]
+    needed = {*map(_unwrapped, inner[plain[0]])} if plain else set()
+    # Some training scripts average only a part, or wrap it in a way of their own.
+    known = [key for key in _AVERAGED if key in inner and needed <= {*map(_unwrapped, inner[key])}]
+    known += plain
     if found := known or list(inner)[: len(inner) == 1]:
-        if others := ", ".join(str(key) for key in inner if key != found[0]):
+        nested = [
+            key
+            for key, value in stored.items()
+            if isinstance(value, dict) and any(map(_is_state, value.values()))
+            if not re.search("optim", str(key))
+        ]
+        if others := ", ".join(str(key) for key in (*inner, *nested) if key != found[0]):
             warnings.warn(
                 f"{path.name} holds several sets of weights. Those in {found[0]} are used, and not "
                 f"{others}. To use another, save it alone.",
@@ -122,7 +132,14 @@ def read_checkpoint(path: Path) -> Checkpoint:
 
 def _settings(stored: dict[str, Any]) -> dict[str, Any]:
     saved = [getattr(stored[key], "fields", stored[key]) for key in _SETTINGS if key in stored]
-    return {str(key): one[key] for one in saved if isinstance(one, dict) for key in one}
+    settings = {str(key): one[key] for one in saved if isinstance(one, dict) for key in one}
+    parts = {name: one for name, one in settings.items() if not _SHAPING.search(name)}
+    return settings | {
+        f"{name}.{key}": one[key]
+        for name, one in parts.items()
+        if isinstance(one, dict)
+        for key in one
+    }
 
 
 def _load_tensors(path: Path) -> Any:
@@ -161,8 +178,13 @@ def own_part(network: nn.Module, state: State) -> State:
             "Save the state_dict of the one to use."
         )
     prefix = best[0] if best else ""
-    outside = [key for key in state if not (key.startswith(prefix) or _only_trains(key, state))]
-    if layers := [key for key in outside if key.endswith(("weight", "bias", "running_mean"))]:
+    outside = [key for key in state if not key.startswith(prefix)]
+    outside = [
+        key for key in outside if _is_matrix(key, state) or not _ONLY_FOR_TRAINING.search(key)
+    ]
+    if layers := [
+        k for k in outside if _is_matrix(k, state) or k.endswith(("bias", "running_mean"))
+    ]:
         raise DemurError(
             f"The weights have layers beside the model's {prefix} such as {layers[0]}. Give the "
             "whole architecture as file.py:factory, or save the state_dict of the part to use."
@@ -177,10 +199,9 @@ def own_part(network: nn.Module, state: State) -> State:
     return {key.removeprefix(prefix): state[key] for key in state if key.startswith(prefix)}
 
 
-def _only_trains(key: str, state: State) -> bool:
-    """Such as a loss's class weights. A matrix in a loss may be the network's real head."""
-    is_layer = key.endswith("weight") and state[key].ndim > 1
-    return bool(_ONLY_FOR_TRAINING.search(key)) and not is_layer
+def _is_matrix(key: str, state: State) -> bool:
+    """A layer's, even inside a loss, where it may be the real head. A row may be class weights."""
+    return key.endswith("weight") and state[key].ndim > 1
 
 
 def load_weights(network: nn.Module, state: State) -> None:
