@@ -4,6 +4,7 @@ import copy
 import re
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 import torch
@@ -74,16 +75,20 @@ def test_no_float_layer_is_left_for_onnx_runtime_to_quantise_at_load(tmp_path, p
     images = np.random.default_rng(0).integers(0, 256, (32, 8, 8, 3), np.uint8)
     model = lowered(save_onnx(network, tmp_path / "m.onnx", (2, 3, 8, 8)), images[0]).model
     every = sparing._layers(model)  # noqa: SLF001
+
+    def in_float_once_loaded(chosen):
+        """By the graph, since in the logits one rounding either way can hide it or mimic it."""
+        names = [name for one in chosen for name in one.names]
+        options = onnxruntime.SessionOptions()
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+        options.optimized_model_filepath = str(tmp_path / "loaded.onnx")
+        converted = convert(model, precision, [images], names)
+        onnxruntime.InferenceSession(converted.SerializeToString(), options)
+        graph = onnx.load(tmp_path / "loaded.onnx").graph
+        stored = {tensor.name for tensor in graph.initializer}
+        return sum(node.op_type == "Conv" and node.input[1] in stored for node in graph.node)
+
+    assert in_float_once_loaded([every[2]]) == 0
     for wanted in ([2], [1, 2], [0, 2, 4]):
         chosen = sparing._truly_float([every[at] for at in wanted], every)  # noqa: SLF001
-        converted = convert(
-            model, precision, [images], [name for one in chosen for name in one.names]
-        )
-        assert len(chosen) == len(wanted) - (wanted != [1, 2])
-        found = [
-            onnxruntime.InferenceSession(
-                converted.SerializeToString(), disabled_optimizers=off
-            ).run(["logits"], {"image": images})[0]
-            for off in ([], ["WeightBiasQuantization"])
-        ]
-        assert found[0] == pytest.approx(found[1], abs=2e-3)
+        assert in_float_once_loaded(chosen) == len(chosen) == len(wanted) - (wanted != [1, 2])
