@@ -71,7 +71,10 @@ def _with_plain_weights(model: onnx.ModelProto) -> onnx.ModelProto:
     with tempfile.TemporaryDirectory() as scratch:
         options.optimized_model_filepath = path = str(Path(scratch, "folded.onnx"))
         content = editing.in_float32(model).SerializeToString()
-        onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
+        # That fusion can make a Gemm which adds a computed tensor, and the converter takes none.
+        onnxruntime.InferenceSession(
+            content, options, ["CPUExecutionProvider"], disabled_optimizers=["MatMulAddFusion"]
+        )
         folded = onnx.load(path)
     editing.replace_all(folded.opset_import, model.opset_import)
     for node in folded.graph.node:  # it refuses this attribute even where it says "no"
