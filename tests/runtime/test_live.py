@@ -124,7 +124,8 @@ def test_the_monitor_outlives_a_restart_of_an_rtsp_server(guard, guard_path, dig
             wait_for_more_frames_than(0)
         alarm = json.loads(run.stdout.readline())["alarm"]
         assert alarm["cause"] == guard.monitor(state=state.read_text()).alarm.cause == "silent"
-        with rtsp_camera(port, tmp_path, images):
+        # The same pictures again would be a replay, which the monitor rightly calls frozen.
+        with rtsp_camera(port, tmp_path, digits["data"][0]):
             assert wait_for_more_frames_than(alarm["frame"]).alarm is None
             run.terminate()
             out, err = run.communicate()
