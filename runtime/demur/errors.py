@@ -12,10 +12,13 @@ class DemurError(Exception):
         """Every message passes here, so no address in one keeps its password."""
         super().__init__(*map(without_passwords, lines))
 
+    def __str__(self) -> str:
+        return "\n".join(self.lines)
+
     @property
     def lines(self) -> Sequence[str]:
         """A line break inside one of these is the user's own text, and a terminal escapes it."""
-        return [str(self)]
+        return self.args
 
 
 class ImageError(DemurError):

@@ -28,11 +28,11 @@ from demur_calibrate.graph.running import Session
 _STRANGENESS = {Role.SUPPORT: -1, Role.DISTANCE: 1}
 # To every member but confidence, a class that DATA lacks looks like an error. For such an answer
 # they keep this much of their shares, which still rejects what is far out.
+_UNFAMILIAR_SHARE = 0.02
 _NO_OPINION = (
     "The classes have too few labelled groups each to teach the detector the classifier's "
     "mistakes on your images. With about ten each, it can learn them."
 )
-_UNFAMILIAR_SHARE = 0.02
 
 
 @dataclass(frozen=True)

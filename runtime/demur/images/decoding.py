@@ -111,7 +111,7 @@ def _check_array(array: NDArray[np.generic]) -> None:
 
 
 def without_padding(array: NDArray[Any]) -> NDArray[Any]:
-    """Of a whole image. No camera means a picture that is transparent everywhere."""
+    """A whole image, less a fourth channel that is 0 everywhere: no camera means transparency."""
     is_padded = array.shape[2:] == (4,) and not (array[0, 0, 3] or array[..., 3].any())
     return array[..., :3] if is_padded else array
 

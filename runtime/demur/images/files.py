@@ -41,7 +41,6 @@ def open_image(file: str | os.PathLike[str] | IO[bytes]) -> Image.Image:
     with contextlib.ExitStack() as stack:
         stack.enter_context(picture)
         _refuse_pages(picture)
-        check_encoding(picture)
         stack.pop_all()
     return picture
 

@@ -56,7 +56,7 @@ def _candidates(sample: Sample, asked: Promise, classes: int) -> Iterator[Promis
 
 
 def nearest(sample: Sample, asked: Promise, classes: int) -> Promise | None:
-    """With each rate raised until it holds."""
+    """The promise that was asked, with each rate raised until it holds; None if one never does."""
     main = sample.under_main_promise(asked)
 
     def raised(escape: Escape) -> Escape | None:
@@ -76,7 +76,7 @@ def nearest(sample: Sample, asked: Promise, classes: int) -> Promise | None:
 
 
 def lowest_rate(asked: float, holds: Callable[[float], bool]) -> float | None:
-    """`asked`, or else a higher one of two digits."""
+    """The lowest rate that holds: `asked`, or else a higher one of two digits, or None."""
     rates = [asked, *(rate for rate in _RATES if rate > asked)]
     at = bisect.bisect_left(rates, True, key=holds)
     return rates[at] if at < len(rates) else None

@@ -16,18 +16,11 @@ from demur.promises.threshold import threshold_for
 
 
 class RefusedError(DemurError):
-    """The images cannot support the promise. Its arguments are the lines of its message."""
+    """The images cannot support the promise."""
 
     def __init__(self, *lines: str, reasons: Sequence[str] = (), offers: Sequence[Offer] = ()):
         super().__init__(*lines)
         self.reasons, self.offers = reasons, offers  # the message's sentences, and its table
-
-    def __str__(self) -> str:
-        return "\n".join(self.lines)
-
-    @property
-    def lines(self) -> Sequence[str]:
-        return self.args
 
 
 def setting_for(sample: Sample, promise: Promise, classes: int) -> Setting:

@@ -79,7 +79,7 @@ class Setting:
         return limits
 
     def rejects(self, sample: Sample) -> Mask:
-        """Which of the images that set it, each held out."""
+        """Which images of the sample are rejected, each by a threshold that it had no say in."""
         return np.asarray(sample.score > self.cross_fitted(sample, sample.answer, sample.group))
 
 
@@ -108,7 +108,7 @@ def setting_or_none(sample: Sample, promise: Promise, classes: int) -> Setting |
 
 
 def main_setting(sample: Sample, promise: Promise, classes: int) -> Setting | None:
-    """Without its escape rates."""
+    """The thresholds for the promise without its escape rates; None where none keeps it."""
     if not sample.is_enough(promise, promise.risk):
         return None
     pools = _pools(sample, promise, classes) if promise.per_class else np.zeros(classes, np.int64)
