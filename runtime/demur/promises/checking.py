@@ -14,53 +14,67 @@ from demur.promises.sample import Sample
 
 Outcome = Literal["kept", "broken", "too_few"]
 _RISK = (1 - CONFIDENCE) / 2  # of each wrong outcome, as at each end of the interval
-_NEAREST = 0.1  # of the rate. No number of images tells a share from a rate that it equals
+# No number of images tells a share from a rate that it equals. So a forecast takes the share to
+# differ from the rate by at least this part of the rate.
+_LEAST_GAP = 0.1
 
 
 @dataclass(frozen=True)
 class Finding:
     outcome: Outcome
-    # With too few: how many images in all would tell, if the share is as measured. None where these
-    # hold none of the images that it is a share of.
+    # With "too_few": how many images in all would decide, if the share is as measured. None where
+    # there are no trials to forecast from.
     images_needed: int | None = None
 
 
 def check(
     sample: Sample, clause: Promise | Escape, trials: Mask, failures: Mask, images: int, among: int
 ) -> Finding:
-    """Kept if the promise's own test passes, and broken if the whole interval lies above the rate.
+    """Whether the share of `failures` among `trials` is within the clause's rate.
 
-    `sample` is a part of so many `images`, and this is one `among` so many shares of one promise,
-    which together must not raise more false alarms than one does.
+    It is broken if its whole confidence interval lies above the rate, and kept if the promise's
+    own test passes. Otherwise the images are too few. Both masks have shape (len(sample),).
+
+    `images` is the size of the data set that `sample` is a part of. `among` is how many shares the
+    promise has: the interval has a Bonferroni correction for them.
     """
     if not trials.any():
         return Finding("too_few")
-    claim, count, rate = sample.claim(clause, _RISK), sample.counter(), clause.rate
-    tried, failed, share = count(trials), count(failures), float(failures[trials].mean())
+    rate = clause.rate
+    claim = sample.claim(clause, _RISK)
+    count = sample.counter()
+    tried, failed = count(trials), count(failures)
+    share = float(failures[trials].mean())
     confidence = 1 - (1 - CONFIDENCE) / among
 
     def is_broken(total: int) -> bool:
-        hits, groups = failures[trials], sample.group[trials]
-        return grouped_interval(hits, groups, confidence, total / images)[0] > rate
+        low, _ = grouped_interval(
+            failures[trials], sample.group[trials], confidence, copies=total / images
+        )
+        return low > rate
 
     if is_broken(images):
         return Finding("broken")
     if claim.p_value(tried, failed) <= _RISK:
         return Finding("kept")
-    assumed = failed * min(1, (1 - _NEAREST) * rate / share) if share else failed
+
+    assumed_failed = failed * min(1, (1 - _LEAST_GAP) * rate / share) if share else failed
 
     def is_kept(total: int) -> bool:
-        return replace(claim, copies=total / images).p_value(tried, assumed) <= _RISK
+        return replace(claim, copies=total / images).p_value(tried, assumed_failed) <= _RISK
 
-    tells = is_broken if share > (1 + _NEAREST) * rate else is_kept
-    return Finding("too_few", rounded_up(images + fewest(lambda more: tells(images + more))))
+    is_decided = is_broken if share > (1 + _LEAST_GAP) * rate else is_kept
+    more_images = fewest(lambda more: is_decided(images + more))
+    return Finding("too_few", rounded_up(images + more_images))
 
 
 def together(findings: Sequence[Finding]) -> Finding:
-    """A promise is kept only if every part of it is."""
+    """The finding for a whole promise: broken if any part is, and kept only if every part is."""
     if any(one.outcome == "broken" for one in findings):
         return Finding("broken")
     needed = [one.images_needed for one in findings if one.outcome == "too_few"]
     if not needed:
         return Finding("kept")
-    return Finding("too_few", None if None in needed else int(np.max(np.array(needed))))
+    if None in needed:
+        return Finding("too_few")
+    return Finding("too_few", int(np.max(np.array(needed))))

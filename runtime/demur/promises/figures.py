@@ -86,6 +86,9 @@ class _FrozenList(list[Any]):
 
 
 def frozen(value: Any) -> Any:
+    """A copy of a JSON value whose dicts and lists, at every depth, refuse to be changed."""
     if isinstance(value, dict):
         return _FrozenDict({name: frozen(inner) for name, inner in value.items()})
-    return _FrozenList(map(frozen, value)) if isinstance(value, list) else value
+    if isinstance(value, list):
+        return _FrozenList(map(frozen, value))
+    return value

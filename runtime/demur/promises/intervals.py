@@ -9,17 +9,25 @@ from demur.promises.binomial import CONFIDENCE, at_most
 from demur.promises.figures import Interval
 
 RESAMPLES = 300
+_BISECTIONS = 34  # which find a rate to within 1e-10
 
 
 def interval(hits: int, trials: int, confidence: float = CONFIDENCE) -> tuple[float, float]:
-    """The two-sided Clopper-Pearson interval of a share."""
+    """The two-sided Clopper-Pearson interval of a share, as (low, high).
+
+    With X ~ Binomial(trials, rate), low is the rate at which P(X >= hits) = (1 - confidence) / 2,
+    and high is the rate at which P(X <= hits) is that.
+    """
 
     def rate_where(count: int, probability: float) -> float:
+        """The rate at which P(X <= count) = probability."""
         low, high = 0.0, 1.0
-        for _ in range(34):
+        for _ in range(_BISECTIONS):
             middle = (low + high) / 2
-            too_low = at_most(count, trials, middle)[-1] > probability
-            low, high = (middle, high) if too_low else (low, middle)
+            if at_most(count, trials, middle)[-1] > probability:
+                low = middle
+            else:
+                high = middle
         return low
 
     tail = (1 - confidence) / 2
@@ -30,14 +38,16 @@ def interval(hits: int, trials: int, confidence: float = CONFIDENCE) -> tuple[fl
 
 
 def group_resamples(groups: NDArray[np.int64]) -> Iterator[NDArray[np.float64]]:
-    """Row weights of bootstrap samples that draw whole groups: copies are not independent."""
-    distinct, index = np.unique(groups, return_inverse=True)
+    """The resamples of a cluster bootstrap, which draws whole groups with replacement.
+
+    Each has shape (images,), and says how often each image's group was drawn.
+    """
+    distinct, group_of = np.unique(groups, return_inverse=True)
+    count = len(distinct)
     rng = np.random.default_rng(0)
     for _ in range(RESAMPLES):
-        drawn = np.bincount(
-            rng.integers(len(distinct), size=len(distinct)), minlength=len(distinct)
-        )
-        yield drawn[index].astype(float)
+        times_drawn = np.bincount(rng.integers(count, size=count), minlength=count)
+        yield times_drawn[group_of].astype(float)
 
 
 def grouped_interval(
@@ -46,31 +56,48 @@ def grouped_interval(
     confidence: float = CONFIDENCE,
     copies: float = 1,
 ) -> tuple[float, float]:
-    """The exact interval of as many independent images as the groups are worth (Korn and Graubard).
+    """The Clopper-Pearson interval of the share of `hits`, at the groups' effective sample size.
 
-    Few failures show little of how they cluster. So the upper end imagines one more group that
-    fails whole, and the lower end one that does not fail at all. With `copies`, it is a forecast
-    for so many times as many groups.
+    Both arrays have shape (images,). Korn and Graubard (1998), "Confidence intervals for
+    proportions with small expected number of positive counts estimated from survey data".
+
+    It departs from them in one way, since few hits show little of how they cluster. The effective
+    size is found with one more group: all hits for the upper end, and none for the lower.
+    With `copies`, it is a forecast for so many times as many groups.
     """
-    own = np.unique(groups, return_inverse=True)[1]
-    sizes, failed = np.bincount(own), np.bincount(own, hits)
+    group_of = np.unique(groups, return_inverse=True)[1]
+    sizes = np.bincount(group_of)
     if len(sizes) == len(hits):
         return interval(round(copies * hits.sum()), round(copies * len(hits)), confidence)
-    usual = float(sizes @ sizes) / len(hits)
+    group_hits = np.bincount(group_of, hits)
+    added_size = float(sizes @ sizes) / len(hits)  # the mean size of an image's group
 
-    def end(upper: int) -> float:
-        counts, totals = np.r_[failed, upper * usual], np.r_[sizes, usual]
-        mean = counts.sum() / totals.sum()
-        variance = ((counts - mean * totals) ** 2).sum() / totals.sum() ** 2
-        worth = max(int(copies * min(mean * (1 - mean) / (variance + 1e-300), len(hits))), 1)
-        whole, part = divmod(float(hits.mean()) * worth, 1)
-        ends = [interval(min(int(whole) + n, worth), worth, confidence)[upper] for n in (0, 1)]
-        return ends[0] + part * (ends[1] - ends[0])
+    def bound(added_hits: float, end: int) -> float:
+        effective = _effective_size(np.r_[group_hits, added_hits], np.r_[sizes, added_size])
+        trials = max(int(copies * min(effective, len(hits))), 1)
+        # The effective number of hits is not whole, so interpolate between its neighbours.
+        whole, fraction = divmod(float(hits.mean()) * trials, 1)
+        below = interval(min(int(whole), trials), trials, confidence)[end]
+        above = interval(min(int(whole) + 1, trials), trials, confidence)[end]
+        return below + fraction * (above - below)
 
-    return end(0), end(1)
+    return bound(added_hits=0.0, end=0), bound(added_hits=added_size, end=1)
+
+
+def _effective_size(hits: NDArray[np.floating], sizes: NDArray[np.floating]) -> float:
+    """How many independent images give a share p the variance that these groups give it.
+
+        p (1 - p) / variance,  variance = sum_g (hits_g - p sizes_g)^2 / (sum sizes)^2
+
+    Both arrays have shape (groups,).
+    """
+    mean = hits.sum() / sizes.sum()
+    variance = ((hits - mean * sizes) ** 2).sum() / sizes.sum() ** 2
+    return float(mean * (1 - mean) / (variance + 1e-300))
 
 
 def share(hits: NDArray[np.bool_], groups: NDArray[np.int64]) -> Interval | None:
+    """The share of `hits`, with its 95% `grouped_interval`; None if there are no images."""
     if not len(hits):
         return None
     low, high = grouped_interval(hits, groups)
@@ -78,6 +105,7 @@ def share(hits: NDArray[np.bool_], groups: NDArray[np.int64]) -> Interval | None
 
 
 def with_interval(figure: Interval | None, form: str = ".1%") -> str:
+    """A figure as text, such as "4.2% (3.1% to 5.6%)"; "-" for None."""
     if figure is None:
         return "-"
     return f"{figure['value']:{form}} ({figure['low']:{form}} to {figure['high']:{form}})"

@@ -10,13 +10,15 @@ from demur.promises.promise import ON_AVERAGE, Mask, Promise
 from demur.promises.sample import Sample
 from demur.promises.setting import Setting, setting_or_none
 
-_MORE_GROUPS = 4
+_MORE_GROUPS = 4  # times as many, in the forecast of `unused_rate`
 
 
 def clean_figures(sample: Sample, rejected: Mask, promise: Promise) -> Figures:
-    wrong, has_class = sample.wrong, sample.truth >= 0
+    """The guard's false rejects, coverage, errors and escapes, given which images it `rejected`."""
+    wrong = sample.wrong
+    has_class = sample.truth >= 0
 
-    def of(hits: Mask, among: Mask) -> Interval | None:
+    def share_of(hits: Mask, among: Mask) -> Interval | None:
         return share(hits[among], sample.group[among])
 
     trials, failures = promise.counted(wrong, rejected)
@@ -27,21 +29,21 @@ def clean_figures(sample: Sample, rejected: Mask, promise: Promise) -> Figures:
             {
                 "class": escape.name,
                 "promised": escape.rate,
-                "escaped": of(passed, escape.concerns(sample.truth)),
-                "accepted": of(passed, sample.truth == escape.index),
-                "ood": of(passed, ~has_class),
+                "escaped": share_of(passed, escape.concerns(sample.truth)),
+                "accepted": share_of(passed, sample.truth == escape.index),
+                "ood": share_of(passed, ~has_class),
             }
         )
-    accuracy = of(~wrong, has_class)
+    accuracy = share_of(~wrong, has_class)
     assert accuracy, "some images have a class"
     return {
-        "false_reject": of(rejected, ~wrong),
+        "false_reject": share_of(rejected, ~wrong),
         "accuracy": accuracy,
         "with_class": float(has_class.mean()),
         "coverage": float((~rejected).mean()),
-        "accepted_accuracy": of(~wrong, ~rejected),
-        "error": of(wrong, ~rejected),
-        "promised_share": of(failures, trials & promise.covers(sample.answer)),
+        "accepted_accuracy": share_of(~wrong, ~rejected),
+        "error": share_of(wrong, ~rejected),
+        "promised_share": share_of(failures, trials & promise.covers(sample.answer)),
         "escapes": escapes,
     }
 
@@ -49,12 +51,19 @@ def clean_figures(sample: Sample, rejected: Mask, promise: Promise) -> Figures:
 def unused_rate(
     sample: Sample, setting: Setting, rejected: Mask
 ) -> dict[str, dict[str, float]] | None:
-    """Where under half of the rate is used: what this guard and two others reject, held out."""
-    promise, wrong = setting.promise, sample.wrong
-    trials, failures = (
-        rows & promise.covers(sample.answer) for rows in promise.counted(wrong, rejected)
-    )
-    if failures.sum() >= promise.rate * trials.sum() / 2 or not wrong.any() or wrong.all():
+    """What a less cautious threshold would do, if the guard uses under half of its promised rate.
+
+    It gives the shares of right answers "rejected" and of mistakes "caught", cross-fitted: now,
+    with more data, and at the lowest confidence. It is None if half of the rate is used, or if
+    there is nothing to compare.
+    """
+    promise = setting.promise
+    wrong = sample.wrong
+    covered = promise.covers(sample.answer)
+    trials, failures = promise.counted(wrong, rejected)
+    if (failures & covered).sum() >= promise.rate * (trials & covered).sum() / 2:
+        return None
+    if not wrong.any() or wrong.all():
         return None
     if promise.reads_mistakes and not rejected.any():
         return None  # there is no more to accept
@@ -72,7 +81,7 @@ def unused_rate(
 
 
 def promise_lines(figures: Figures) -> list[str]:
-    """What a reader must know beside the main promise's own figure."""
+    """Lines of text on the escape rates and the unused rate, to follow the main figure."""
     lines = []
     for one in figures["escapes"]:
         name = f'"{one["class"]}"'

@@ -3,6 +3,7 @@
 import bisect
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -14,9 +15,11 @@ from demur.promises.setting import main_setting, setting_or_none
 from demur.promises.threshold import LISTED_RATES, threshold_for
 
 MOST_TIMES = 100  # as many labels, that a forecast looks at
-_RATES = [digits / 10**places for places in (5, 4, 3, 2) for digits in range(10, 100)][:-9]
+# Every rate of two significant digits, from 0.0001 to 0.99. Those up to the highest are offered.
+_RATES = [digits / 10**places for places in (5, 4, 3, 2) for digits in range(10, 100)]
+_HIGHEST_RATE = 0.9
 _LOWER_CONFIDENCES = (0.8, ON_AVERAGE)
-_LAXER_ROWS = 2
+_LAXER_ROWS = 2  # listed rates that are offered above the nearest one
 
 
 @dataclass(frozen=True)
@@ -25,25 +28,33 @@ class Offer:
 
     promise: Promise
     options: str  # to give in place of those that were asked; the others stay
-    accepted: float
+    accepted: float  # the coverage
     error: Interval | None  # among the accepted
 
 
 def offers(sample: Sample, asked: Promise, classes: int) -> list[Offer]:
-    """The nearest first. A rate is left out unless it accepts more than the stricter ones."""
-    found, most = list[Offer](), dict[tuple[str, float], float]()
+    """Promises that the sample supports in place of `asked`, the nearest first.
+
+    One is left out unless it accepts more than the stricter ones of its kind and confidence.
+    """
+    found = []
+    best_coverage: dict[tuple[str, float], float] = {}
     for promise in dict.fromkeys(_candidates(sample, asked, classes)):
-        if not (setting := setting_or_none(sample, promise, classes)):
+        setting = setting_or_none(sample, promise, classes)
+        if setting is None:
             continue
-        accepted, sort = ~setting.rejects(sample), (promise.kind, promise.confidence)
-        if round(accepted.mean(), 2) > most.get(sort, 0):
-            most[sort] = round(accepted.mean(), 2)
+        accepted = ~setting.rejects(sample)
+        coverage = round(accepted.mean(), 2)  # as it is printed
+        sort = (promise.kind, promise.confidence)
+        if coverage > best_coverage.get(sort, 0):
+            best_coverage[sort] = coverage
             error = share(sample.wrong[accepted], sample.group[accepted])
             found.append(Offer(promise, _options(promise, asked), float(accepted.mean()), error))
     return found
 
 
 def _candidates(sample: Sample, asked: Promise, classes: int) -> Iterator[Promise]:
+    """Promises to try: higher rates, then lower confidences, then one on false rejects."""
     if closest := nearest(sample, asked, classes):
         yield closest
         if asked.reads_mistakes and closest.rate > asked.rate:
@@ -52,45 +63,54 @@ def _candidates(sample: Sample, asked: Promise, classes: int) -> Iterator[Promis
     others = [replace(asked, confidence=c) for c in _LOWER_CONFIDENCES if c < asked.confidence]
     if asked.reads_mistakes:
         others.append(replace(asked, kind="false_reject", rate=DEFAULT_RATE))
-    yield from filter(None, (nearest(sample, other, classes) for other in others))
+    for other in others:
+        if supported := nearest(sample, other, classes):
+            yield supported
 
 
 def nearest(sample: Sample, asked: Promise, classes: int) -> Promise | None:
     """The promise that was asked, with each rate raised until it holds; None if one never does."""
     main = sample.under_main_promise(asked)
 
-    def raised(escape: Escape) -> Escape | None:
-        rate = lowest_rate(
-            escape.rate,
-            lambda r: threshold_for(sample, replace(escape, rate=r), asked.risk) is not None,
-        )
-        return None if rate is None else replace(escape, rate=rate)
+    def main_holds(rate: float) -> bool:
+        return main_setting(main, replace(asked, rate=rate), classes) is not None
 
-    rate = lowest_rate(
-        asked.rate, lambda r: main_setting(main, replace(asked, rate=r), classes) is not None
-    )
-    escapes = tuple(filter(None, map(raised, asked.escapes)))
-    if rate is None or len(escapes) < len(asked.escapes):
+    def escape_holds(escape: Escape, rate: float) -> bool:
+        return threshold_for(sample, replace(escape, rate=rate), asked.risk) is not None
+
+    main_rate = lowest_rate(asked.rate, main_holds)
+    if main_rate is None:
         return None
-    return replace(asked, rate=rate, escapes=escapes)
+    escapes = []
+    for escape in asked.escapes:
+        escape_rate = lowest_rate(escape.rate, partial(escape_holds, escape))
+        if escape_rate is None:
+            return None
+        escapes.append(replace(escape, rate=escape_rate))
+    return replace(asked, rate=main_rate, escapes=tuple(escapes))
 
 
 def lowest_rate(asked: float, holds: Callable[[float], bool]) -> float | None:
     """The lowest rate that holds: `asked`, or else a higher one of two digits, or None."""
-    rates = [asked, *(rate for rate in _RATES if rate > asked)]
+    rates = [asked, *(rate for rate in _RATES if asked < rate <= _HIGHEST_RATE)]
     at = bisect.bisect_left(rates, True, key=holds)
     return rates[at] if at < len(rates) else None
 
 
 def _options(promise: Promise, asked: Promise) -> str:
-    words = [promise.as_option, *(e.as_option for e in promise.escapes if e not in asked.escapes)]
+    """The command-line options that turn `asked` into `promise`."""
+    words = [promise.as_option]
+    words += [escape.as_option for escape in promise.escapes if escape not in asked.escapes]
     if promise.confidence != asked.confidence:
         words.append(f"--confidence {promise.confidence:g}")
     return " ".join(words)
 
 
 def times_as_many(sample: Sample, asked: Promise, classes: int) -> float | None:
-    """How many times as many images just like these would support it; None if no number would."""
+    """How many times as many images just like these would support `asked`.
+
+    None if `MOST_TIMES` as many would not.
+    """
     times = np.geomspace(1, MOST_TIMES, 200)[1:].tolist()
 
     def holds(copies: float) -> bool:

@@ -18,7 +18,8 @@ Kind = Literal["false_reject", "max_error"]
 EscapeRates = Mapping[str, float | None] | None
 DEFAULT_RATE = 0.05
 _RAREST = 1e-12  # of a rate; the images that a lower one needs overflow a count
-ON_AVERAGE, _SUREST = 0.5, 0.9999  # confidences
+ON_AVERAGE = 0.5  # the lowest confidence. A monotone share is then promised in expectation
+_SUREST = 0.9999  # the highest
 _WORDS = {
     "false_reject": "{}right answers are rejected",
     "max_error": "{}accepted answers are wrong",
@@ -48,13 +49,20 @@ class Escape:
         return f"--max-escape {shlex.quote(f'{self.name}={self.rate:g}')}"
 
     def concerns(self, truths: NDArray[np.int64]) -> Mask:
-        """Images of no class do not count: many frames of an empty belt would dilute the rate."""
+        """Which images the share is of: those of the other classes.
+
+        Images of no class do not count: many frames of an empty belt would dilute the rate.
+        """
         return np.asarray((truths >= 0) & (truths != self.index))
 
 
 @dataclass(frozen=True)
 class Promise:
-    """An answer with an escape rate has that promise instead of the main one."""
+    """A risk-control guarantee: with this confidence, the share that `kind` names is within `rate`.
+
+    This is the main promise. An answer with an escape rate has that promise instead. The main
+    promise and each `Escape` are called clauses.
+    """
 
     kind: Kind = "false_reject"
     rate: float = DEFAULT_RATE
@@ -64,6 +72,7 @@ class Promise:
 
     @classmethod
     def asked(cls, false_reject: float | None, max_error: float | None) -> "Promise | None":
+        """The promise that one of these two options asks for; None if neither is given."""
         if false_reject is not None and max_error is not None:
             raise DemurError(
                 "One threshold cannot keep two promises. Give --false-reject or --max-error."
@@ -79,28 +88,33 @@ class Promise:
         per_class: bool | None = None,
         confidence: float | None = None,
     ) -> "Promise":
-        """What is not given stays."""
+        """A copy with the given values. What is None stays as it is."""
         main = Promise.asked(false_reject, max_error) or self
         per_class = self.per_class if per_class is None else per_class
         confidence = self.confidence if confidence is None else confidence
         return Promise(main.kind, main.rate, per_class, confidence, self.escapes)
 
     def with_escapes(self, rates: EscapeRates, classes: Sequence[str]) -> "Promise":
-        """Other classes keep theirs. A rate of None lifts one."""
+        """A copy with these escape rates, by class name.
+
+        Other classes keep theirs. A rate of None removes that class's.
+        """
         escapes = {escape.index: escape for escape in self.escapes}
         for name, rate in (rates or {}).items():
-            if classes.count(name := str(name)) != 1:
+            name = str(name)
+            if classes.count(name) != 1:
                 [nearest] = difflib.get_close_matches(name, classes, n=1, cutoff=0)
                 raise DemurError(
                     f"--max-escape names {name!r}, which is not just one of the model's classes; "
                     f"the nearest is {nearest!r}. Give a name as the guard prints it."
                 )
+            index = classes.index(name)
             if rate is None:
-                escapes.pop(classes.index(name), None)
+                escapes.pop(index, None)
                 continue
             if not isinstance(rate, numbers.Real):
                 raise DemurError(f"The escape rate of {name!r} is {rate!r}. Pass a number.")
-            escapes[classes.index(name)] = Escape(name, classes.index(name), float(rate))
+            escapes[index] = Escape(name, index, float(rate))
         if len(escapes) == len(classes):
             raise DemurError("--max-escape names every class. Leave one out, or use --max-error.")
         return replace(self, escapes=tuple(escapes[index] for index in sorted(escapes)))
@@ -125,6 +139,7 @@ class Promise:
 
     @property
     def risk(self) -> float:
+        """The significance level of its tests."""
         return 1 - self.confidence
 
     @property
@@ -142,12 +157,12 @@ class Promise:
 
     @property
     def as_fields(self) -> dict[str, Any]:
-        """As a card stores it."""
+        """The card's fields `false_reject` and `max_error`: the rate in one, None in the other."""
         return dict.fromkeys(get_args(Kind)) | {self.kind: self.rate}
 
     @property
     def as_json(self) -> dict[str, Any]:
-        """As the commands print it."""
+        """The promise's fields in a command's JSON output."""
         main = {"promise": self.kind, "promised": self.rate, "per_class": self.per_class}
         return main | {"confidence": self.confidence, "max_escape": self.max_escape}
 
@@ -156,11 +171,12 @@ class Promise:
         return {escape.name: escape.rate for escape in self.escapes}
 
     def covers(self, answers: NDArray[np.int64]) -> Mask:
-        """The answers that the main promise is about."""
+        """Which answers the main promise is about: those with no escape rate."""
         return ~np.isin(answers, [escape.index for escape in self.escapes])
 
     @property
     def reads_mistakes(self) -> bool:
+        """Whether it bounds the selective risk, so that wrong answers help to set the threshold."""
         return self.kind == "max_error"
 
     @property
@@ -170,15 +186,18 @@ class Promise:
         return not self.reads_mistakes
 
     def concerns(self, truths: NDArray[np.int64]) -> Mask:
-        """The images that its share can be of, whatever the classifier answers."""
+        """Which images its share can be of, whatever the classifier answers.
+
+        An image of no class is never answered rightly, so it counts only towards errors.
+        """
         return np.asarray((truths >= 0) | self.reads_mistakes)
 
     def read(self, wrong: Mask) -> Mask:
-        """The clean images that have a say in the threshold."""
+        """Which images set the threshold: the right answers, or all for a promise on errors."""
         return ~wrong | self.reads_mistakes
 
     def counted(self, wrong: Mask, rejected: Mask) -> tuple[Mask, Mask]:
-        """The clean images that it is a share of, and those of them that fail."""
+        """(trials, failures): the images that it is a share of, and those of them that fail."""
         if self.reads_mistakes:
             return ~rejected, ~rejected & wrong
         return ~wrong, ~wrong & rejected

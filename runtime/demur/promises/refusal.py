@@ -20,10 +20,12 @@ class RefusedError(DemurError):
 
     def __init__(self, *lines: str, reasons: Sequence[str] = (), offers: Sequence[Offer] = ()):
         super().__init__(*lines)
-        self.reasons, self.offers = reasons, offers  # the message's sentences, and its table
+        self.reasons = reasons  # the message's sentences
+        self.offers = offers  # the rows of its table
 
 
 def setting_for(sample: Sample, promise: Promise, classes: int) -> Setting:
+    """The thresholds that keep the promise. Raises `RefusedError` if there are none."""
     if setting := setting_or_none(sample, promise, classes):
         return setting
     reasons = [_cause(sample, promise, classes), _more_labels(sample, promise, classes)]
@@ -32,15 +34,20 @@ def setting_for(sample: Sample, promise: Promise, classes: int) -> Setting:
 
 
 def _cause(sample: Sample, promise: Promise, classes: int) -> str:
-    main, risk = sample.under_main_promise(promise), promise.risk
+    """A sentence that names the clause which the sample cannot support, and says why."""
+    main = sample.under_main_promise(promise)
+    risk = promise.risk
     clause: Promise | Escape = promise
     if main_setting(main, promise, classes):
-        clause = next(e for e in promise.escapes if threshold_for(sample, e, risk) is None)
-        cause = _lack(sample, clause, promise, "images of other classes")
+        clause = next(
+            escape for escape in promise.escapes if threshold_for(sample, escape, risk) is None
+        )
+        cause = _shortfall(sample, clause, promise, "images of other classes")
     elif not main.is_enough(promise, risk):
         what = "images" if promise.reads_mistakes else "right answers"
-        what += " of classes with no --max-escape" if promise.escapes else ""
-        cause = _lack(main, promise, promise, what)
+        if promise.escapes:
+            what += " of classes with no --max-escape"
+        cause = _shortfall(main, promise, promise, what)
     elif promise.reads_mistakes:
         cause = (
             "the answers with the best scores are too few, or too often wrong, to be "
@@ -55,9 +62,14 @@ def _cause(sample: Sample, promise: Promise, classes: int) -> str:
     return f"These images cannot promise {clause.as_option}: {cause}."
 
 
-def _lack(sample: Sample, clause: Promise | Escape, promise: Promise, what: str) -> str:
-    claim, sizes = sample.claim(clause, promise.risk), sample.sizes(clause)
-    what, unit = (f"groups of {what}", " groups") if claim.longest > 1 else (what, "")
+def _shortfall(sample: Sample, clause: Promise | Escape, promise: Promise, what: str) -> str:
+    """Words for how many of `what` the clause needs, and how many the sample has."""
+    claim = sample.claim(clause, promise.risk)
+    sizes = sample.sizes(clause)
+    unit = ""
+    if claim.longest > 1:
+        what = f"groups of {what}"
+        unit = " groups"
     return (
         f"at {100 * promise.confidence:g}% confidence it needs {claim.groups_needed(sizes):,} "
         f"{what} to set the threshold, and they have {len(sizes):,}{unit}"
@@ -65,11 +77,13 @@ def _lack(sample: Sample, clause: Promise | Escape, promise: Promise, what: str)
 
 
 def _more_labels(sample: Sample, promise: Promise, classes: int) -> str:
-    if (times := times_as_many(sample, promise, classes)) is None:
+    """A sentence that forecasts how many more labelled images would support the promise."""
+    times = times_as_many(sample, promise, classes)
+    if times is None:
         return f"Even {MOST_TIMES} times as many labelled images like these would not be enough."
-    given = len(sample) + len(sample.fitted or ())
+    given = sum(len(part) for part in sample.parts)
     more = rounded_up((times - 1) * given)
-    groups = sum(len(np.unique(part.group)) for part in (sample, sample.fitted) if part)
+    groups = sum(len(np.unique(part.group)) for part in sample.parts)
     new = f" in {rounded_up((times - 1) * groups):,} new groups" if groups < given else ""
     return (
         f"It would need about {more:,} more labelled images{new} ({given + more:,} images in all), "
@@ -78,11 +92,11 @@ def _more_labels(sample: Sample, promise: Promise, classes: int) -> str:
 
 
 def _table(found: Sequence[Offer], sample: Sample) -> list[str]:
+    """The lines of a table of the offers, with a last row for no guard at all."""
     if not found:
         return ["They support no other rate."]
-    rows = [
-        ("They do support", "accepted", "wrong among those (95% interval)"),
-        *((f"  {o.options}", f"{o.accepted:.0%}", with_interval(o.error)) for o in found),
-        ("With no guard", "100%", with_interval(share(sample.wrong, sample.group))),
-    ]
+    rows = [("They do support", "accepted", "wrong among those (95% interval)")]
+    for offer in found:
+        rows.append((f"  {offer.options}", f"{offer.accepted:.0%}", with_interval(offer.error)))
+    rows.append(("With no guard", "100%", with_interval(share(sample.wrong, sample.group))))
     return ["", *aligned(rows), ""]

@@ -27,7 +27,8 @@ def binomial_test(trials: Counts, failures: Counts, rate: float, copies: float =
     Clopper and Pearson (1934), "The use of confidence or fiducial limits illustrated in the case
     of the binomial".
     """
-    count, failed = round(copies * trials.sum()), round(copies * failures.sum())
+    count = round(copies * trials.sum())
+    failed = round(copies * failures.sum())
     return float(at_most(failed, count, rate)[-1]) if failed < rate * count else 1.0
 
 
@@ -43,12 +44,16 @@ def betting_test(
     and Ramdas (2024), "Estimating means of bounded random variables by betting". The best stake
     may be chosen afterwards: Ming, Shen and Wang (2026), arXiv:2603.10329, Theorem 1.
     """
-    gains, groups = np.unique(rate * trials - failures, return_counts=True)
-    return math.exp(-max(copies * (log_wealth(gains, rate, longest) @ groups).max(), 0))
+    gains, groups_with_gain = np.unique(rate * trials - failures, return_counts=True)
+    log_wealth_by_stake = log_wealth(gains, rate, longest) @ groups_with_gain
+    return math.exp(-max(copies * log_wealth_by_stake.max(), 0))
 
 
 def log_wealth(gains: Counts, rate: float, longest: int) -> NDArray[np.float64]:
-    """Stakes x groups: the logarithm of each factor of `betting_test`, from its r n - f."""
+    """The logarithm of each factor of `betting_test`, of shape (stakes, gains).
+
+    A group's gain is r n - f.
+    """
     return np.log1p(np.outer(STAKES, gains) / ((1 - rate) * longest))
 
 

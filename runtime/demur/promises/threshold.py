@@ -17,12 +17,15 @@ _STARTS = {10: 0.1, 30: 0.2, 50: 0.4, 70: 0.3}
 
 
 def rankable(scores: NDArray[np.floating]) -> NDArray[np.floating]:
-    """A score that is always rejected ranks highest."""
+    """The scores, with +inf for each that is always rejected: not finite, or a dead frame's."""
     return np.where(np.isfinite(scores) & (scores < ALWAYS_REJECTED / 2), scores, np.inf)
 
 
 def threshold_for(sample: Sample, clause: Promise | Escape, risk: float) -> float | None:
-    """None where no threshold keeps it. Of a `Promise`, this keeps the main one."""
+    """The threshold that keeps one clause at this risk; None if none does.
+
+    A score above it is rejected. For a `Promise`, the clause is the main one.
+    """
     if isinstance(clause, Escape):
         return _escape_threshold(sample, clause, risk)
     search = _learn_then_test if clause.reads_mistakes else _false_reject_threshold
@@ -30,10 +33,16 @@ def threshold_for(sample: Sample, clause: Promise | Escape, risk: float) -> floa
 
 
 def _false_reject_threshold(sample: Sample, promise: Promise, risk: float) -> float | None:
-    """The lowest that passes. A higher one rejects fewer, so the search spends no risk."""
-    claim, right = sample.claim(promise, risk), sample.read_by(promise)
-    scores, count = rankable(right.score), right.counter()
-    trials, candidates = count(np.ones(len(right), bool)), np.sort(scores[np.isfinite(scores)])
+    """The lowest score of a right answer at which the false-reject rate passes its test.
+
+    A higher threshold rejects fewer, so the search needs no correction for multiple testing.
+    """
+    claim = sample.claim(promise, risk)
+    right = sample.read_by(promise)
+    scores = rankable(right.score)
+    count = right.counter()
+    trials = count(np.ones(len(right), bool))
+    candidates = np.sort(scores[np.isfinite(scores)])
     at = bisect.bisect_left(
         candidates, True, key=lambda threshold: claim.holds(trials, count(scores > threshold))
     )
@@ -41,34 +50,50 @@ def _false_reject_threshold(sample: Sample, promise: Promise, risk: float) -> fl
 
 
 def _learn_then_test(sample: Sample, promise: Promise, risk: float) -> float | None:
-    """The highest threshold that passes, in a fixed order from strict to lax.
+    """The highest threshold at which the selective risk passes its test.
 
-    The share of errors need not fall with the threshold, so every threshold is a hypothesis of its
-    own: Angelopoulos, Bates, Candès, Jordan and Lei (2025), "Learn then Test". A pass hands its
-    risk on, and a failure spends it. Fresh risk comes at a few places, so that one confident
-    mistake does not end the walk. Whatever passes also passes at a higher risk or rate.
+    The share of errors need not fall with the threshold, so every percentile of the scores is a
+    hypothesis of its own: Angelopoulos, Bates, Candès, Jordan and Lei (2025), "Learn then Test".
+
+    They are tested in a fixed sequence, from strict to lax. A pass hands its risk on, and a failure
+    spends it. Fresh risk comes at each of `_STARTS`, so that one confident mistake does not end the
+    sequence. Whatever passes also passes at a higher risk or rate.
     """
-    claim, scores, count = sample.claim(promise, risk), rankable(sample.score), sample.counter()
-    candidates, wrong = np.sort(scores[np.isfinite(scores)]), sample.wrong
-    best, in_hand = None, 0.0
-    for percent in range(min(_STARTS), 101) if len(candidates) else ():
-        if not (in_hand := in_hand + risk * _STARTS.get(percent, 0)):
+    scores = rankable(sample.score)
+    candidates = np.sort(scores[np.isfinite(scores)])
+    if not len(candidates):
+        return None
+    claim = sample.claim(promise, risk)
+    count = sample.counter()
+    wrong = sample.wrong
+    best = None
+    risk_in_hand = 0.0
+    for percent in range(min(_STARTS), 101):
+        risk_in_hand += risk * _STARTS.get(percent, 0)
+        if not risk_in_hand:
             continue
         threshold = float(candidates[math.ceil(percent * len(candidates) / 100) - 1])
         accepted = scores <= threshold
-        if claim.p_value(count(accepted), count(accepted & wrong)) <= in_hand:
+        if claim.p_value(count(accepted), count(accepted & wrong)) <= risk_in_hand:
             best = threshold
         elif wrong[accepted].any():  # otherwise too few are accepted for any test to have passed
-            in_hand = 0.0
+            risk_in_hand = 0.0
     return best
 
 
 def _escape_threshold(sample: Sample, escape: Escape, risk: float) -> float | None:
-    """For that answer alone: just under the first score of another class's that is one too many."""
-    claim, others = sample.claim(escape, risk), sample.read_by(escape)
+    """The highest threshold for this answer at which its escape rate passes its test.
+
+    It lies just under the score of the first escape that would be one too many. It is +inf if the
+    test passes with every escape accepted.
+    """
+    claim = sample.claim(escape, risk)
+    others = sample.read_by(escape)
+    # An image with another answer cannot escape at any threshold.
     scores = np.where(others.answer == escape.index, rankable(others.score), np.inf)
-    count, candidates = others.counter(), np.unique(np.r_[scores, np.inf])
+    count = others.counter()
     trials = count(np.ones(len(others), bool))
+    candidates = np.unique(np.r_[scores, np.inf])
     passing = bisect.bisect_left(
         candidates, True, key=lambda limit: not claim.holds(trials, count(scores < limit))
     )
