@@ -15,34 +15,48 @@ from demur.format.card import Baseline
 from demur.promises.sample import Sample
 from demur.promises.threshold import ALWAYS_REJECTED, rankable
 
-LEVEL_STEP, _EDGES = 0.25, 21
-ALLOWANCE = 0.3  # half the rise in level that about triples the share rejected
-_PRIOR_GROUPS = (1, 2, 4, 8, 32)  # at the overall mean, that steady a class's
+LEVEL_STEP = 0.25  # standard deviations from one edge to the next
+_EDGES = 21  # quantiles of the scores, which part the levels
+# CUSUM's reference value: half the rise in level that about triples the share rejected.
+ALLOWANCE = 0.3
+# Strengths to try, in groups, for the prior that shrinks a class's mean level to the overall mean.
+_PRIOR_GROUPS = (1, 2, 4, 8, 32)
 
 
 def baseline_of(sample: Sample, rejected: float, classes: int) -> Baseline:
-    ranks = [NormalDist().cdf(LEVEL_STEP * (at - _EDGES // 2)) for at in range(_EDGES)]
+    """The monitor's reference: the scores' quantiles, each class's mean level, and the steepness.
+
+    `rejected` is the share of the sample that the guard rejects.
+    """
+    quantiles = [NormalDist().cdf(LEVEL_STEP * (at - _EDGES // 2)) for at in range(_EDGES)]
     scores = np.minimum(rankable(sample.score), ALWAYS_REJECTED)
-    edges = np.quantile(scores, ranks)
+    edges = np.quantile(scores, quantiles)
     levels = LEVEL_STEP * (np.searchsorted(edges, scores) - _EDGES / 2)
     groups = np.unique(sample.group, return_inverse=True)[1]
     sizes = np.bincount(groups)
 
-    fits = [_class_levels(levels, sample.answer, groups, classes, n) for n in _PRIOR_GROUPS]
-    usual, unusual = min(fits, key=lambda fit: (np.bincount(groups, fit[1]) ** 2).sum())
-    sums = np.bincount(groups, unusual - unusual.mean()).astype(float)
+    # The prior is chosen by leave-one-group-out cross-validation.
+    fits = [_class_levels(levels, sample.answer, groups, classes, prior) for prior in _PRIOR_GROUPS]
+    errors = [(np.bincount(groups, residuals) ** 2).sum() for _, residuals in fits]
+    class_levels, residuals = fits[np.argmin(errors)]
+
+    group_sums = np.bincount(groups, residuals - residuals.mean()).astype(float)
     # The stream's true mean level may lie a standard error above this sample's.
-    drift = max(ALLOWANCE - float(np.linalg.norm(sums)) / len(levels), ALLOWANCE / 3)
+    standard_error = float(np.linalg.norm(group_sums)) / len(levels)
+    drift = max(ALLOWANCE - standard_error, ALLOWANCE / 3)
     return Baseline(
         edges=tuple(edges.tolist()),
-        class_levels=tuple(usual.round(3).tolist()),
-        steepness=_steepness(sums, sizes, drift),
+        class_levels=tuple(class_levels.round(3).tolist()),
+        steepness=_steepness(group_sums, sizes, drift),
         rejected=rejected,
     )
 
 
 def is_of_video(baseline: Baseline | None) -> bool:
-    """Independent images give a steepness near twice the allowance."""
+    """Whether the calibration's scores were correlated, as those of a video's frames are.
+
+    Independent images give a steepness near twice the allowance, and correlation lowers it.
+    """
     return baseline is not None and baseline.steepness < 0.7 * ALLOWANCE
 
 
@@ -53,20 +67,39 @@ def _class_levels(
     classes: int,
     prior: int,
 ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """Each class's mean level, and each image's level less the mean that other groups give."""
-    centred, imagined = levels - levels.mean(), prior * len(groups) / (groups.max() + 1)
-    totals, counts = (np.bincount(answers, weights, classes) for weights in (centred, None))
-    cells = np.unique(groups * classes + answers, return_inverse=True)[1]
-    own_total, own_count = np.bincount(cells, centred)[cells], np.bincount(cells)[cells]
-    others = (totals[answers] - own_total) / (counts[answers] - own_count + imagined)
-    return levels.mean() + totals / (counts + imagined), centred - others
+    """Each class's shrunken mean level, (classes,), and each image's residual, (images,).
+
+    A mean is taken as if the class had `prior` more groups at the overall mean. A residual is the
+    image's level less its class's mean, found without the image's own group.
+    """
+    centred = levels - levels.mean()
+    prior_images = prior * len(groups) / (groups.max() + 1)
+    totals = np.bincount(answers, centred, minlength=classes)
+    counts = np.bincount(answers, minlength=classes)
+    class_levels = levels.mean() + totals / (counts + prior_images)
+
+    group_and_answer = np.unique(groups * classes + answers, return_inverse=True)[1]
+    own_total = np.bincount(group_and_answer, centred)[group_and_answer]
+    own_count = np.bincount(group_and_answer)[group_and_answer]
+    mean_of_others = (totals[answers] - own_total) / (counts[answers] - own_count + prior_images)
+    return class_levels, centred - mean_of_others
 
 
 def _steepness(sums: NDArray[np.float64], sizes: NDArray[np.int64], drift: float) -> float:
-    """No more than a normal distribution of the same spread has: a sample can lack the tail."""
-    low, high = 0.0, 2 * drift / max(float(sums @ sums / sizes.sum()), 0.5)
+    """Lundberg's adjustment coefficient: the positive root t, found by bisection, of
+
+        mean_g exp(t (sums_g - drift sizes_g)) = 1
+
+    Both arrays have shape (groups,). A sample can lack the tail, so t is at most that of a normal
+    distribution, 2 drift / variance.
+    """
+    variance = max(float(sums @ sums / sizes.sum()), 0.5)  # of a group's sum, for each image
+    steps = sums - drift * sizes
+    low, high = 0.0, 2 * drift / variance
     for _ in range(30):
         middle = (low + high) / 2
-        too_steep = np.logaddexp.reduce(middle * (sums - drift * sizes)) > np.log(len(sums))
-        low, high = (low, middle) if too_steep else (middle, high)
+        if np.logaddexp.reduce(middle * steps) > np.log(len(sums)):
+            high = middle
+        else:
+            low = middle
     return high

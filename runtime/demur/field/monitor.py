@@ -1,8 +1,13 @@
 """Tell, with no labels, that a stream has left what was calibrated.
 
-Two sums gather evidence (Page's CUSUM): that all levels have risen, and that a few frames stand far
-out, as strangers do. baseline.py defines a level. Frames of one object repeat their evidence, so
-the limit of the sums grows with the number of frames that one new piece takes (novelty.py).
+Two CUSUM tests run side by side: Page (1954), "Continuous inspection schemes". Each sums a log
+likelihood ratio over the frames, as evidence = max(0, evidence + ratio), up to a limit.
+
+    risen:    2 k (level - k), for a mean level of 2 k against 0, where k is the allowance
+    far out:  for twice the usual share of very high levels, as strangers bring
+
+baseline.py defines a level. Frames of one object repeat their evidence, so the limit grows with the
+levels' integrated autocorrelation time (novelty.py).
 """
 
 import math
@@ -25,9 +30,10 @@ from demur.verdict import Verdict
 
 DEFAULT_FRAMES = 300_000  # between false alarms: nearly three hours at 30 a second
 _FAR_OUT = 1.5  # a level. Answers get no allowance for their class here: strangers favour hard ones
-_USUAL = NormalDist().cdf(-_FAR_OUT)
-# Log likelihood ratios, of a frame that is not far out and of one that is, if that share doubles.
-_FAR_EVIDENCE = math.log((1 - 2 * _USUAL) / (1 - _USUAL)), math.log(2)
+_USUAL = NormalDist().cdf(-_FAR_OUT)  # the share of frames that are far out
+# A frame's log likelihood ratio, for twice that share.
+_LOG_RATIO_IF_FAR = math.log(2)
+_LOG_RATIO_IF_NOT_FAR = math.log((1 - 2 * _USUAL) / (1 - _USUAL))
 _VERSION = 2  # of the state
 _ZERO = ord("O")  # a state stores each level as a letter
 
@@ -60,20 +66,22 @@ class Alarm:
 
 @dataclass
 class _Stretch:
-    """The frames since a suspicion began."""
+    """The frames since a CUSUM statistic last left 0, or since a run of repeats began."""
 
     since: int = 0
     frames: int = 0
     rejected: int = 0
-    levels: float = 0.0
-    evidence: float = 0.0
-    limit: float = 0.0
+    levels: float = 0.0  # their sum
+    evidence: float = 0.0  # the CUSUM statistic
+    limit: float = 0.0  # its decision limit; 0 until it is set
     reached: bool = False
 
 
 @dataclass
 class _State:
-    guard: int
+    """What `Monitor.state` saves. The names of its fields, and of a stretch's, are stored."""
+
+    guard: int  # a checksum of the baseline's edges
     version: int = _VERSION
     frames: int = 0
     risen: _Stretch = field(default_factory=_Stretch)
@@ -93,11 +101,14 @@ class Monitor:
             raise DemurError(
                 f"{frames:g} frames between false alarms are unusable. Give 100 or more."
             )
-        self._baseline, self._between = baseline, frames
-        self._calibrated = 2 * ALLOWANCE / baseline.steepness
+        self._baseline = baseline
+        self._false_alarm_frames = frames
+        # The integrated autocorrelation time at which normal levels have the baseline's steepness.
+        self._calibrated_time = 2 * ALLOWANCE / baseline.steepness
         self._spread = max(1 - pvariance(baseline.class_levels), 0.1)  # of levels within a class
         self._state = _restored(state, zlib.crc32(msgspec.json.encode(baseline.edges)))
         self._repeats = Repeats(self._state.recent, self._state.period)
+        # The latest levels, in whole steps.
         self._history = deque((ord(one) - _ZERO for one in self._state.history), HISTORY)
 
     @property
@@ -125,22 +136,26 @@ class Monitor:
         return state.alarms.setdefault("silent", alarm)
 
     def update(self, verdict: Verdict, *, predicted: bool = False) -> Alarm | None:
-        """An alarm as it begins. Another of its cause comes only after the stream has recovered.
+        """Add a verdict. Returns an alarm as it begins, and otherwise None.
 
-        A frame that a video codec `predicted` from others may repeat them in a live scene too."""
+        Another alarm of the same cause comes only after the stream has recovered. A frame that a
+        video codec `predicted` from others may repeat them in a live scene too, so it never starts
+        a run of repeats.
+        """
         if not isinstance(verdict, Verdict):
             raise DemurError(
                 f"A {type(verdict).__name__} is no verdict. Pass what predict returns."
             )
-        state, baseline = self._state, self._baseline
+        state = self._state
+        baseline = self._baseline
         state.frames += 1
         state.alarms.pop("silent", None)
         if not 0 <= verdict.index < len(baseline.class_levels) and verdict.score == math.inf:
             return None  # an empty crop shows nothing of the camera
-        edges, score = baseline.edges, verdict.score
-        rank = bisect_left(edges, score) if math.isfinite(score) else len(edges)
+        edges = baseline.edges
+        rank = bisect_left(edges, verdict.score) if math.isfinite(verdict.score) else len(edges)
         level = LEVEL_STEP * (rank - len(edges) / 2)
-        far = _FAR_EVIDENCE[level > _FAR_OUT]
+        far_out_ratio = _LOG_RATIO_IF_FAR if level > _FAR_OUT else _LOG_RATIO_IF_NOT_FAR
         level -= baseline.class_levels[verdict.index % len(baseline.class_levels)]
 
         repeats = self._repeats
@@ -150,68 +165,101 @@ class Monitor:
         if repeats.period:
             self._extend(state.repeated, verdict, level)
         if repeats.is_frozen(state.repeated.frames):
-            return self._raise("frozen", state.repeated)
+            return self._begin_alarm("frozen", state.repeated)
         if repeats.is_doubled and not predicted:
-            return None
+            return None  # a doubled frame is no new evidence
+        return self._test_for_drift(verdict, level, far_out_ratio)
 
+    def _test_for_drift(self, verdict: Verdict, level: float, far_out_ratio: float) -> Alarm | None:
+        """Add a frame to both CUSUM tests. Returns a drift alarm as it begins."""
+        state = self._state
+        drift = state.alarms.get("drift")
         # What outlasts a track is a fault, which would pass for correlation once it is mended.
-        if not (drift := state.alarms.get("drift")) or state.frames - drift.since <= LONGEST_TRACK:
+        if drift is None or state.frames - drift.since <= LONGEST_TRACK:
             self._history.append(math.floor(level / LEVEL_STEP + 0.5))
-        steps = 2 * ALLOWANCE * (level - ALLOWANCE), far
-        stretches = state.risen, state.far_out
-        due = [self._gather(*pair, verdict, level) for pair in zip(stretches, steps, strict=True)]
-        if any(stretch.reached and not stretch.frames for stretch in stretches):
+
+        self._add_evidence(state.risen, 2 * ALLOWANCE * (level - ALLOWANCE), verdict, level)
+        self._add_evidence(state.far_out, far_out_ratio, verdict, level)
+        reached = [stretch for stretch in (state.risen, state.far_out) if stretch.reached]
+        if not reached:
+            return None
+        has_recovered = any(stretch.frames == 0 for stretch in reached)
+        if has_recovered:
             state.risen, state.far_out = _Stretch(), _Stretch()
             state.alarms.pop("drift", None)
             return None
-        return self._raise("drift", stretches[due.index(True)]) if any(due) else None
+        return self._begin_alarm("drift", reached[0])
 
-    def _gather(self, stretch: _Stretch, step: float, verdict: Verdict, level: float) -> bool:
-        """Whether the evidence has reached its limit."""
+    def _add_evidence(
+        self, stretch: _Stretch, log_ratio: float, verdict: Verdict, level: float
+    ) -> None:
+        """One step of a CUSUM test. It sets `stretch.reached` once the evidence is at its limit.
+
+        The limit starts as the calibration's. When the evidence gets there, the limit is found
+        again from the stream's own autocorrelation, which costs too much for every frame.
+        """
         self._extend(stretch, verdict, level)
-        stretch.evidence += step
-        stretch.limit = stretch.limit or self._limit(self._calibrated)
+        stretch.evidence += log_ratio
+        if not stretch.limit:
+            stretch.limit = self._limit(self._calibrated_time)
         if stretch.evidence >= stretch.limit and "drift" not in self._state.alarms:
             if stretch.rejected > self._baseline.rejected * stretch.frames:
                 levels = LEVEL_STEP * np.fromiter(self._history, np.float64)
-                piece = frames_a_piece(levels, stretch.frames, self._calibrated, self._spread)
-                stretch.limit = self._limit(piece)
+                time = frames_a_piece(levels, stretch.frames, self._calibrated_time, self._spread)
+                stretch.limit = self._limit(time)
             else:  # A hard scene can stay for ever. While it is accepted, nothing is amiss.
                 stretch.evidence = 0
         if stretch.evidence <= 0:
-            stretch.evidence, stretch.frames, stretch.limit = 0.0, 0, 0.0
-        elif (
-            stretch.evidence >= stretch.limit
-        ):  # capped, so a long alarm ends as soon as a short one
-            stretch.evidence, stretch.reached = stretch.limit, True
-        return stretch.reached
+            stretch.evidence = 0.0
+            stretch.frames = 0
+            stretch.limit = 0.0
+        elif stretch.evidence >= stretch.limit:
+            stretch.evidence = stretch.limit  # so that a long alarm ends as soon as a short one
+            stretch.reached = True
 
-    def _limit(self, piece: float) -> float:
-        return piece * max(math.log(2 * ALLOWANCE**2 * self._between / piece), 1)
+    def _limit(self, time: float) -> float:
+        """The decision limit h, for an integrated autocorrelation time t.
+
+        It is at least t. Otherwise it solves this approximation of the average run length, where k
+        is the allowance:
+
+            frames between false alarms = t exp(h / t) / (2 k^2)
+        """
+        return time * max(math.log(2 * ALLOWANCE**2 * self._false_alarm_frames / time), 1)
 
     def _extend(self, stretch: _Stretch, verdict: Verdict, level: float) -> None:
+        """Count a frame in a stretch. An empty stretch starts again at this frame."""
         if not stretch.frames:
-            stretch.since, stretch.rejected, stretch.levels = self._state.frames - 1, 0, 0.0
+            stretch.since = self._state.frames - 1
+            stretch.rejected = 0
+            stretch.levels = 0.0
         stretch.frames += 1
         stretch.rejected += verdict.rejected
         stretch.levels += level
 
-    def _raise(self, cause: Literal["drift", "frozen"], seen: _Stretch) -> Alarm | None:
+    def _begin_alarm(self, cause: Literal["drift", "frozen"], seen: _Stretch) -> Alarm | None:
+        """A new alarm about the frames `seen`; None if one of this cause still holds."""
         if cause in self._state.alarms:
             return None
-        share, shift = seen.rejected / seen.frames, seen.levels / seen.frames
+        share = seen.rejected / seen.frames
+        shift = seen.levels / seen.frames
         alarm = Alarm(cause, seen.since, self.frames - 1, share, self._baseline.rejected, shift)
         return self._state.alarms.setdefault(cause, alarm)
 
 
 @dataclass
 class _Header:
+    """The part of a saved state that every version can read."""
+
     guard: int
     version: int = 1
 
 
 def _restored(text: str | None, guard: int) -> _State:
-    """A state of another version holds other evidence, so the monitor starts afresh."""
+    """The state that `text` holds, or a fresh one if it is None.
+
+    A state of another version holds other evidence, so it gives a fresh one too.
+    """
     try:
         if text is None or msgspec.json.decode(text, type=_Header).version != _VERSION:
             return _State(guard)
