@@ -21,26 +21,34 @@ _NAME_IN_A_TABLE = re.compile(kept.FRAME_NAME.pattern.removesuffix("$"))
 class KeptFolder:
     def __init__(self, path: Path, megabytes: float) -> None:
         files = [file for file in path.glob("*") if not file.name.startswith(".")]
-        numbers = [int(found[1]) for f in files if (found := kept.FRAME_NAME.match(f.name))]
-        if path.is_file() or (files and not (numbers or any(path.glob(kept.TABLES)))):
+        matches = [kept.FRAME_NAME.match(file.name) for file in files]
+        numbers = [int(match[1]) for match in matches if match]
+        has_kept_files = bool(numbers) or any(path.glob(kept.TABLES))
+        if path.is_file() or (files and not has_kept_files):
             raise DemurError(f"{path} holds other things. Keep frames in a new or empty folder.")
-        self.path, self._number = path, max(numbers, default=0)
-        self._room, self._read = 0.0, dict[Path, int]()
+        self.path = path
+        self._last_number = max(numbers, default=0)
+        self._bytes_read: dict[Path, int] = {}  # of each table
+        self._room = 0.0  # bytes left under the cap. It is set once the tables are read
         for table in path.glob(kept.TABLES):
-            self._read_on(table)
+            self._read_new_rows(table)
         self._room = megabytes * 10**6 - sum(map(_size, files))
 
     def add(self, why: str, picture: bytes, cells: Sequence[object]) -> Path:
-        """Both the picture and its row, or neither. `cells` follow the path and the label."""
+        """Save a picture and its row, and return the picture's file.
+
+        `cells` follow the path and the label. After an `OSError`, neither has been saved.
+        """
         from filelock import FileLock
 
         self.path.mkdir(parents=True, exist_ok=True)
         with FileLock(self.path / ".lock", _LOCK_SECONDS):
             table = self._table()
-            names = (f"kept-{number:07}-{why}.png" for number in itertools.count(self._number + 1))
-            file = self.path / next(name for name in names if not os.path.lexists(self.path / name))
+            file = self._unused_file(why)
             length = _size(table)
-            row = (b"" if length else _HEADER) + _line(file.name, "", *cells)
+            row = _line(file.name, "", *cells)
+            if not length:
+                row = _HEADER + row
             if len(picture) + len(row) > self._room:
                 raise OSError("it has reached its cap")
             if len(picture) + _SPARE_BYTES > shutil.disk_usage(self.path).free:
@@ -56,14 +64,23 @@ class KeptFolder:
                 with table.open("ab") as rows:
                     rows.truncate(length)
                 raise
-            self._read_on(table)
+            self._read_new_rows(table)
         return file
 
+    def _unused_file(self, why: str) -> Path:
+        """The first free path whose number is above all that were used."""
+        numbers = itertools.count(self._last_number + 1)
+        files = (self.path / f"kept-{number:07}-{why}.png" for number in numbers)
+        return next(file for file in files if not os.path.lexists(file))
+
     def _table(self) -> Path:
-        """A spreadsheet may have saved the last one in another form, which a row would spoil."""
+        """The first table that is empty, or that has our header and ends in a newline.
+
+        A spreadsheet may have saved a table in another form, which a row would spoil.
+        """
         for turn in itertools.count(1):
             table = self.path / kept.TABLES.replace("*", f"-{turn}" if turn > 1 else "")
-            self._read_on(table)
+            self._read_new_rows(table)
             if not _size(table):
                 break
             with table.open("rb") as file:
@@ -73,22 +90,29 @@ class KeptFolder:
                     break
         return table
 
-    def _read_on(self, table: Path) -> None:
-        """Count what any keeper has added. A row keeps its name though the picture is gone."""
-        start, size = self._read.get(table, 0), _size(table)
-        self._read[table] = size
+    def _read_new_rows(self, table: Path) -> None:
+        """Update the last number and the room left, from the rows that any keeper has added.
+
+        A row keeps its number though its picture is gone. A table that shrank is read again whole.
+        """
+        start = self._bytes_read.get(table, 0)
+        size = _size(table)
+        self._bytes_read[table] = size
         if size in (0, start):
             return
+        has_grown = start < size
         with table.open("rb") as file:
-            file.seek(start if start < size else 0)
-            text = file.read().replace(b"\0", b"").decode("latin-1")  # UTF-16 too
-        found = list(_NAME_IN_A_TABLE.finditer(text))
-        self._number = max([self._number, *(int(name[1]) for name in found)])
-        if start < size:
-            self._room -= size - start + sum(_size(self.path / name[0]) for name in found)
+            file.seek(start if has_grown else 0)
+            text = file.read().replace(b"\0", b"").decode("latin-1")  # finds names in UTF-16 too
+        names = list(_NAME_IN_A_TABLE.finditer(text))
+        self._last_number = max([self._last_number, *(int(name[1]) for name in names)])
+        if has_grown:
+            picture_bytes = sum(_size(self.path / name[0]) for name in names)
+            self._room -= size - start + picture_bytes
 
 
 def _size(file: Path) -> int:
+    """The file's size in bytes; 0 if there is none."""
     try:
         return file.stat().st_size
     except FileNotFoundError:
@@ -96,7 +120,9 @@ def _size(file: Path) -> int:
 
 
 def _line(*cells: object) -> bytes:
-    csv.writer(line := io.StringIO()).writerow(cells)
+    """One row of CSV, in UTF-8."""
+    line = io.StringIO()
+    csv.writer(line).writerow(cells)
     return line.getvalue().encode(errors="backslashreplace")
 
 
