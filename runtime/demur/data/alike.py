@@ -20,8 +20,9 @@ from demur.images.decoding import from_array
 from demur.images.preparing import Pixels
 
 Sketch = NDArray[np.float32]  # a thumbnail, and last how far a shift moves it
-_SIDE, _SHIFT = 6, 1 / 16
-_NEAREST = 64
+_SIDE = 6  # of a thumbnail, in pixels
+_SHIFT = 1 / 16  # of an image's side
+_NEAREST = 64  # neighbours that are listed for each image
 _STEPS = 2  # places in the order, within which two groups follow one another
 _LEVELS = 2.0 ** np.arange(-4, -0.9, 0.5)  # of distance, at which clumps are looked for
 _BY_CHANCE = 0.2  # the share of stills that may look like frames, in any one way
@@ -31,20 +32,22 @@ _ADVICE = "name what they share with --group, or give --group '.*' if each stand
 
 @dataclass(frozen=True)
 class Alike:
-    groups: Indices  # with those that were known
-    copies: Indices  # what was found with no help from the order
+    groups: Indices  # of each image: the groups that were found, joined with the known ones
+    copies: Indices  # of each image: the groups that were found with no help from the order
     doubtful: bool  # many images have a twin that is in another group
-    known: int  # how many groups there are without these
+    known: int  # how many groups were known before the search
     is_video: bool  # by the pixels alone
 
     def require_certainty(self) -> None:
-        """A promise needs its groups."""
+        """Raise if the groups are doubtful, since a promise rests on their independence."""
         if self.doubtful:
             raise DemurError(str(self.note))
 
     @property
     def note(self) -> str | None:
-        count, images = int(self.groups.max()) + 1, len(self.groups)
+        """What to tell the user; None if there is no doubt and no group was found."""
+        count = int(self.groups.max()) + 1
+        images = len(self.groups)
         if self.doubtful:
             return (
                 "Many of these images have a near twin, as shuffled video frames do, so they are "
@@ -64,11 +67,17 @@ def are_grouped(groups: Indices) -> bool:
 
 
 def sketch(pixels: Pixels) -> Sketch:
+    """An image's flattened thumbnail and then its unit of distance: (6 * 6 * channels + 1,).
+
+    The unit is how far the thumbnail moves when the image shifts right and when it shifts down. It
+    has 1 added, so that a plain image has a unit too.
+    """
     picture = from_array(pixels, bgr=False)
 
     def thumbnail(left: float, top: float) -> NDArray[np.float32]:
         shares = np.array([left, top, left + 1 - _SHIFT, top + 1 - _SHIFT])
-        box = tuple((shares * (picture.size * 2)).tolist())
+        width, height = picture.size
+        box = tuple((shares * (width, height, width, height)).tolist())
         small = picture.resize((_SIDE, _SIDE), Image.Resampling.BILINEAR, box)
         return np.asarray(small, np.float32).ravel()
 
@@ -83,37 +92,60 @@ def find_alike(
     names: Sequence[str] = (),
     known: Indices | None = None,
 ) -> Alike:
-    """Rows are taken to be in the order of filming, and so are their names. Either may not be."""
-    x, count = np.array(sketches), len(labels)
-    x[:, :-1] -= x[:, :-1].mean(0)
-    nearest, distances = _nearest(x, labels)
-    # Another class is another thing, but it still shows how crowded the space is.
-    same = np.where(labels[nearest] == labels[:, None], distances, np.inf)
-    groups = copies = _but_uniform_classes(_clumps(x, nearest, distances, same), labels)
-    by_name = sorted(range(len(names)), key=lambda row: natural_order(names[row]))
-    for places in [np.arange(count), *([np.argsort(by_name)] if by_name else [])]:
-        runs = _runs(groups, places, labels, nearest, same)
-        groups = groups if runs is groups else _without_scraps(runs, places, labels, x)
-    known = np.arange(count) if known is None else known
-    is_video, groups = are_grouped(groups), united(groups, known)
+    """The groups of images that show one thing, joined with the `known` groups.
 
-    # In a smooth cloud of any dimension, the first neighbour is as much nearer than the 16th as
-    # that is, twice over, nearer than the 64th. A twin is nearer still.
-    first, middle, last = np.log(distances[:, [0, 15, -1]].clip(1e-6, 1e6)).T
-    twinned = (same[:, 0] < 1) & (middle - first > 2 * (last - middle) + 0.3)
+    Each argument has one entry for each image. The order of the rows, and then that of the names,
+    is tried as the order of filming. Neither has to be it.
+    """
+    count = len(labels)
+    x = np.array(sketches)
+    x[:, :-1] -= x[:, :-1].mean(0)
+    # These three have shape (images, _NEAREST). Another class is another thing, so it is infinitely
+    # far in `same`. In `distances` it still shows how crowded the space is.
+    nearest, distances = _nearest(x, labels)
+    same = np.where(labels[nearest] == labels[:, None], distances, np.inf)
+    copies = _but_uniform_classes(_clumps(x, nearest, distances, same), labels)
+
+    orders = [np.arange(count)]  # each gives every image's place
+    if len(names):
+        by_name = sorted(range(len(names)), key=lambda row: natural_order(names[row]))
+        orders.append(np.argsort(by_name))
+    groups = copies
+    for places in orders:
+        runs = _runs(groups, places, labels, nearest, same)
+        if runs is not groups:
+            groups = _without_scraps(runs, places, labels, x)
+    is_video = are_grouped(groups)
+    known = np.arange(count) if known is None else known
+    groups = united(groups, known)
+
+    twinned = _has_twin(distances, same)
     astray = twinned & (groups[nearest[:, 0]] != groups)
     doubtful = twinned.mean() > 2 * _BY_CHANCE and astray.mean() > _BY_CHANCE / 2
     return Alike(groups, copies, bool(doubtful), len(np.unique(known)), is_video)
 
 
+def _has_twin(distances: NDArray[np.floating], same: NDArray[np.floating]) -> NDArray[np.bool_]:
+    """Which images have a first neighbour of their class that is far nearer than chance allows.
+
+    In a smooth cloud of dimension D, the kth neighbour's distance d_k grows as k^(1 / D). So for
+    any D, log(d_16 / d_1) = 2 log(d_64 / d_16). A twin is nearer than that, and within one shift.
+    """
+    log_1st, log_16th, log_64th = np.log(distances[:, [0, 15, -1]].clip(1e-6, 1e6)).T
+    return np.asarray((same[:, 0] < 1) & (log_16th - log_1st > 2 * (log_64th - log_16th) + 0.3))
+
+
 def _distances(some: Sketch, others: Sketch) -> NDArray[np.float32]:
+    """|a - b| / sqrt(unit_a unit_b) for each pair of sketches, of shape (some, others)."""
     a, b = some[:, :-1], others[:, :-1]
     squares = (a * a).sum(1)[:, None] - 2 * a @ b.T + (b * b).sum(1)
     return np.asarray(np.sqrt(np.maximum(squares, 0) / np.outer(some[:, -1], others[:, -1])))
 
 
 def _blocks(labels: Indices) -> Iterator[Indices]:
-    order, start = np.argsort(labels, kind="stable"), 0
+    """The rows in blocks of whole classes, each of at least `_BLOCK` rows if there are so many."""
+    order = np.argsort(labels, kind="stable")
+    start = 0
     for end in np.cumsum(np.unique(labels, return_counts=True)[1]):
         if end == len(order) or min(end - start, len(order) - end) >= _BLOCK:
             yield order[start:end]
@@ -121,16 +153,21 @@ def _blocks(labels: Indices) -> Iterator[Indices]:
 
 
 def _nearest(x: Sketch, labels: Indices) -> tuple[Indices, NDArray[np.floating]]:
-    """Each row's nearest others, in order. Where there are too few, the rest are infinitely far."""
+    """Each row's nearest neighbours in its block, and their distances: both (images, _NEAREST).
+
+    The nearest comes first. Where there are too few, the rest are the row itself, infinitely far.
+    """
     nearest = np.tile(np.arange(len(x))[:, None], _NEAREST)
     distances = np.full(nearest.shape, np.inf)
     for block in _blocks(labels):
         most = min(_NEAREST, len(block) - 1)
-        for rows in np.array_split(block, 1 + len(block) ** 2 // 2**22):
+        batches = 1 + len(block) ** 2 // 2**22  # of about four million distances each
+        for rows in np.array_split(block, batches):
             found = _distances(x[rows], x[block])
             found[rows[:, None] == block] = np.inf
             best = np.argpartition(found, most, 1)[:, :most]
-            best = np.take_along_axis(best, np.take_along_axis(found, best, 1).argsort(1), 1)
+            nearest_first = np.take_along_axis(found, best, 1).argsort(1)
+            best = np.take_along_axis(best, nearest_first, 1)
             nearest[rows, :most] = block[best]
             distances[rows, :most] = np.take_along_axis(found, best, 1)
     return nearest, distances
@@ -139,80 +176,113 @@ def _nearest(x: Sketch, labels: Indices) -> tuple[Indices, NDArray[np.floating]]
 def _clumps(
     x: Sketch, nearest: Indices, distances: NDArray[np.floating], same: NDArray[np.floating]
 ) -> Indices:
-    """Sets that hang together at some distance, with nothing else within twice that."""
-    alone, found = np.arange(len(x)), []
+    """Each image's clump: its single-linkage cluster at any distance of `_LEVELS`, if nothing else
+    is within twice that distance. An image in no clump has a number of its own."""
+    by_level = []
     for level in _LEVELS:
         rows, ranks = np.nonzero(same < level)
-        sets = connected(rows, nearest[rows, ranks], len(x))
-        rows, ranks = np.nonzero((distances < 2 * level) & (sets[nearest] != sets[:, None]))
-        apart = ~np.isin(sets, sets[np.r_[rows, nearest[rows, ranks]]])
-        for large in np.flatnonzero(np.bincount(sets, apart) > _NEAREST):  # it lists only its own
-            inside = sets == large
+        clusters = connected(rows, nearest[rows, ranks], len(x))
+        rows, ranks = np.nonzero((distances < 2 * level) & (clusters[nearest] != clusters[:, None]))
+        crowded = clusters[np.r_[rows, nearest[rows, ranks]]]
+        apart = ~np.isin(clusters, crowded)
+        # A large cluster's lists of neighbours may hold only its own images, so measure again.
+        for large in np.flatnonzero(np.bincount(clusters, apart) > _NEAREST):
+            inside = clusters == large
             beyond = _distances(x[inside][:_NEAREST], x[~inside])
             apart[inside] = beyond.min(initial=np.inf) >= 2 * level
-        found.append(np.where(apart, len(x) + sets, alone))
-    clumps = united(*found)
+        by_level.append(_grouped_only_where(apart, clusters))
+    clumps = united(*by_level)
     sizes = np.bincount(clumps)[clumps]
     if (sizes > 1).mean() > _BY_CHANCE:
         return clumps
-    # Among stills, a few stand apart together by chance; many do not, nor do near-copies.
-    return united(found[0], np.where(sizes > 8, len(x) + clumps, alone))
+    # These are stills, of which a few may clump by chance. Keep only near-copies and large clumps.
+    return united(by_level[0], _grouped_only_where(sizes > 8, clumps))
+
+
+def _grouped_only_where(kept: NDArray[np.bool_], groups: Indices) -> Indices:
+    """Group numbers, with gaps, in which every row that is not `kept` stands alone."""
+    return np.where(kept, len(groups) + groups, np.arange(len(groups)))
 
 
 def _but_uniform_classes(clumps: Indices, labels: Indices) -> Indices:
-    """Among stills, a class that is one clump is one that never varies, as an empty belt is."""
-    classes, sizes = np.unique(labels, return_inverse=True)[1], np.bincount(clumps)[clumps]
-    whole = sizes == np.bincount(classes)[classes]
-    if 2 * len(set(classes[whole])) > classes.max() + 1 or (sizes[~whole] > 1).mean() > _BY_CHANCE:
+    """The clumps, with any that is a whole class split into single images, if the rest are stills.
+
+    Among stills, such a class is one that never varies, as an empty belt is.
+    """
+    classes = np.unique(labels, return_inverse=True)[1]
+    sizes = np.bincount(clumps)[clumps]
+    is_whole_class = sizes == np.bincount(classes)[classes]
+    most_classes_are_clumps = 2 * len(set(classes[is_whole_class])) > classes.max() + 1
+    if most_classes_are_clumps or (sizes[~is_whole_class] > 1).mean() > _BY_CHANCE:
         return clumps
-    return united(np.where(whole, np.arange(len(clumps)), len(clumps) + clumps))
+    return united(_grouped_only_where(~is_whole_class, clumps))
 
 
 def _runs(
     groups: Indices, places: Indices, labels: Indices, nearest: Indices, same: NDArray[np.floating]
 ) -> Indices:
-    """Each group joins its nearest, if that is next to it in its class's order. This goes on for as
-    long as that is so for clearly more groups than chance would have it."""
-    margin = _BY_CHANCE / 2  # once the order has shown itself, any clear lead will do
+    """The groups, each joined to its nearest if that is within `_STEPS` in its class's order.
+
+    Joining repeats while such pairs outnumber those of a random order by four standard deviations.
+    If they never do, the result is the `groups` object itself.
+    """
+    margin = _BY_CHANCE / 2  # a further lead, as a share of the groups, for the first round only
     while True:
         count = groups.max() + 1
-        foreign = np.where(groups[nearest] != groups[:, None], same, np.inf)
-        gaps, theirs = foreign.min(1), groups[nearest[np.arange(len(groups)), foreign.argmin(1)]]
-        closest, firsts = (_least_of_each(groups, values) for values in (gaps, places))
-        row = np.lexsort((places[firsts], labels[firsts]))
-        asked = np.flatnonzero(np.isfinite(gaps[closest]))
-        own, other = (np.argsort(row)[side] for side in (asked, theirs[closest[asked]]))
+        asking, partners = _nearest_groups(groups, nearest, same)
+        first_rows = _least_of_each(groups, places)
+        in_order = np.lexsort((places[first_rows], labels[first_rows]))  # by class, then by place
+        position = np.argsort(in_order)
+        own, other = position[asking], position[partners]
         near = np.abs(own - other) <= _STEPS
-        classes = np.unique(labels[firsts], return_inverse=True)[1]
-        chances = np.minimum(
-            2 * _STEPS / np.maximum(np.bincount(classes)[classes[asked]] - 1, 1), 1
-        )
-        lead = near.sum() - chances.sum()
-        if lead <= 4 * (chances @ (1 - chances)) ** 0.5 + margin * count:
+
+        classes = np.unique(labels[first_rows], return_inverse=True)[1]
+        others_in_class = np.maximum(np.bincount(classes)[classes[asking]] - 1, 1)
+        chances = np.minimum(2 * _STEPS / others_in_class, 1)  # of being near, in a random order
+        standard_deviation = (chances @ (1 - chances)) ** 0.5
+        if near.sum() - chances.sum() <= 4 * standard_deviation + margin * count:
             return groups
         # What lies between two frames of one thing shows it too.
         between = np.linspace(own[near], other[near], _STEPS + 1).round().astype(np.int64)
-        groups = connected(row[between[:-1].ravel()], row[between[1:].ravel()], count)[groups]
+        chains = in_order[between]  # of groups, (_STEPS + 1, pairs)
+        groups = connected(chains[:-1].ravel(), chains[1:].ravel(), count)[groups]
         margin = 0
 
 
+def _nearest_groups(
+    groups: Indices, nearest: Indices, same: NDArray[np.floating]
+) -> tuple[Indices, Indices]:
+    """The groups that list a neighbour in another group of their class, and each one's nearest."""
+    foreign = np.where(groups[nearest] != groups[:, None], same, np.inf)
+    gaps = foreign.min(1)
+    neighbours = nearest[np.arange(len(groups)), foreign.argmin(1)]
+    closest_rows = _least_of_each(groups, gaps)
+    found = np.flatnonzero(np.isfinite(gaps[closest_rows]))
+    return found, groups[neighbours[closest_rows[found]]]
+
+
 def _without_scraps(groups: Indices, places: Indices, labels: Indices, x: Sketch) -> Indices:
-    """In a video, a few odd frames are not a thing of their own: they join the nearer side."""
-    order, least = np.lexsort((places, labels)), np.median(np.bincount(groups)[groups]) / 2
+    """The groups, with each small one joined to the more alike of those beside it in the order.
+
+    In a video, a few odd frames are not a thing of their own. Small is under half the median size.
+    """
+    least_size = np.median(np.bincount(groups)[groups]) / 2
+    order = np.lexsort((places, labels))
     before, after = order[:-1], order[1:]
     steps = np.linalg.norm(x[before] - x[after], axis=1)
     while True:
         cuts = (groups[before] != groups[after]) & (labels[before] == labels[after])
-        own, other = (
-            groups[np.r_[a[cuts], b[cuts]]] for a, b in ((before, after), (after, before))
-        )
-        least_cuts = _least_of_each(own, np.tile(steps[cuts], 2))
-        joining = least_cuts[np.bincount(groups)[own[least_cuts]] < least]
+        # Each cut is listed twice, once from either side.
+        own = groups[np.r_[before[cuts], after[cuts]]]
+        other = groups[np.r_[after[cuts], before[cuts]]]
+        gentlest_cuts = _least_of_each(own, np.tile(steps[cuts], 2))
+        joining = gentlest_cuts[np.bincount(groups)[own[gentlest_cuts]] < least_size]
         if not len(joining):
             return groups
         groups = connected(own[joining], other[joining], groups.max() + 1)[groups]
 
 
 def _least_of_each(groups: Indices, values: NDArray[np.number]) -> Indices:
+    """The row with the least value in each group, in the order of the groups' numbers."""
     order = np.lexsort((values, groups))
     return order[np.unique(groups[order], return_index=True)[1]]
