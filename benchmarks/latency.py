@@ -22,8 +22,8 @@ from benchmarks.support.processes import python
 from benchmarks.support.run import Run, parser, processor
 from benchmarks.support.subjects import NAMES, Subject
 from demur.format.guard_file import bare_classifier, read_guard
-from demur.format.synthetic import synthetic_image
 from demur.jobs.latency import bare_call, interleaved
+from demur.self_test import synthetic_image
 from demur_calibrate.folder.tensor_names import PENULTIMATE
 from demur_calibrate.graph import editing
 from demur_calibrate.graph.builder import declare

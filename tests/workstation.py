@@ -13,11 +13,11 @@ from torch import nn
 
 from demur.data.image_set import ImageSet
 from demur.format.digest import sealed
+from demur_calibrate import pipeline
 from demur_calibrate.classifier.loading import load_classifier
 from demur_calibrate.classifier.lowered import lower
 from demur_calibrate.classifier.tensors import to_unit
 from demur_calibrate.options import InputOptions
-from demur_calibrate.stages import folder as folder_stage
 
 # Of the networks that tests train or draw at random. The tests must pass with any.
 SEED = int(os.environ.get("DEMUR_TEST_SEED", 0))
@@ -159,7 +159,7 @@ def behind_a_body(source, target, kind):
 def without_report():
     """Drawing takes most of a small calibration's time. This still differs between them."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(folder_stage, "calibration_report", lambda job: job.card.to_json())
+        patch.setattr(pipeline, "calibration_report", lambda *values: values[4].to_json())
         yield
 
 

@@ -12,7 +12,7 @@ from demur.data.image_set import ImageSet
 from demur_calibrate.arrays import joined
 from demur_calibrate.classifier.loading import load_classifier
 from demur_calibrate.classifier.lowered import lower
-from demur_calibrate.data.folds import group_folds
+from demur_calibrate.data.split import group_folds
 from demur_calibrate.detectors.examples import Examples, Fitted, Training
 from demur_calibrate.graph.running import Session
 from demur_calibrate.options import InputOptions

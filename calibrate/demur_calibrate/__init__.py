@@ -4,14 +4,18 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from demur_calibrate.evaluation import evaluate
+    from demur_calibrate.evaluation.pipeline import evaluate
     from demur_calibrate.folder.calibration import Calibration
     from demur_calibrate.pipeline import calibrate
 
 import demur  # noqa: F401 - turns ONNX Runtime's telemetry off before anything imports it
 
 __all__ = ["Calibration", "calibrate", "evaluate"]
-_MODULES = {"Calibration": "folder.calibration", "calibrate": "pipeline", "evaluate": "evaluation"}
+_MODULES = {
+    "Calibration": "folder.calibration",
+    "calibrate": "pipeline",
+    "evaluate": "evaluation.pipeline",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,6 +1,7 @@
-"""The kinds of array that every room passes on."""
+"""The kinds of array that calibration passes on, and their bytes as an .npz with no pickle."""
 
-from collections.abc import Sequence
+import io
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,3 +16,14 @@ Features = dict[str, NDArray[Any]]
 def joined(batches: Sequence[Features]) -> Features:
     shared = [name for name in batches[0] if all(name in batch for batch in batches)]
     return {name: np.concatenate([batch[name] for batch in batches]) for name in shared}
+
+
+def npz_bytes(arrays: Mapping[str, NDArray[Any]]) -> bytes:
+    content = io.BytesIO()
+    np.savez(content, allow_pickle=False, **arrays)
+    return content.getvalue()
+
+
+def npz_arrays(content: bytes) -> dict[str, NDArray[Any]]:
+    with np.load(io.BytesIO(content), allow_pickle=False) as stored:
+        return dict(stored)

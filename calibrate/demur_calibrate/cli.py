@@ -23,6 +23,7 @@ from demur.cli.common import (
 )
 from demur.errors import DemurError
 from demur.format.card import Precision
+from demur.format.card_text import class_notes, refit_note
 from demur.format.guard_file import read_guard
 from demur.images.preparing import Resize
 from demur.promises.figures import Figures
@@ -121,11 +122,11 @@ def calibrate_command(no_thumbnails: bool, **arguments: Any) -> None:
         from demur_calibrate.report.summary import summary
 
     result = calibrate(thumbnails=not no_thumbnails, **arguments)
-    for note in (*result.notes, *result.card.class_notes):
+    for note in (*result.notes, *class_notes(result.card)):
         click.echo(f"Note: {printable(note)}")
     card = result.card
     lines = summary(card.figures, card.promise, card.skipped)
-    click.echo("\n".join(map(printable, [*lines, *filter(None, [card.refit_note])])))
+    click.echo("\n".join(map(printable, [*lines, *filter(None, [refit_note(card)])])))
     kept = "" if no_thumbnails else " (with thumbnails of your images)"
     click.echo(f"Labels to check: {result.path / SUSPECTS}", err=True)
     click.echo(f"Report: {result.path / REPORT}{kept}", err=True)
@@ -150,7 +151,7 @@ def evaluate_command(
 ) -> None:
     """Score a guard on new labelled images, through the runtime. It makes the corruptions."""
     with workstation_imports("evaluate"):
-        from demur_calibrate.evaluation import evaluate
+        from demur_calibrate.evaluation.pipeline import evaluate
         from demur_calibrate.report.comparison import comparison_lines
         from demur_calibrate.report.summary import summary
 

@@ -1,35 +1,45 @@
 """`calibrate`: from a model and labelled images to a calibration folder, stage by stage."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
+from typing import get_args
 
 from demur.arguments import coerce_arguments
+from demur.errors import require_choice
 from demur.format.card import Precision
 from demur.images.preparing import Resize
 from demur.promises.promise import EscapeRates, Promise
 from demur.promises.refusal import RefusedError
+from demur_calibrate.activations.harvest import Harvests
 from demur_calibrate.classifier.loading import ClassNames
 from demur_calibrate.classifier.sources.table import ModelLike
-from demur_calibrate.data.inputs import (
-    Data,
-    Errors,
-)
+from demur_calibrate.data.inputs import Data, Errors, notes_without_paths
 from demur_calibrate.devices import torch_device
-from demur_calibrate.families.plan import Wanted
-from demur_calibrate.folder.calibration import Calibration, claimed
+from demur_calibrate.families.family import DEAD_FRAMES
+from demur_calibrate.families.plan import Planner, Wanted
+from demur_calibrate.figures.outcomes import DATA
+from demur_calibrate.folder.calibration import (
+    WORK,
+    Calibration,
+    check_output,
+    claimed,
+    write_calibration,
+)
+from demur_calibrate.folder.suspects import write_suspects
 from demur_calibrate.options import InputOptions, PathLike
-from demur_calibrate.stages.answers import classify_images
-from demur_calibrate.stages.card import make_promise
+from demur_calibrate.stages.card import make_card
 from demur_calibrate.stages.detector import fit_detector
 from demur_calibrate.stages.errors import make_errors
-from demur_calibrate.stages.folder import write_folder
-from demur_calibrate.stages.network import load_network
-from demur_calibrate.stages.parts import deal_images
-from demur_calibrate.stages.refusal import with_report
-from demur_calibrate.stages.request import Request, open_inputs
+from demur_calibrate.stages.input_check import check_accuracy, check_input
+from demur_calibrate.stages.network import check_precision, load_network
+from demur_calibrate.stages.parts import deal_groups, read_images, tell_time_left
+from demur_calibrate.stages.refusal import advice_on_labels, with_report
+from demur_calibrate.stages.report import calibration_report, settings_of
+from demur_calibrate.stages.request import DetectorChoice, check_seed, open_inputs
 from demur_calibrate.stages.scores import score_held_out
-from demur_calibrate.stages.shipping_graph import build_graph, widen_split
-from demur_calibrate.stages.suspect_labels import review_labels
+from demur_calibrate.stages.shipping_graph import build_graph
+from demur_calibrate.stages.suspect_labels import suspect_labels
 
 
 @coerce_arguments
@@ -74,44 +84,70 @@ def calibrate(
     `nn.Module`, which is left unchanged, and any data a torch `Dataset`. A run that fails leaves an
     earlier calibration in `output` whole, and the next one resumes.
     """
-    request = Request(
-        model=model,
-        weights=weights,
-        class_names=classes,
-        input_options=InputOptions.of(size, resize, mean, std, bgr),
-        data=data,
-        ood=ood,
-        errors=errors,
-        reference=reference,
-        group=group,
-        wanted=Wanted.of(attacks, skip),
-        detector_name=detector,
-        degraded=degraded,
-        taps=taps,
-        looks=looks,
-        refit=refit,
-        bandwidth=bandwidth,
-        main_promise=Promise().changed(false_reject, max_error, per_class, confidence),
-        max_escape=max_escape,
-        precision=precision,
-        folder=Path(output),
-        thumbnails=thumbnails,
-        seed=seed,
-        device=torch_device(device),
-        progress=progress,
+    folder = Path(output)
+    input_options = InputOptions.of(size, resize, mean, std, bgr)
+    wanted = Wanted.of(attacks, skip)
+    promise = Promise().changed(false_reject, max_error, per_class, confidence)
+    processor = torch_device(device)
+    choice = DetectorChoice(detector, degraded, taps, looks, reference, bandwidth)
+    require_choice("--precision", precision, get_args(Precision))
+    check_seed(seed)
+    check_output(folder)
+    sets, reference_sets = open_inputs(data, ood, errors, reference, group)
+
+    labelled = sets[DATA][1]
+    network = load_network(model, weights, classes, input_options, labelled, choice, seed, progress)
+    check_precision(network, precision)
+    names = network.classifier.classes
+    promise = promise.with_escapes(max_escape, names)
+    seconds_an_image, input_notes = check_input(network, labelled, wanted, seed, progress)
+
+    images = read_images(sets, network.classifier, group, progress)
+    split = deal_groups(images, network.graph.widths, promise, seed)
+    references = None
+    if reference_sets:
+        references = read_images(reference_sets, network.classifier, ".*", progress)
+    planner = Planner(
+        images, split, network.graph.multiply_adds, wanted, seed, choice.detector.learns_cameras
     )
-    opened = open_inputs(request)
-    loaded = load_network(opened)
-    dealt = deal_images(loaded)
-    with claimed(request.folder):
-        classified = classify_images(dealt)
-        reviewed = review_labels(classified)
-        shipping = build_graph(widen_split(reviewed))
-        harvested = make_errors(shipping)
-        detected = fit_detector(harvested)
-        measured = score_held_out(detected)
+    if progress:
+        tell_time_left(planner, seconds_an_image * looks)
+
+    with claimed(folder):
+        harvests = Harvests(folder / WORK, images, processor, seed, progress)
+        answers = harvests.of(network.graph).answers
+        check_accuracy(answers, images, len(names))
+        suspects = suspect_labels(harvests.of(network.graph), seed, progress)
+        write_suspects(folder, suspects, names)  # at once, so that a refusal leaves it too
+        split = split.widened(answers, images.labels, promise)
+
+        shipping = build_graph(network, harvests, planner, split, precision, refit, looks, progress)
+        network = shipping.network
+        harvest = harvests.of(network.graph)
+        collection, attack_notes = make_errors(
+            network.classifier, harvest, planner, split, choice.detector.needs_noise, processor
+        )
+        spared = promise if DEAD_FRAMES in wanted.families else None
+        fitted = fit_detector(choice, shipping, collection, references, spared, seed, progress)
+        scores, checks = score_held_out(collection, fitted.model, progress)
+
+        notes = [*notes_without_paths(sets + reference_sets), *input_notes, *images.notes]
+        notes += [*harvest.notes, *shipping.notes, *attack_notes, *fitted.notes]
+        settings = settings_of(choice, list(network.graph.taps), group, seed)
+        card_of = partial(make_card, shipping, detector, fitted, collection, scores, wanted, notes)
+        report_of = partial(calibration_report, collection, settings, suspects, thumbnails)
         try:
-            promised = make_promise(measured, measured.promise)
+            card, judged = card_of(promise)
         except RefusedError as refusal:
-            raise with_report(measured, refusal) from None
-        return write_folder(promised)
+            if not refusal.offers:
+                raise
+            offered = refusal.offers[0].promise
+            advice = advice_on_labels(collection, scores, suspects, len(names), promise, offered)
+            raise with_report(
+                refusal, advice, partial(report_of, *card_of(offered)), folder
+            ) from None
+
+        graphs = network.graph.model, fitted.model
+        written = write_calibration(folder, card, *graphs, scores, checks, report_of(card, judged))
+        harvests.discard_others()
+        return written

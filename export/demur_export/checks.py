@@ -6,7 +6,7 @@ import onnx
 from demur.errors import DemurError, first_line
 from demur.format.card import Card
 from demur.format.guard_file import INPUT
-from demur.format.synthetic import synthetic_image
+from demur.self_test import synthetic_image
 from demur_calibrate.arrays import Features
 from demur_calibrate.folder.tensor_names import OUTPUT_TYPES
 from demur_calibrate.graph import editing

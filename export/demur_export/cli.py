@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from demur.cli.common import PATH, printable, promise_options, setting_options, workstation_imports
+from demur.format.card_text import class_notes
 from demur.format.guard_file import read_guard
 from demur.promises.measuring import promise_lines
 
@@ -29,7 +30,7 @@ def export_command(calibration: Path, output: Path, input_type: str, **promise: 
 
     export(calibration, output, input=input_type, **promise)
     card = read_guard(output)[1]
-    for line in (f"Promised: {card.promise}", *promise_lines(card.figures), *card.class_notes):
+    for line in (f"Promised: {card.promise}", *promise_lines(card.figures), *class_notes(card)):
         click.echo(printable(line))
     size = output.stat().st_size / 1e6
     click.echo(f"Wrote {output} ({size:.1f} MB). Its scores and decisions match the calibration's.")

@@ -15,9 +15,9 @@ from demur.format.card import FORMAT, Card, offset_self_test
 from demur.format.rewriting import check_target
 from demur.promises.promise import EscapeRates, Promise
 from demur.version import __version__
+from demur_calibrate.arrays import npz_arrays
 from demur_calibrate.folder.calibration import CHECKS, CLASSIFIER, DETECTOR, Calibration
 from demur_calibrate.folder.scores import Scores
-from demur_calibrate.npz import npz_arrays
 from demur_export import checks
 from demur_export.fusing import fuse
 from demur_export.portability import portability_notes

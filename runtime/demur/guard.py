@@ -26,12 +26,11 @@ from demur.field.monitor import DEFAULT_FRAMES, Monitor
 from demur.field.tracks import Track
 from demur.format.card import Card, OperatingPoint
 from demur.format.guard_file import VERDICT_OUTPUTS, read_guard, with_threshold
-from demur.format.synthetic import synthetic_image
 from demur.images.decoding import Encoded, ImageLike, is_empty
 from demur.images.preparing import Pixels, prepare
 from demur.images.regions import crops_of
 from demur.promises.promise import Promise
-from demur.self_test import run_self_test
+from demur.self_test import run_self_test, synthetic_image
 from demur.verdict import Verdict
 
 _log = logging.getLogger("demur")

@@ -1,10 +1,11 @@
 import numpy as np
 import pytest
 
+from demur_calibrate import pipeline
 from demur_calibrate.data.split import FIT, HELD_OUT
 from demur_calibrate.families.cameras import CHANGES, FITTED_CHANGES
-from demur_calibrate.stages import detector
-from demur_calibrate.stages.detector import training_for
+from demur_calibrate.stages.errors import make_errors
+from demur_calibrate.stages.fit_examples import fit_examples
 
 
 @pytest.mark.parametrize("shape", [(40, 24, 3), (9, 9, 1), (1, 1, 3)])
@@ -24,18 +25,19 @@ def changed_shares(quick, monkeypatch):
     def run(**options):
         found = {}
 
-        def watched(job):
-            (training, notes), collection = training_for(job), job.collection
+        def watched(*values):
+            collection, notes = make_errors(*values)
+            examples = fit_examples(collection, keep_degraded=True, refit=None)
             [attack] = [family for family in collection.families if family.attack]
             sources = enumerate(map(collection.images.pixels, attack.sources))
             changed = np.array([(attack.render(at) != pixels).any() for at, pixels in sources])
             for part in (FIT, HELD_OUT):
                 found[part] = changed[collection.in_part(attack, part)].mean()
-            members = training.examples.member[training.examples.outcome == "good"]
+            members = examples.member[examples.outcome == "good"]
             found["good"] = (members != "clean").mean()
-            return training, notes
+            return collection, notes
 
-        monkeypatch.setattr(detector, "training_for", watched)
+        monkeypatch.setattr(pipeline, "make_errors", watched)
         return found, quick(false_reject=0.2, **options)
 
     return run

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from demur_calibrate.data.folds import FOLDS, group_folds
+from demur_calibrate.data.split import FOLDS, group_folds
 from demur_export import export
 from tests.helpers import run_plainly, tilted
 

@@ -9,13 +9,10 @@ from demur.data.opening import open_images
 from demur.images.preparing import Preparation
 from demur.promises.claim import Claim
 from demur.promises.promise import Promise
-from demur_calibrate import pipeline
-from demur_calibrate.activations.harvest import Harvest
+from demur_calibrate.classifier.tensors import to_unit
 from demur_calibrate.data.catalogue import catalogue
 from demur_calibrate.data.split import FIT, HELD_OUT, split_groups
-from demur_calibrate.stages import detector
-from demur_calibrate.stages.detector import training_for
-from demur_calibrate.stages.suspect_labels import review_labels
+from demur_calibrate.folder.calibration import DETECTOR
 from tests.helpers import write_folders
 
 
@@ -38,47 +35,39 @@ def test_no_group_is_in_two_parts(count, size, seed, rate):
     assert (split.parts[first.always_fitted()] == FIT).all()
 
 
-def test_nothing_fitted_shares_a_group_with_anything_scored(quick, digits, tmp_path, monkeypatch):
-    """Judged by the images whose activations each stage really reads, not by the split's word."""
-    images, labels = (values[:900] for values in digits["data"])
+@pytest.fixture
+def retouching(quick, digits, network, tmp_path):
+    """Calibrates tracks of three images, with the lowest bit of some tracks' pixels flipped."""
+    images, labels = (values[:1000] for values in digits["data"])
+    # Which images are attacked depends on the answers, so those must not change.
+    before, after = (network(to_unit(pixels)).argmax(1) for pixels in (images, images ^ 1))
+    steady = np.flatnonzero(before == after)[:900]
     tracks = np.arange(900) // 3
-    np.savez(tmp_path / "tracks.npz", images=images, labels=labels, track=tracks)
-    reads, read = [], Harvest.read
 
-    def recording(self, family, wanted=None):
-        for positions, features in read(self, family, wanted):
-            if wanted is not None:
-                sources = np.r_[family.sources[positions], family.partners[positions]]
-                reads.append((family.name, set(sources.tolist())))
-            yield positions, features
+    def run(retouched=(), **options):
+        flips = np.isin(tracks, retouched).astype(np.uint8)[:, None, None, None]
+        data = {"images": images[steady] ^ flips, "labels": labels[steady], "track": tracks}
+        np.savez(tmp_path / "tracks.npz", **data)
+        made = quick(data=tmp_path / "tracks.npz", group="track", **options)
+        return made.read(DETECTOR), made.read_scores().test
 
-    def marking(job):
-        training, notes = training_for(job)
-        fitted.update(*(sources for _, sources in reads))
-        assert set(training.examples.group) <= set(tracks[list(fitted)])
-        reads.clear()
-        return training, notes
+    return run
 
-    def reviewing(job):
-        """The list of suspect labels reads all of DATA, and the guard learns nothing from it."""
-        reviewed = review_labels(job)
-        reads.clear()
-        return reviewed
 
-    fitted = set()
-    monkeypatch.setattr(pipeline, "review_labels", reviewing)
-    monkeypatch.setattr(Harvest, "read", recording)
-    monkeypatch.setattr(detector, "training_for", marking)
-    made = quick(data=tmp_path / "tracks.npz", group="track", skip=["blur"])
-    scores = made.read_scores()
-    clean = scores.test.clean
-    assert (clean.group == tracks[clean.position]).all()
+def test_no_pixel_of_a_scored_group_reaches_the_detector(retouching):
+    detector, scored = retouching(skip=["blur"])
+    assert (scored.clean.group == scored.clean.position // 3).all()
+    again, rescored = retouching(scored.group, skip=["blur"])
+    assert again == detector and not np.array_equal(rescored.score, scored.score)
 
-    parts = [
-        set(tracks[list(entries)]) for entries in (fitted, set().union(*(s for _, s in reads)))
-    ]
-    assert all(parts) and not parts[0] & parts[1]
-    assert set(scores.sample.group) == set(scores.test.group) == parts[1]
+
+def test_no_pixel_of_a_fitted_group_reaches_a_scored_image(retouching):
+    """Softmax learns nothing, so its scores change only with the images."""
+    options = {"detector": "msp", "skip": ["blur", "dead-frames"]}
+    _, scored = retouching(**options)
+    fitted = np.setdiff1d(np.arange(300), scored.group)
+    assert len(fitted) >= 75
+    assert np.array_equal(retouching(fitted, **options)[1].score, scored.score)
 
 
 def groups_of(sets, group=None):

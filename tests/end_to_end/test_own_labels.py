@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 import pytest
 
+from demur.format.card_text import refit_note
 from demur_calibrate import Calibration, calibrate
 from demur_calibrate.classifier.tensors import to_unit
 from demur_calibrate.figures.confusion import confusion
@@ -95,7 +96,7 @@ def test_the_summary_leads_with_the_users_images(by_default):
     assert re.search(
         r"(?s)misclassified.*generated.*corrupted +skipped\n +adversarial +skipped", text
     )
-    assert re.match(r"--refit would take held-out accuracy from [\d.]+% to", card.refit_note)
+    assert re.match(r"--refit would take held-out accuracy from [\d.]+% to", refit_note(card))
 
 
 def test_kept_frames_teach_the_refit_and_set_no_promise(quick, digits, fresh, tmp_path):

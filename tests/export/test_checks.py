@@ -9,6 +9,7 @@ import pytest
 from onnx import numpy_helper
 
 import demur
+from demur_calibrate.arrays import npz_arrays
 from demur_calibrate.folder.calibration import (
     CHECKS,
     CLASSIFIER,
@@ -16,7 +17,6 @@ from demur_calibrate.folder.calibration import (
     claimed,
     write_calibration,
 )
-from demur_calibrate.npz import npz_arrays
 from demur_export import export
 
 

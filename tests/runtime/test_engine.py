@@ -10,11 +10,9 @@ import pytest
 
 import demur
 from demur.engine import providers
-from demur.engine.engine_cache import engine_folder
-from demur.engine.provider_options import provider_chain
 from demur.engine.runners import BoundRunner
 from demur.engine.sessions import open_session
-from demur.engine.settings import SessionSettings
+from demur.engine.settings import SessionSettings, engine_folder, provider_chain
 from demur.engine.tensorrt import on_tensorrt
 from demur.format.guard_file import VERDICT_OUTPUTS
 from tests.helpers import run_plainly, scores

@@ -13,7 +13,7 @@ from PIL import Image
 
 import demur
 from demur.images import live
-from demur.images.certificates import Trust
+from demur.images.connecting import Trust
 from tests.cameras import (
     SECRET,
     first_frames,

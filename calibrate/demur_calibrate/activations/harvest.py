@@ -7,7 +7,7 @@ only the detector or the rate, finds its shards again, and one that changes anyt
 import hashlib
 import shutil
 from collections.abc import Iterator, Sequence
-from functools import partial
+from functools import cached_property, partial
 from itertools import pairwise
 from pathlib import Path
 
@@ -18,14 +18,13 @@ from numpy.typing import NDArray
 from demur.files import write_atomically
 from demur.format.guard_file import INPUT
 from demur.version import __version__
-from demur_calibrate.arrays import Features, Indices, joined
+from demur_calibrate.arrays import Features, Indices, joined, npz_arrays, npz_bytes
 from demur_calibrate.classifier.lowered import Lowered
 from demur_calibrate.data.catalogue import Catalogue, in_parallel
 from demur_calibrate.devices import harvesting_session
-from demur_calibrate.families.family import Family
+from demur_calibrate.families.family import Family, given_families
 from demur_calibrate.families.noise import change_sizes
 from demur_calibrate.figures.outcomes import DATA
-from demur_calibrate.npz import npz_arrays, npz_bytes
 from demur_calibrate.progress import progress_bar
 
 CHANGE = "change"  # stored with attacked images: the size of what the attack did
@@ -58,7 +57,7 @@ class Harvest:
         seed: int,
         progress: bool,
     ) -> None:
-        self._images, self._batch, self._progress = images, lowered.batch, progress
+        self.images, self._batch, self._progress = images, lowered.batch, progress
         self._session, self.notes = harvesting_session(lowered.model, lowered.session_batch, device)
         self.provider = self._session.provider
         data = images.entries(DATA)
@@ -71,8 +70,8 @@ class Harvest:
         )
 
     def _content(self, entries: Indices) -> bytes:
-        prints = b"".join(self._images.fingerprints[entry] for entry in entries)
-        return prints + self._images.labels[entries].tobytes()
+        prints = b"".join(self.images.fingerprints[entry] for entry in entries)
+        return prints + self.images.labels[entries].tobytes()
 
     def _shards(self, family: Family) -> Iterator[tuple[Indices, Path]]:
         size = self._batch * _BATCHES_A_SHARD // (4 if family.attack else 1)
@@ -121,6 +120,16 @@ class Harvest:
                 features = npz_arrays(path.read_bytes())
                 yield positions[rows], {name: values[rows] for name, values in features.items()}
 
+    @cached_property
+    def answers(self) -> Indices:
+        """The graph's answer to each entry of DATA, and for other entries -2, which is no label."""
+        data = given_families(self.images)[DATA]
+        self.gather("Classifying", [data])
+        answers = np.full(len(self.images.labels), -2)
+        for entries, features in self.read(data):
+            answers[entries] = features["logits"].argmax(1)
+        return answers
+
     def run(self, images: NDArray[np.uint8]) -> Features:
         return self._session({INPUT: images})
 
@@ -131,7 +140,9 @@ class Harvests:
     def __init__(
         self, work: Path, images: Catalogue, device: torch.device, seed: int, progress: bool
     ) -> None:
-        self._work, self._made = work, dict[Lowered, Harvest]()
+        self.images = images
+        self._work = work
+        self._made: dict[Lowered, Harvest] = {}
         self._make = partial(
             Harvest, work, images=images, device=device, seed=seed, progress=progress
         )

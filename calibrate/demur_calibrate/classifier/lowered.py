@@ -9,8 +9,8 @@ import onnx
 from demur.errors import DemurError, first_line
 from demur.format.card import Precision, TensorInput
 from demur.format.guard_file import INPUT, TENSOR
-from demur.format.synthetic import synthetic_image
 from demur.images.preparing import Preparation
+from demur.self_test import synthetic_image
 from demur_calibrate.classifier import dropout, frame_tap
 from demur_calibrate.classifier.loading import Classifier
 from demur_calibrate.classifier.precision.converting import own_precision

@@ -1,10 +1,12 @@
 """Every image that the user gave, with its label and the group that it must stay with."""
 
 import os
+import re
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from pathlib import PurePosixPath
 from typing import TypeVar
 
 import numpy as np
@@ -18,7 +20,6 @@ from demur.data.linking import linked, united
 from demur.errors import DemurError, ImageError
 from demur.images.preparing import Pixels, Preparation, prepare
 from demur_calibrate.arrays import Indices
-from demur_calibrate.data.groups import copy_keys
 from demur_calibrate.data.spool import spooled
 from demur_calibrate.figures.outcomes import CLEAN, DATA
 from demur_calibrate.progress import progress_bar
@@ -139,3 +140,19 @@ def _entries(
         traces += in_parallel(trace, range(len(images))[start : start + 256])
         advance(len(traces) - start)
     return cataloguer.entries(traces)
+
+
+def copy_keys(
+    sets: Sequence[tuple[str, ImageSet]], set_of: Indices, row_of: Indices, labels: Indices
+) -> list[Hashable]:
+    """An `--errors` image joins the DATA image of the same class and file name, or .npz row."""
+
+    def key(entry: int) -> Hashable:
+        name = sets[set_of[entry]][1].names[row_of[entry]]
+        row = re.search(r"\[\d+\]$", name)
+        return "copy", int(labels[entry]), row.group() if row else PurePosixPath(name).stem
+
+    copies = {key(int(entry)) for entry in np.flatnonzero((set_of != DATA) & (labels >= 0))}
+    return [
+        own if copies and (own := key(entry)) in copies else None for entry in range(len(labels))
+    ]

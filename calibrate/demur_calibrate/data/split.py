@@ -1,10 +1,14 @@
-"""Deal whole groups into the fit and the held-out part, before any variant is made."""
+"""Deal whole groups into the fit and the held-out part, and into folds for cross-validation.
+
+The parts are dealt before any variant of an image is made.
+"""
 
 import math
 from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
+from sklearn.model_selection import StratifiedGroupKFold
 
 from demur.errors import DemurError
 from demur.promises.claim import Claim
@@ -18,6 +22,7 @@ MIN_GROUPS = 40
 _OUTSIDE_FIT_SHARE = 0.65  # of groups with no labelled image, which set no threshold
 _WIDEST_SHARE = 0.75
 _AMPLE_USE = 0.4  # of the promised rate. Below it, more groups help the threshold more than the fit
+FOLDS = 4
 
 
 @dataclass(frozen=True)
@@ -106,3 +111,18 @@ def split_groups(
     fitting = int(np.searchsorted(np.cumsum(sizes), most_fitted, "right"))
     fit_end = min(len(row) // 2, max(fitting, MIN_GROUPS // 2))
     return Split(places[groups], labelled, fit_end, len(row))
+
+
+def group_folds(labels: Indices, groups: Indices, seed: int = 0, count: int = FOLDS) -> Indices:
+    """The fold of each row. A group stays whole, each fold gets its share of every class, and the
+    order of the rows has no say."""
+    distinct, folds = np.unique(groups, return_inverse=True)
+    if len(distinct) <= count:
+        return folds
+    _, strata, sizes = np.unique(labels, return_inverse=True, return_counts=True)
+    # scikit-learn wants a row of each class for every fold, so rarer ones join the commonest.
+    strata = np.where(sizes[strata] < count, sizes.argmax(), strata)
+    dealer = StratifiedGroupKFold(count, shuffle=True, random_state=seed % 2**32)
+    for fold, (_, rows) in enumerate(dealer.split(strata, strata, groups)):
+        folds[rows] = fold
+    return folds

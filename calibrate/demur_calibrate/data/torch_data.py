@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from demur.data.columns import IMAGE_HEADERS, LABEL_HEADERS, column_among
 from demur.data.image_set import ImageSet, named_labels
 from demur.data.splits import one_split, split_of
-from demur.data.text import header_key
+from demur.data.text import IMAGE_HEADERS, LABEL_HEADERS, column_among, header_key
 from demur.errors import DemurError, first_line
 from demur.images.decoding import ImageLike, as_image_errors
 from demur.images.files import open_image

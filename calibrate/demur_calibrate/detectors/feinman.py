@@ -8,7 +8,7 @@ from sklearn.linear_model import LogisticRegression
 
 from demur.errors import DemurError
 from demur_calibrate.arrays import Features
-from demur_calibrate.data.folds import group_folds
+from demur_calibrate.data.split import group_folds
 from demur_calibrate.detectors.density import Density, likeliest_bandwidth, points_a_class
 from demur_calibrate.detectors.examples import FEWEST_ERRORS, Examples, Fitted, Training
 from demur_calibrate.detectors.heads import Matrix, Scaler, fit_linear

@@ -16,16 +16,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import minimize, minimize_scalar
-from scipy.special import log_softmax, ndtri
+from scipy.special import log_softmax
 
-from demur.promises.binomial import CONFIDENCE
 from demur.promises.promise import DEFAULT_RATE
 from demur_calibrate.arrays import Features, Indices
 from demur_calibrate.classifier.refitted import TAPS, Layer, taps_of
-from demur_calibrate.data.folds import FOLDS
+from demur_calibrate.data.split import FOLDS
 from demur_calibrate.detectors.examples import Examples
 from demur_calibrate.detectors.heads import Linear, Matrix, Scaler
-from demur_calibrate.figures.metrics import augrc, softmax_doubt
+from demur_calibrate.figures.metrics import augrc, is_clear, softmax_doubt
 from demur_calibrate.figures.outcomes import CONFIRMED, GOOD
 from demur_calibrate.folder.tensor_names import OWN_LOGITS, second
 
@@ -144,12 +143,6 @@ def _scale_as_sure(doubts: Matrix, logits: Matrix, least: float) -> float:
         if np.quantile(softmax_doubt(scale * logits, answers), 1 - DEFAULT_RATE) <= wanted:
             break
     return float(scale)
-
-
-def is_clear(gains: Matrix, groups: Indices) -> bool:
-    """Whether their sum lies above 0, with 95% confidence."""
-    sums = np.bincount(np.unique(groups, return_inverse=True)[1], gains)
-    return bool(sums.sum() > ndtri(CONFIDENCE) * sums.std() * len(sums) ** 0.5)
 
 
 def cross_fitted(layers: list[Layer], x: Matrix, logits: Matrix, folds: Indices) -> Matrix:

@@ -2,7 +2,7 @@
 
 Strengths follow ImageNet-C at 224 px; lengths scale with the square root of the image's size. The
 images are like theirs, not equal to them: frost, for one, is drawn rather than photographed.
-Three occlusions of our own follow them.
+Three occlusions of our own hide a share of the image: a transfer that stopped, mud, a finger.
 """
 
 import io
@@ -16,11 +16,41 @@ from PIL import Image
 from scipy import ndimage
 
 from demur.images.preparing import Pixels
-from demur_calibrate.families import occlusions, textures
+from demur_calibrate.families import textures
 from demur_calibrate.families.textures import Picture
 
 SEVERITIES = 5
 _HIDDEN = (0.12, 0.22, 0.35, 0.5, 0.7)  # shares of the image
+
+
+def partial_frame(x: Picture, share: float, rng: Generator) -> Picture:
+    """Decoders leave the rest black or grey."""
+    result, kept = x.copy(), round((1 - share) * len(x))
+    result[kept:] = rng.choice([0, 128 / 255])
+    return result
+
+
+def mud(x: Picture, share: float, rng: Generator) -> Picture:
+    field = textures.fractal((*x.shape[:2], 1), rng.uniform(1.8, 2.6), rng)
+    colour = np.array([0.42, 0.31, 0.2]) * rng.uniform(0.3, 1.2)
+    return _covered(x, field, share, colour * (0.6 + 0.6 * field), edge=0.04)
+
+
+def finger(x: Picture, share: float, rng: Generator) -> Picture:
+    """Too near to be in focus, and red where light shines through it."""
+    angle = rng.uniform(0, 2 * np.pi)
+    y, z = np.meshgrid(*(np.linspace(-1, 1, size) for size in x.shape[:2]), indexing="ij")
+    along, across = y * np.cos(angle) + z * np.sin(angle), z * np.cos(angle) - y * np.sin(angle)
+    field = (along - rng.uniform(0.5, 2) * (across - rng.uniform(-0.4, 0.4)) ** 2)[..., None]
+    colour = np.array([0.85, 0.45, 0.35]) * rng.uniform(0.15, 1)
+    return _covered(x, field, share, colour * (1 - 0.15 * along[..., None]), edge=0.3)
+
+
+def _covered(x: Picture, field: Picture, share: float, cover: Picture, edge: float) -> Picture:
+    """Where the field is among its highest `share`."""
+    opacity = np.clip(0.5 + (field - np.quantile(field, 1 - share)) / edge, 0, 1)
+    cover = cover if x.shape[2] == 3 else cover.mean(2, keepdims=True)
+    return np.asarray(x + opacity * (cover - x))
 
 
 def _length_scale(x: Picture) -> float:
@@ -152,9 +182,9 @@ CORRUPTIONS = {
     "elastic-transform": Corruption("digital", _elastic_transform, (1, 1.5, 2, 2.6, 3.3)),
     "pixelate": Corruption("digital", _pixelate, (1.67, 2, 2.5, 3.3, 4)),
     "jpeg-compression": Corruption("digital", _jpeg_compression, (0.04, 0.055, 0.067, 0.1, 0.14)),
-    "partial-frame": Corruption("occlusion", occlusions.partial_frame, _HIDDEN),
-    "mud": Corruption("occlusion", occlusions.mud, _HIDDEN),
-    "finger": Corruption("occlusion", occlusions.finger, _HIDDEN),
+    "partial-frame": Corruption("occlusion", partial_frame, _HIDDEN),
+    "mud": Corruption("occlusion", mud, _HIDDEN),
+    "finger": Corruption("occlusion", finger, _HIDDEN),
 }
 
 

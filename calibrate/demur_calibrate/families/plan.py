@@ -71,11 +71,16 @@ class Wanted:
 @dataclass(frozen=True)
 class Planner:
     images: Catalogue
-    split: Split
+    split: Split  # before any promise widens it, so that all promises share their errors
     multiply_adds: int
     wanted: Wanted
     seed: int
     teach_cameras: bool
+
+    @property
+    def always_fitted(self) -> Indices:
+        """DATA's entries that are in the fit part under every promise, in shuffled order."""
+        return self.split.always_fitted()
 
     def _count(self, budget: _Budget) -> float:
         affordable = budget.for_resnet18 * (_RESNET18 / max(self.multiply_adds, 1)) ** 0.5

@@ -6,16 +6,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from demur.field.tracks import Track
 from demur.format.card import KINDS, OperatingPoint
 from demur.promises.binomial import CONFIDENCE
 from demur.promises.figures import Figures, Interval, KindFigures
 from demur.promises.intervals import group_resamples, grouped_interval, share
 from demur.promises.measuring import clean_figures
 from demur.promises.promise import Promise
+from demur.verdict import Verdict
 from demur_calibrate.figures.metrics import Floats, Ranking, augrc, limit_rejecting
 from demur_calibrate.figures.outcomes import CHANGED, DEGRADED, GOOD, SYNTHETIC_OOD, reason_for
 from demur_calibrate.figures.scored import Scored
-from demur_calibrate.figures.tracks import track_figures
 
 _TAILS = (2.5, 97.5)
 _SEVERAL = 2.5
@@ -186,3 +187,28 @@ def operating_point(scored: Scored, promise: Promise, threshold: float) -> Opera
     present = [GOOD, *scored.error_kinds, *([DEGRADED] if DEGRADED in scored.outcome else [])]
     shares = {name: float(scored.rejected[scored.outcome == name].mean()) for name in present}
     return OperatingPoint(threshold=threshold, rejected=shares, **promise.as_fields)
+
+
+def track_figures(clean: Scored) -> dict[str, Any] | None:
+    """None unless most images are in groups of several frames of one class."""
+    order = np.lexsort((clean.position, clean.group))
+    groups = np.split(order, np.flatnonzero(np.diff(clean.group[order])) + 1)
+    tracks = [rows for rows in groups if len(rows) > 1 and np.ptp(clean.label[rows]) == 0]
+    if 2 * sum(map(len, tracks)) <= len(clean):
+        return None
+    answers, rejected = clean.predicted.tolist(), clean.rejected.tolist()
+    ends: dict[str, list[Verdict]] = {"whole": [], "last_frame": []}
+    for rows in tracks:
+        frames = [Verdict("", answers[row], 0.0, 0.0, rejected[row], None) for row in rows]
+        ends["whole"].append([*map(Track().update, frames)][-1])
+        ends["last_frame"].append(frames[-1])
+    labels, each = clean.label[[rows[0] for rows in tracks]], np.arange(len(tracks))
+    figures: dict[str, Any] = {"count": len(tracks)}
+    for name, verdicts in ends.items():
+        accepted = np.array([not verdict.rejected for verdict in verdicts])
+        wrong = np.array([verdict.index for verdict in verdicts]) != labels
+        figures[name] = {
+            "accepted": share(accepted, each),
+            "error": share(wrong[accepted], each[accepted]),
+        }
+    return figures

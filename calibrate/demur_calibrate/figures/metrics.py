@@ -1,8 +1,11 @@
 """Ranking metrics under row weights, which makes a bootstrap over groups cheap."""
 
+from statistics import NormalDist
+
 import numpy as np
 from numpy.typing import NDArray
 
+from demur.promises.binomial import CONFIDENCE
 from demur.promises.threshold import rankable
 
 Floats = NDArray[np.floating]
@@ -48,6 +51,12 @@ def limit_rejecting(share: float, scores: Floats) -> float:
     """The lowest threshold that at most this share of the scores lies above."""
     falling = np.concatenate([np.sort(scores)[::-1], [-np.inf]])
     return float(falling[int(share * len(scores) + 1e-6)])
+
+
+def is_clear(gains: Floats, groups: NDArray[np.integer]) -> bool:
+    """Whether the rows' gains sum to more than 0, by a one-sided z-test over groups at 95%."""
+    sums = np.bincount(np.unique(groups, return_inverse=True)[1], gains)
+    return bool(sums.sum() > NormalDist().inv_cdf(CONFIDENCE) * sums.std() * len(sums) ** 0.5)
 
 
 def softmax_doubt(logits: Floats, answers: NDArray[np.integer]) -> Floats:

@@ -20,9 +20,8 @@ from demur.arguments import coerce_arguments
 from demur.errors import DemurError
 from demur.files import write_atomically
 from demur.format.card import Card
-from demur_calibrate.arrays import Features
+from demur_calibrate.arrays import Features, npz_bytes
 from demur_calibrate.folder.scores import Scores
-from demur_calibrate.npz import npz_bytes
 
 FORMAT = 4
 MANIFEST, REPORT, WORK = "calibration.json", "report.html", "demur-work"

@@ -13,11 +13,10 @@ from demur.promises.promise import Promise
 from demur.promises.refusal import setting_for
 from demur.promises.sample import Sample
 from demur.promises.setting import Setting, listed_settings
-from demur_calibrate.arrays import Features
+from demur_calibrate.arrays import Features, npz_arrays, npz_bytes
 from demur_calibrate.figures.held_out import held_out_figures, operating_point
 from demur_calibrate.figures.outcomes import DATA, GOOD
 from demur_calibrate.figures.scored import Scored
-from demur_calibrate.npz import npz_arrays, npz_bytes
 
 _OF_FITTED = "answer", "group", "truth"
 

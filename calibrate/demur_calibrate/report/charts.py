@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from demur.format.card import shown_name
+from demur.format.card_text import shown_name
 from demur.promises.threshold import rankable
 from demur_calibrate.figures.held_out import risk_coverage
 from demur_calibrate.figures.metrics import Ranking

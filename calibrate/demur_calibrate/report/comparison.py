@@ -1,6 +1,6 @@
 """A comparison of two guards, in words."""
 
-from demur.format.card import shown_name
+from demur.format.card_text import shown_name
 from demur_calibrate.figures.paired import Compared
 
 _SHOWN = 10

@@ -11,7 +11,8 @@ import jinja2
 import numpy as np
 from PIL import Image
 
-from demur.format.card import Card, shown_name
+from demur.format.card import Card
+from demur.format.card_text import class_notes, refit_note, shown_name
 from demur.images.decoding import decode
 from demur.images.preparing import Pixels
 from demur.promises.intervals import with_interval
@@ -57,7 +58,11 @@ def render_report(
         loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
     )
     environment.filters |= {"interval": with_interval, "percent": "{:.1%}".format}
-    environment.filters |= {"named": shown_name}
+    environment.filters |= {
+        "named": shown_name,
+        "class_notes": class_notes,
+        "refit_note": refit_note,
+    }
     environment.filters |= {"points": in_points, "words": in_words, "conclusion": conclusion}
     drawn = {
         "histograms": charts.histograms(scored, card.threshold),

@@ -1,4 +1,4 @@
-"""The stages of `calibrate` and `evaluate`, each in a file that is named for what it makes.
+"""The stages of `calibrate`, each in a file that is named for what it makes.
 
-A stage of `calibrate` takes the value of the one before, and returns one that adds its own fields.
+A stage takes the values that it reads, and returns only what it makes. pipeline.py joins them.
 """

@@ -1,7 +1,7 @@
 """The detector, fitted on the fit part."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from demur_calibrate.detectors.dead_frames import dead_frame_rule
 from demur_calibrate.detectors.density import points_a_class
 from demur_calibrate.detectors.examples import Examples, Fitted, Training
 from demur_calibrate.detectors.heads import Linear
-from demur_calibrate.families.family import DEAD_FRAMES, Family
+from demur_calibrate.families.family import Family
 from demur_calibrate.figures.outcomes import (
     CHANGED,
     CLEAN,
@@ -22,47 +22,46 @@ from demur_calibrate.figures.outcomes import (
 )
 from demur_calibrate.folder.tensor_names import FRAME, PENULTIMATE
 from demur_calibrate.progress import progress_bar
-from demur_calibrate.stages.errors import Harvested
 from demur_calibrate.stages.fit_examples import fit_examples
+from demur_calibrate.stages.request import DetectorChoice
+from demur_calibrate.stages.shipping_graph import Shipping
 
 
-@dataclass(frozen=True)
-class Detected(Harvested):
-    fitted: Fitted
-    detector_notes: list[str]
-
-
-def fit_detector(job: Harvested) -> Detected:
-    training, notes = training_for(job)
-    with progress_bar("Fitting", 1, job.progress) as bar:
-        fitted = job.detector.fit(training)
-        bar.update()
-    if job.detector.needs_dropout and not job.shipped.own_dropout:
-        notes.append(
-            "The network has no dropout, so masks of rate 0.5 are on its penultimate layer."
-        )
-    return Detected(**vars(job), fitted=fitted, detector_notes=notes + fitted.notes)
-
-
-def training_for(job: Harvested) -> tuple[Training, list[str]]:
-    collection, widths = job.collection, job.shipped.widths
-    examples = fit_examples(collection, job.keeps_degraded, job.refitted)
+def fit_detector(
+    choice: DetectorChoice,
+    shipping: Shipping,
+    collection: Collection,
+    references: Catalogue | None,
+    dead_frames_under: Promise | None,
+    seed: int,
+    progress: bool,
+) -> Fitted:
+    """`dead_frames_under` is the promise that the rule for dead frames must spare, if it is on."""
+    graph = shipping.network.graph
+    examples = fit_examples(collection, choice.keeps_degraded, shipping.refit)
     if (examples.outcome == GOOD).sum() < 10:
         raise DemurError("The fit part has under 10 correctly classified images. Give more images.")
     points, notes = None, list[str]()
-    if job.references:
-        points, notes = _reference_examples(collection, job.references, widths, job.seed)
+    if references:
+        points, notes = _reference_examples(collection, references, graph.widths, seed)
     training = Training(
         examples,
-        widths,
-        tap_widths=list(job.shipped.taps.values()),
+        graph.widths,
+        tap_widths=list(graph.taps.values()),
         reference=points,
-        bandwidth=job.bandwidth,
-        seed=job.seed,
+        bandwidth=choice.bandwidth,
+        seed=seed,
         attempted=frozenset(f.member for f in collection.families) - {CLEAN, NOISY, CHANGED},
-        dead_rule=_dead_rule(examples, job.promise) if DEAD_FRAMES in job.wanted.families else (),
+        dead_rule=_dead_rule(examples, dead_frames_under) if dead_frames_under else (),
     )
-    return training, notes
+    with progress_bar("Fitting", 1, progress) as bar:
+        fitted = choice.detector.fit(training)
+        bar.update()
+    if choice.detector.needs_dropout and not graph.own_dropout:
+        notes.append(
+            "The network has no dropout, so masks of rate 0.5 are on its penultimate layer."
+        )
+    return replace(fitted, notes=notes + fitted.notes)
 
 
 def _dead_rule(examples: Examples, promise: Promise) -> list[Linear]:

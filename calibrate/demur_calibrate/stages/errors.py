@@ -2,64 +2,69 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
+import torch
 
 from demur_calibrate.activations.collection import Collection
 from demur_calibrate.activations.harvest import CHANGE, Harvest
 from demur_calibrate.activations.learning_curve import Activations, LearningCurve
 from demur_calibrate.classifier.gradients import NoGradientsError, differentiable_twin
+from demur_calibrate.classifier.loading import Classifier
 from demur_calibrate.classifier.refitted import taps_of
-from demur_calibrate.data.split import FIT
+from demur_calibrate.data.split import FIT, Split
 from demur_calibrate.families.attacks.attacker import Attacker
-from demur_calibrate.families.family import Family
+from demur_calibrate.families.family import Family, given_families
 from demur_calibrate.families.plan import ROUNDS, Planner
 from demur_calibrate.figures.outcomes import CLEAN, ERRORS, GOOD, outcomes
-from demur_calibrate.stages.shipping_graph import Shipping
 
 _PROBE = 24
 _FEWEST_TO_JUDGE = 32  # errors, and good images, that a learning curve needs
 
 
-@dataclass(frozen=True)
-class Harvested(Shipping):
-    collection: Collection
-    attack_notes: list[str]
-
-
-def make_errors(job: Shipping) -> Harvested:
-    harvest, planner = job.harvests.of(job.shipped), job.planner
-    harvest.gather("Classifying", job.given)
-    changed = planner.camera_changes(job.given)
+def make_errors(
+    classifier: Classifier,
+    harvest: Harvest,
+    planner: Planner,
+    split: Split,
+    needs_noise: bool,
+    device: torch.device,
+) -> tuple[Collection, list[str]]:
+    """Every family, given or made, harvested through the graph that ships; and notes."""
+    given = given_families(harvest.images)
+    harvest.gather("Classifying", given)
+    changed = planner.camera_changes(given)
     harvest.gather("Changing cameras", changed)
-    harmless = Collection(job.images, job.split, harvest, job.given + changed)
+    harmless = Collection(harvest, split, given + changed)
     corrupted = _in_rounds("Corrupting", harmless, planner, planner.corruptions_and_synthetic_ood())
-    attacks, notes = _attacks(job)
+    attacks, notes = _attacks(classifier, harvest, planner, device)
     attacked = _in_rounds("Attacking", harmless, planner, attacks)
-    noisy = _matched_noise(harvest, planner, attacked) if job.detector.needs_noise else []
-    collection = replace(harmless, families=harmless.families + corrupted + attacked + noisy)
-    return Harvested(**vars(job), collection=collection, attack_notes=notes)
+    noisy = _matched_noise(harvest, planner, attacked) if needs_noise else []
+    return replace(harmless, families=harmless.families + corrupted + attacked + noisy), notes
 
 
-def _attacks(job: Shipping) -> tuple[list[Family], list[str]]:
-    if not job.wanted.attacks:
+def _attacks(
+    victim: Classifier, harvest: Harvest, planner: Planner, device: torch.device
+) -> tuple[list[Family], list[str]]:
+    if not planner.wanted.attacks:
         return [], []
-    images, fitted = job.images, job.planner.split.always_fitted()
+    images, fitted = harvest.images, planner.always_fitted
+    correct = harvest.answers == images.labels
     fitted = fitted[images.labels[fitted] >= 0]
-    probe = fitted[np.argsort(~job.correct[fitted], kind="stable")][:_PROBE]
+    probe = fitted[np.argsort(~correct[fitted], kind="stable")][:_PROBE]
     pixels = images.batch(probe)
     try:
-        twin = differentiable_twin(job.victim, pixels[:3], job.device)
+        twin = differentiable_twin(victim, pixels[:3], device)
     except NoGradientsError as reason:
-        operators = " ".join(node.op_type for node in job.victim.graph.model.graph.node)
+        operators = " ".join(node.op_type for node in victim.graph.model.graph.node)
         source = "float" if re.search("Quantize|QLinear|Integer", operators) else "torch"
         return [], [
             f"No attacks were made, because {reason}. Adversarial images were neither learnt "
             f"nor tested, unless given with --errors; calibrate the {source} model to have them."
         ]
-    attacker = Attacker(twin, job.device, len(job.victim.classes), pixels, images.labels[probe])
-    return job.planner.attacks(attacker, job.correct), []
+    attacker = Attacker(twin, device, len(victim.classes), pixels, images.labels[probe])
+    return planner.attacks(attacker, correct), []
 
 
 def _matched_noise(harvest: Harvest, planner: Planner, attacks: Sequence[Family]) -> list[Family]:

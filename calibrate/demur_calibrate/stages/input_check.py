@@ -1,4 +1,4 @@
-"""Try the classifier on a few images before any long work."""
+"""Try the classifier before any long work."""
 
 import time
 import warnings
@@ -20,9 +20,12 @@ from demur_calibrate.activations import sanity
 from demur_calibrate.arrays import Indices
 from demur_calibrate.classifier import scalings
 from demur_calibrate.classifier.loading import Classifier
-from demur_calibrate.classifier.lowered import Lowered
+from demur_calibrate.data.catalogue import Catalogue
+from demur_calibrate.families.family import INPUT_CHECK
+from demur_calibrate.families.plan import Wanted
 from demur_calibrate.graph.running import Session
 from demur_calibrate.progress import progress_bar
+from demur_calibrate.stages.network import Network
 
 _BATCH, _MOST_IMAGES, _MULTIPLY_ADDS = 16, 400, 10**11  # the last limits a costly model's images
 _FIRST_FRAMES = 30  # of a video; later ones would take long to reach
@@ -33,9 +36,12 @@ _CHANCE, _LEAST_GAIN, _CLEAR_GAIN = 0.001, 0.03, 0.12
 
 
 def check_input(
-    classifier: Classifier, lowered: Lowered, data: ImageSet, doubt: bool, seed: int, progress: bool
+    network: Network, data: ImageSet, wanted: Wanted, seed: int, progress: bool
 ) -> tuple[float, list[str]]:
-    """Seconds an image, and notes. With `doubt`, other channel orders and scalings are tried."""
+    """The seconds that an image takes, and notes. Unless the model has proved its own input,
+    other channel orders and scalings are tried, and one that is clearly better stops the run."""
+    classifier, lowered = network.classifier, network.graph
+    doubt = INPUT_CHECK in wanted.families and not classifier.input_is_proven
     session = Session(classifier.graph.model, 1 if lowered.one_at_a_time else _BATCH)
     count = lowered.widths["logits"]
 
@@ -84,6 +90,13 @@ def check_input(
     return min(seconds), notes
 
 
+def check_accuracy(answers: Indices, images: Catalogue, classes: int) -> None:
+    """Stops the run where the answers to all of DATA are no better than chance."""
+    rows = images.with_class
+    if problem := sanity.chance_accuracy(answers[rows], images.labels[rows], classes):
+        raise DemurError(problem)
+
+
 def _sample(classifier: Classifier, data: ImageSet, seed: int) -> Iterator[tuple[Pixels, Indices]]:
     labels = class_indices(data, classifier.classes, classifier.aliases)
     rows = np.random.default_rng(seed).permutation(np.flatnonzero(labels >= 0))
@@ -123,5 +136,5 @@ def _refuse_if_better(
             "training used, or else those options, the best that were found; or --skip "
             "input-check to go on as it is."
         )
-    warnings.warn(note := f"{finding}. Check what its training used.", stacklevel=6)
+    warnings.warn(note := f"{finding}. Check what its training used.", stacklevel=5)
     return [note]

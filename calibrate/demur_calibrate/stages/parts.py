@@ -3,44 +3,40 @@
 import sys
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from demur.cataloguing import Entries
 from demur.promises.promise import Promise
+from demur_calibrate.classifier.loading import Classifier
 from demur_calibrate.data.catalogue import Catalogue, catalogue
 from demur_calibrate.data.split import Split, split_groups
 from demur_calibrate.families.plan import Planner
 from demur_calibrate.figures.outcomes import DATA
-from demur_calibrate.stages.network import Loaded
+from demur_calibrate.stages.request import Sets
 
 MOST_FITTED, MOST_FITTED_VALUES = 10_000, 30_000_000
 _SECONDS_AN_IMAGE, _SECONDS_TO_FIT = 0.002, 20  # to make one; and whatever the model
 
 
-@dataclass(frozen=True)
-class Dealt(Loaded):
-    images: Catalogue
-    references: Catalogue | None
-    planner: Planner  # its split is the same for every promise, so that all share their errors
+def read_images(sets: Sets, classifier: Classifier, group: str | None, progress: bool) -> Catalogue:
+    """Every readable image of these sets, with its label and its group."""
+    return catalogue(
+        sets, classifier.preparation, classifier.classes, classifier.aliases, group, progress
+    )
 
 
-def deal_images(job: Loaded) -> Dealt:
-    classifier, lowered = job.classifier, job.lowered
-    known = classifier.preparation, classifier.classes, classifier.aliases
-    images = catalogue(job.sets, *known, job.group, job.progress)
+def deal_groups(images: Catalogue, widths: Mapping[str, int], promise: Promise, seed: int) -> Split:
+    """The fit and the held-out part. `widths` are the taps', which limit how many are fitted."""
     _check_groups(images.data)
-    references = (
-        catalogue(job.reference_sets, *known, ".*", job.progress) if job.reference_sets else None
-    )
-    split = _split(images, lowered.widths, job.promise, job.seed)
-    planner = Planner(
-        images, split, lowered.multiply_adds, job.wanted, job.seed, job.detector.learns_cameras
-    )
-    if job.progress:
-        _tell_time_left(planner, job.seconds_an_image * job.looks)
-    return Dealt(**vars(job), images=images, references=references, planner=planner)
+    most_fitted = min(MOST_FITTED, MOST_FITTED_VALUES // sum(widths.values()))
+    labelled = (images.set_of == DATA) & ~images.surplus
+    split = split_groups(images.groups, labelled, most_fitted, promise, seed)
+    # Kept frames count in no figure, so none is held out unless DATA shares its group.
+    kept = np.array([*map(images.is_only_fitted, range(len(images.sets)))])[images.set_of]
+    spare = np.isin(images.groups, images.groups[kept]) & (split.places >= split.length)
+    return replace(split, places=np.where(spare, -1, split.places))
 
 
 def _check_groups(data: Entries) -> None:
@@ -51,17 +47,7 @@ def _check_groups(data: Entries) -> None:
         warnings.warn(note, stacklevel=5)
 
 
-def _split(images: Catalogue, widths: Mapping[str, int], promise: Promise, seed: int) -> Split:
-    most_fitted = min(MOST_FITTED, MOST_FITTED_VALUES // sum(widths.values()))
-    labelled = (images.set_of == DATA) & ~images.surplus
-    split = split_groups(images.groups, labelled, most_fitted, promise, seed)
-    # Kept frames count in no figure, so none is held out unless DATA shares its group.
-    kept = np.array([*map(images.is_only_fitted, range(len(images.sets)))])[images.set_of]
-    spare = np.isin(images.groups, images.groups[kept]) & (split.places >= split.length)
-    return replace(split, places=np.where(spare, -1, split.places))
-
-
-def _tell_time_left(planner: Planner, seconds_a_pass: float) -> None:
+def tell_time_left(planner: Planner, seconds_a_pass: float) -> None:
     """A range, since errors are made only for as long as they help."""
     least, most = (
         (passes * seconds_a_pass + images * _SECONDS_AN_IMAGE + _SECONDS_TO_FIT) / 60

@@ -7,7 +7,8 @@ from demur_calibrate.activations.collection import Collection
 from demur_calibrate.arrays import joined
 from demur_calibrate.classifier.refitted import Layer, taps_of
 from demur_calibrate.data.split import FIT, HELD_OUT
-from demur_calibrate.detectors.second_opinion import Opinion, fit_opinion, is_clear
+from demur_calibrate.detectors.second_opinion import Opinion, fit_opinion
+from demur_calibrate.figures.metrics import is_clear
 from demur_calibrate.folder.tensor_names import OWN_LOGITS
 from demur_calibrate.stages.fit_examples import fit_examples
 

@@ -2,90 +2,65 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
-from demur.promises.promise import Mask
+from demur.format.card import Precision
 from demur_calibrate.activations import sanity
 from demur_calibrate.activations.collection import Collection
-from demur_calibrate.arrays import Indices
-from demur_calibrate.classifier.loading import Classifier
-from demur_calibrate.classifier.lowered import Lowered
+from demur_calibrate.activations.harvest import Harvest, Harvests
 from demur_calibrate.classifier.refitted import as_classifier, with_refit
 from demur_calibrate.classifier.second_look import with_second_look
 from demur_calibrate.data.split import Split
 from demur_calibrate.detectors.second_opinion import Opinion
-from demur_calibrate.figures.outcomes import DATA
-from demur_calibrate.stages.answers import answers_of, with_labels
-from demur_calibrate.stages.converted_graph import accuracy_note, converted, tell_speed
-from demur_calibrate.stages.refitted_layer import better_answer
+from demur_calibrate.families.family import given_families
+from demur_calibrate.families.plan import Planner
+from demur_calibrate.stages.converted_graph import at_precision
+from demur_calibrate.stages.network import Network
+from demur_calibrate.stages.refitted_layer import NOTHING_TO_GAIN, better_answer
 from demur_calibrate.stages.second_view import choose_view
-from demur_calibrate.stages.suspect_labels import Reviewed
 
 
 @dataclass(frozen=True)
-class Widened(Reviewed):
-    split: Split  # with as much held out as the promise needs, for the classifier's answers
+class Shipping:
+    network: Network
+    refit: Opinion | None  # the refitted layer, where it gives the answer
+    notes: list[str]
 
 
-@dataclass(frozen=True)
-class Shipping(Widened):
-    shipped: Lowered
-    refitted: Opinion | None  # that gives the answer
-    victim: Classifier  # for the attacks to aim at
-    answers: Indices
-    graph_notes: list[str]
+def build_graph(
+    network: Network,
+    harvests: Harvests,
+    planner: Planner,
+    split: Split,
+    precision: Precision,
+    refit: bool,
+    looks: int,
+    progress: bool,
+) -> Shipping:
+    classifier, in_float = network.classifier, network.graph
+    graph, notes = at_precision(in_float, precision, harvests, planner.always_fitted, progress)
+    images, rows = harvests.images, harvests.images.with_class
+    answers = harvests.of(graph).answers
+    misnamed = sanity.misnamed_classes_note(answers[rows], images.labels[rows], classifier.classes)
 
-    @property
-    def correct(self) -> Mask:
-        return np.asarray(self.answers == self.images.labels)
+    answer = _refitted(harvests.of(graph), planner, split) if refit else None
+    if answer:
+        aimed_at: Opinion | None = answer
+        if graph is not in_float and planner.wanted.attacks:
+            # Attacks need gradients, so they aim at the float network's own refit.
+            aimed_at = _refitted(harvests.of(in_float), planner, split)
+        if aimed_at:
+            classifier = as_classifier(with_refit(in_float, aimed_at.layer), classifier)
+        graph = with_refit(graph, answer.layer)
+    elif refit:
+        notes.append(NOTHING_TO_GAIN)
 
-
-def widen_split(job: Reviewed) -> Widened:
-    split = job.planner.split.widened(job.originals, job.images.labels, job.promise)
-    return Widened(**vars(job), split=split)
-
-
-def build_graph(job: Widened) -> Shipping:
-    graph, notes = _at_precision(job)
-    refitted, victim = _refitted(job, graph) if job.refit else (None, job.classifier)
-    if refitted:
-        graph = with_refit(graph, refitted.layer)
-    if job.looks == 2:
-        right = job.originals == job.images.labels
-        view = choose_view(job.harvests.of(job.lowered), job.given[DATA], job.split, right)
-        graph = with_second_look(graph, view, job.classifier.preparation, job.classifier.tensor)
-    return Shipping(
-        **vars(job),
-        shipped=graph,
-        refitted=refitted,
-        victim=victim,
-        answers=answers_of(job, job.harvests.of(graph), job.given[DATA]),
-        graph_notes=notes,
-    )
+    if looks == 2:
+        view = choose_view(harvests.of(in_float), split)
+        graph = with_second_look(graph, view, classifier.preparation, classifier.tensor)
+    return Shipping(Network(classifier, graph), answer, misnamed + notes)
 
 
-def _at_precision(job: Widened) -> tuple[Lowered, list[str]]:
-    graph, answers, notes = job.lowered, job.originals, list[str]()
-    if job.precision not in ("fp32", graph.precision):
-        graph, notes = converted(job)
-        answers = answers_of(job, job.harvests.of(graph), job.given[DATA])
-        notes.append(accuracy_note(job, job.originals, answers))
-        if job.precision != "fp16" and job.progress:
-            tell_speed(job, graph)
-    misnamed = sanity.misnamed_classes_note(*with_labels(job, answers), job.classifier.classes)
-    return graph, misnamed + notes
-
-
-def _refitted(job: Widened, graph: Lowered) -> tuple[Opinion | None, Classifier]:
-    def fitted_on(graph: Lowered) -> Opinion | None:
-        harvest, taught = job.harvests.of(graph), job.given + job.planner.changed_copies(job.given)
-        harvest.gather("Refitting", taught)
-        return better_answer(Collection(job.images, job.split, harvest, taught))
-
-    if not (answer := fitted_on(graph)):
-        return None, job.classifier
-    # Attacks need gradients, so they aim at the float network's own refit.
-    in_float = fitted_on(job.lowered) if graph is not job.lowered and job.wanted.attacks else answer
-    if not in_float:
-        return answer, job.classifier
-    return answer, as_classifier(with_refit(job.lowered, in_float.layer), job.classifier)
+def _refitted(harvest: Harvest, planner: Planner, split: Split) -> Opinion | None:
+    given = given_families(harvest.images)
+    taught = given + planner.changed_copies(given)
+    harvest.gather("Refitting", taught)
+    return better_answer(Collection(harvest, split, taught))

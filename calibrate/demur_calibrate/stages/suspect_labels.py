@@ -6,8 +6,6 @@ would name every image that a new camera makes hard for it. Nothing else uses th
 held-out part stays held out.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 from scipy.special import log_softmax
 
@@ -15,33 +13,28 @@ from demur_calibrate.activations.harvest import Harvest
 from demur_calibrate.arrays import Indices, joined
 from demur_calibrate.classifier.refitted import Layer, taps_of
 from demur_calibrate.data.catalogue import Catalogue
-from demur_calibrate.data.folds import group_folds
+from demur_calibrate.data.split import group_folds
 from demur_calibrate.detectors.examples import Examples
 from demur_calibrate.detectors.second_opinion import cross_fitted, refitted_layers
-from demur_calibrate.families.family import Family
+from demur_calibrate.families.family import Family, given_families
 from demur_calibrate.figures.outcomes import CLEAN, DATA, outcomes
-from demur_calibrate.folder.suspects import Suspect, write_suspects
+from demur_calibrate.folder.suspects import Suspect
 from demur_calibrate.progress import progress_bar
-from demur_calibrate.stages.answers import Classified
 
 _MOST_TAUGHT = 2000  # images; more would take longer than they help
 _LISTED = np.log(0.5)  # a label that is more likely wrong than right
 
 
-@dataclass(frozen=True)
-class Reviewed(Classified):
-    suspects: list[Suspect]  # the most suspect first
-
-
-def review_labels(job: Classified) -> Reviewed:
-    """The list is written at once, so that a calibration which is refused leaves it too."""
-    images, harvest, data = job.images, job.harvests.of(job.lowered), job.given[DATA]
+def suspect_labels(harvest: Harvest, seed: int, progress: bool) -> list[Suspect]:
+    """DATA's images whose labels are more likely wrong than right, the most suspect first."""
+    images = harvest.images
+    data = given_families(images)[DATA]
     labels, groups = images.labels[data.sources], images.groups[data.sources]
-    taught = np.sort(np.random.default_rng(job.seed).permutation(images.with_class)[:_MOST_TAUGHT])
+    taught = np.sort(np.random.default_rng(seed).permutation(images.with_class)[:_MOST_TAUGHT])
     fold_of_group = np.zeros(groups.max() + 1, np.int64)  # any layer suits one that none learnt
-    fold_of_group[groups[taught]] = group_folds(labels[taught], groups[taught], job.seed)
+    fold_of_group[groups[taught]] = group_folds(labels[taught], groups[taught], seed)
     folds = fold_of_group[groups]
-    with progress_bar("Checking labels", 1, job.progress) as bar:
+    with progress_bar("Checking labels", 1, progress) as bar:
         layers = _layers(images, harvest, data, taught, folds) if len(taught) else None
         bar.update()
     parts = []
@@ -56,7 +49,7 @@ def review_labels(job: Classified) -> Reviewed:
 
     given = images.data
     listed = (labels >= 0) & (given.disputed | (given.counted & (own < _LISTED)))
-    suspects = [
+    return [
         Suspect(
             entry,
             int(groups[entry]),
@@ -69,8 +62,6 @@ def review_labels(job: Classified) -> Reviewed:
         for entry in np.lexsort((own, ~given.disputed)).tolist()
         if listed[entry]
     ]
-    write_suspects(job.folder, suspects, job.classifier.classes)
-    return Reviewed(**vars(job), suspects=suspects)
 
 
 def _layers(

@@ -14,7 +14,7 @@ from demur.cli.common import (
     provider_option,
     rate_options,
 )
-from demur.format.card import shown_name
+from demur.format.card_text import class_notes, refit_note, shown_name
 from demur.guard import load
 
 _ANSWERS = {
@@ -65,5 +65,5 @@ def inspect_command(guard_path: Path, as_json: bool, **options: Any) -> None:
     for point in card.operating_points:
         shares = "".join(f"{point.rejected[name]:15.1%}" for name in columns)
         click.echo(f"{point.promise.rate:8g}{point.threshold:11.3f}{shares}")
-    for note in filter(None, (*card.notes, *card.class_notes, card.refit_note)):
+    for note in filter(None, (*card.notes, *class_notes(card), refit_note(card))):
         click.echo(f"Note: {printable(note)}")

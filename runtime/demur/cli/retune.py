@@ -16,6 +16,7 @@ from demur.cli.common import (
     rate_options,
     setting_options,
 )
+from demur.format.card_text import class_notes
 from demur.jobs.retune import retune
 from demur.promises.intervals import with_interval
 from demur.promises.measuring import promise_lines
@@ -41,7 +42,7 @@ def retune_command(guard_path: Path, as_json: bool, **options: Any) -> None:
         return
     for line in (
         card.notes[-1],
-        *card.class_notes,
+        *class_notes(card),
         f"Promised: {card.promise}, on {card.provider} (threshold {card.threshold:.4f})",
         f"Right answers rejected: {with_interval(figures['false_reject'])}",
         f"Wrong among the {figures['coverage']:.1%} accepted: {with_interval(figures['error'])}",

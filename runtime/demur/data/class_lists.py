@@ -7,8 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from demur.data.columns import LABEL_HEADERS, column_among
-from demur.data.text import DELIMITERS, header_key, read_text
+from demur.data.text import DELIMITERS, LABEL_HEADERS, column_among, header_key, read_text
 from demur.errors import DemurError
 
 _HEADERS = (*LABEL_HEADERS, "classes", "name", "names")

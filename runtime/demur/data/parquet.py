@@ -12,9 +12,8 @@ from urllib.parse import unquote
 
 import numpy as np
 
-from demur.data.columns import IMAGE_HEADERS, LABEL_HEADERS, column_among
 from demur.data.image_set import ImageSet, named_labels
-from demur.data.text import header_key
+from demur.data.text import IMAGE_HEADERS, LABEL_HEADERS, column_among, header_key
 from demur.errors import DemurError, first_line
 from demur.images.decoding import ImageLike, as_image_errors
 from demur.images.files import open_image

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Mapping, Sequence
 
-from demur.data.columns import column_among
+from demur.data.text import column_among
 from demur.errors import DemurError
 
 _HELD_OUT = ("val", "valid", "validation", "dev", "eval", "holdout", "test", "testing")

@@ -6,11 +6,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-from demur.data.columns import LABEL_HEADERS, PATH_HEADERS, column_among
 from demur.data.folders import entries_of
 from demur.data.image_set import ImageSet
 from demur.data.splits import SPLIT_HEADERS, rows_to_read
-from demur.data.text import DELIMITERS, NumberedLines, header_key, read_text, rows_of
+from demur.data.text import (
+    DELIMITERS,
+    LABEL_HEADERS,
+    PATH_HEADERS,
+    NumberedLines,
+    column_among,
+    header_key,
+    read_text,
+    rows_of,
+)
 from demur.errors import DemurError
 from demur.images.files import SUFFIXES
 

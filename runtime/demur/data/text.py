@@ -1,14 +1,29 @@
-"""Text and its rows, as editors and spreadsheets save them."""
+"""Text and its rows as editors and spreadsheets save them, and what their columns are called."""
 
 import csv
 import io
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 from demur.errors import DemurError
 
+PATH_HEADERS = (
+    *("path", "file", "filename", "filepath", "image", "imagepath", "imagename", "imagefile"),
+    *("img", "imgpath", "imgname", "fname", "imageid", "imgid", "idcode", "id", "name"),
+)
+IMAGE_HEADERS = ("image", "img", "images", "pixelvalues", "jpg", "png", "input", "x")
+LABEL_HEADERS = (
+    *("label", "class", "classname", "category", "labels", "labelname", "target", "classid"),
+    *("labelid", "categoryid", "finelabel", "groundtruth", "cls", "y"),
+)
 DELIMITERS = ",;\t|"
 NumberedLines = list[tuple[int, list[str]]]  # each with its line number
+
+
+def column_among(names: Iterable[str], usual: Iterable[str]) -> str | None:
+    keys = {header_key(name): name for name in reversed(list(names))}
+    return next((keys[key] for key in usual if key in keys), None)
 
 
 def header_key(cell: str) -> str:

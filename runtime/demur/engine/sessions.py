@@ -14,9 +14,8 @@ import weakref
 from collections.abc import Iterator
 from typing import Any
 
-from demur.engine.provider_options import provider_chain
 from demur.engine.providers import CPU, CUDA, TENSORRT, onnx_runtime, short_name, wheel_conflict
-from demur.engine.settings import SessionSettings
+from demur.engine.settings import SessionSettings, provider_chain
 from demur.errors import DemurError, first_line
 
 # Every GPU provider has these, so on the CPU they work on shapes.

@@ -6,8 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TypeVar
 
-from demur.engine.engine_cache import engine_folder
-from demur.engine.settings import SessionSettings
+from demur.engine.settings import SessionSettings, engine_folder
 from demur.errors import DemurError
 
 _Started = TypeVar("_Started")

@@ -15,19 +15,11 @@ from demur.images.preparing import Pixels, Preparation
 from demur.limits import MAX_CARD_BYTES, MAX_CLASSES
 from demur.promises.figures import Figures, Interval, frozen
 from demur.promises.promise import Promise
-from demur.promises.threshold import ALWAYS_REJECTED
 
 FORMAT = 4
 KINDS = ("misclassified", "ood", "corrupted", "adversarial")
 Precision = Literal["fp32", "fp16", "int8", "int8-tensorrt"]
 Layout = Literal["nchw", "nhwc"]
-
-
-def shown_name(name: str) -> str:
-    """Figures call a right answer `good`, which a reader would take for the name of a class."""
-    return {"good": "right answers", "good images rejected": "right answers rejected"}.get(
-        name, name
-    )
 
 
 @dataclass(frozen=True)
@@ -192,29 +184,6 @@ class Card:
     def seen(self) -> bytes:
         """Fingerprints of the images that are not held out."""
         return self.fingerprints + self.retuned_on
-
-    @property
-    def class_notes(self) -> list[str]:
-        """The classes that a promise for each class treats otherwise."""
-        offsets = zip(self.classes, self.class_offsets, strict=False)
-        groups = {
-            "are too rare, so the promise holds for them together": self.pooled_classes,
-            "are always rejected, since no threshold keeps the promise for them": [
-                name for name, offset in offsets if offset <= -ALWAYS_REJECTED
-            ],
-        }
-        return [
-            f"These classes {what}: {', '.join(names)}." for what, names in groups.items() if names
-        ]
-
-    @property
-    def refit_note(self) -> str | None:
-        if self.refit_gain is None:
-            return None
-        change = f"from {self.refit_gain.own:.1%} to {self.refit_gain.refitted:.1%}"
-        if self.refit == "answer":
-            return f"The answer is a refitted last layer's, which took held-out accuracy {change}."
-        return f"--refit would take held-out accuracy {change}, by answering with a refitted layer."
 
     def operating_point(self, asked: Promise | None) -> OperatingPoint:
         """The guard's own point, or the listed one with the highest rate that keeps `asked`."""

@@ -1,18 +1,20 @@
-"""Open a camera, or a recording on a server."""
+"""Open a camera, or a recording on a server. No password is sent to one that is not trusted."""
 
 import contextlib
 import http.client
+import socket
 import ssl
 from dataclasses import dataclass
 from http import HTTPStatus
+from itertools import chain
+from pathlib import Path
 from typing import Any
 from urllib.error import HTTPError, URLError
 from urllib.parse import urlsplit
 
 from demur.addresses import is_ambiguous, is_device, without_password
-from demur.errors import ImageError
+from demur.errors import DemurError, ImageError
 from demur.images import web_cameras
-from demur.images.certificates import Trust
 from demur.images.video_decoding import open_container, pyav
 
 _PATIENCE = 5.0  # seconds, for an answer
@@ -27,6 +29,38 @@ _PIPED = _NETWORK | {"protocol_whitelist": "none"}
 _PICTURES = _PIPED | {"analyzeduration": "1", "probesize": "32"}  # the first tells all
 _CHECK_THE_LOGIN = "Check the user name and the password"
 _CHECK_THE_REST = "Check the address, and that the camera is on"
+
+
+class Trust:
+    """The system's certificates, or else only those in one PEM file."""
+
+    def __init__(self, certificate: Path | None) -> None:
+        try:
+            self.context = ssl.create_default_context(cafile=certificate)
+        except OSError as error:
+            raise DemurError(
+                f"Cannot read the certificate {certificate} ({error.strerror}). Give a PEM file."
+            ) from None
+        if certificate:
+            # A camera's own certificate seldom names the address that it is reached at.
+            self.context.check_hostname = False
+            self.context.verify_flags = ssl.VERIFY_X509_PARTIAL_CHAIN
+        self._file = certificate or ssl.get_default_verify_paths().cafile
+
+    def for_ffmpeg(self) -> dict[str, str]:
+        """Its own default differs by version, and it may not know where the system's file is."""
+        return {"tls_verify": "1", **({"ca_file": str(self._file)} if self._file else {})}
+
+    def checked_name(self, host: str, port: int, seconds: float) -> str:
+        """The name that FFmpeg is to expect. It would call a bad certificate an input error."""
+        with (
+            socket.create_connection((host, port), seconds) as plain,
+            self.context.wrap_socket(plain, server_hostname=host) as secure,
+        ):
+            shown: Any = secure.getpeercert()
+        fields = [*shown.get("subjectAltName", ()), *chain(*shown.get("subject", ()))]
+        names = [name for kind, name in fields if kind in ("DNS", "IP Address", "commonName")]
+        return names[0] if names and not self.context.check_hostname else host
 
 
 @dataclass(frozen=True)

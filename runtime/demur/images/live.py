@@ -8,8 +8,7 @@ from typing import Any
 
 from demur.addresses import without_password
 from demur.errors import DemurError, ImageError
-from demur.images.certificates import Trust
-from demur.images.connecting import Connection, connect
+from demur.images.connecting import Connection, Trust, connect
 from demur.images.video_decoding import Decoding, pyav, video_stream
 from demur.images.video_pictures import Pictures
 

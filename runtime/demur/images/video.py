@@ -44,8 +44,7 @@ def read_video(
         yield from _ahead(_recorded(open_file(Path(name))))
         return
     # Most programs open no camera, and need not wait for Python's web and TLS modules to load.
-    from demur.images.certificates import Trust
-    from demur.images.connecting import connect
+    from demur.images.connecting import Trust, connect
     from demur.images.live import newest_frames
 
     trust = Trust(None if certificate is None else Path(certificate))

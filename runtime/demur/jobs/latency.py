@@ -16,10 +16,10 @@ from demur.engine.settings import SessionSettings
 from demur.errors import DemurError
 from demur.format.card import Card
 from demur.format.guard_file import bare_classifier
-from demur.format.synthetic import synthetic_image
 from demur.guard import Guard, load
 from demur.images.preparing import Pixels
 from demur.jobs.machine import hardware, peak_megabytes
+from demur.self_test import synthetic_image
 
 
 def interleaved(

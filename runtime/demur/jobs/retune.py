@@ -21,7 +21,6 @@ from demur.format import fingerprints
 from demur.format.card import FORMAT, Card, OperatingPoint, Origin, SelfTestVector, offset_self_test
 from demur.format.guard_file import read_guard
 from demur.format.rewriting import check_target, under_card
-from demur.format.synthetic import synthetic_image
 from demur.guard import Guard, start_guard
 from demur.jobs.labelled import Judged, judge_labelled, was_grouped
 from demur.promises.figures import Interval
@@ -31,6 +30,7 @@ from demur.promises.promise import EscapeRates, Mask
 from demur.promises.refusal import setting_for
 from demur.promises.sample import Sample
 from demur.promises.setting import Setting, listed_settings
+from demur.self_test import synthetic_image
 
 _RETUNED = "The threshold was set again"
 

@@ -8,7 +8,7 @@ from PIL import Image
 from demur.errors import DemurError
 from demur_calibrate.classifier.own_preparation import OwnPreprocessing
 from demur_calibrate.classifier.sources.from_timm import timm_preprocessing
-from demur_calibrate.classifier.sources.imagenet import with_imagenet_names
+from demur_calibrate.classifier.sources.hubs import with_imagenet_names
 from demur_calibrate.classifier.sources.source import SourceModel
 from demur_calibrate.classifier.sources.weights import Checkpoint, load_weights
 

@@ -6,8 +6,7 @@ from torch import nn
 
 from demur.errors import DemurError
 from demur_calibrate.classifier.own_preparation import OwnPreprocessing
-from demur_calibrate.classifier.sources.heads import with_stored_head
-from demur_calibrate.classifier.sources.imagenet import with_imagenet_names
+from demur_calibrate.classifier.sources.hubs import with_imagenet_names, with_stored_head
 from demur_calibrate.classifier.sources.source import SourceModel
 from demur_calibrate.classifier.sources.weights import Checkpoint
 

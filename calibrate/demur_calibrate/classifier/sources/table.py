@@ -12,8 +12,7 @@ from demur.limits import MAX_MODEL_BYTES
 from demur_calibrate.classifier.sources.from_hugging_face import from_hugging_face
 from demur_calibrate.classifier.sources.from_module import call_factory, from_module
 from demur_calibrate.classifier.sources.from_onnx import from_onnx
-from demur_calibrate.classifier.sources.from_program import from_program
-from demur_calibrate.classifier.sources.from_script import from_script
+from demur_calibrate.classifier.sources.from_saved_torch import from_program, from_script
 from demur_calibrate.classifier.sources.from_timm import from_timm
 from demur_calibrate.classifier.sources.from_torchvision import from_torchvision
 from demur_calibrate.classifier.sources.source import SourceModel

@@ -9,14 +9,14 @@ from demur.files import write_atomically
 from demur.guard import load
 from demur_calibrate.data.catalogue import catalogue
 from demur_calibrate.data.inputs import Data, Errors, open_sets
+from demur_calibrate.evaluation.comparison import catalogue_for, comparison
+from demur_calibrate.evaluation.report import check_report_path, evaluation_report
+from demur_calibrate.evaluation.verdicts import counted, families_of, judge, warn_of
 from demur_calibrate.families.corruptions import CORRUPTIONS
 from demur_calibrate.families.family import unskipped
 from demur_calibrate.figures.held_out import held_out_figures
 from demur_calibrate.figures.paired import Side
 from demur_calibrate.options import PathLike
-from demur_calibrate.stages.comparison import catalogue_for, comparison
-from demur_calibrate.stages.reports import check_report_path, evaluation_report
-from demur_calibrate.stages.verdicts import counted, families_of, judge, warn_of
 
 
 @coerce_arguments

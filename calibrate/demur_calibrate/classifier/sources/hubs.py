@@ -1,9 +1,11 @@
-"""Load fine-tuned weights into a hub's architecture, whose head they may have replaced."""
+"""What hubs' models share: a head that fine-tuning may have replaced, and ImageNet's names."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from torch import nn
 
+from demur_calibrate.classifier.sources.source import SourceModel
 from demur_calibrate.classifier.sources.weights import State, load_weights, own_part
 
 
@@ -31,3 +33,15 @@ def with_stored_head(
     network = build(count) if count else network
     load_weights(network, state)
     return network, count
+
+
+def with_imagenet_names(model: SourceModel, subset: str) -> SourceModel:
+    from timm.data import ImageNetInfo
+
+    info = ImageNetInfo(subset)
+    wordnet_ids = info.label_names()
+    descriptions = [info.label_name_to_description(wordnet_id) for wordnet_id in wordnet_ids]
+    classes = [description.split(",")[0] for description in descriptions]
+    aliases = {wordnet_id: index for index, wordnet_id in enumerate(wordnet_ids)}
+    aliases |= {text: index for index, text in enumerate(descriptions) if text != classes[index]}
+    return replace(model, classes=classes, aliases=aliases)

@@ -9,6 +9,7 @@ import numpy as np
 from demur.errors import DemurError
 from demur.format.fingerprints import overlap_warning
 from demur.guard import Guard
+from demur_calibrate.activations.collection import scored_rows
 from demur_calibrate.data.catalogue import Catalogue, in_parallel
 from demur_calibrate.families.corruptions import CORRUPTIONS
 from demur_calibrate.families.family import (
@@ -23,7 +24,6 @@ from demur_calibrate.families.family import (
 from demur_calibrate.figures.outcomes import DATA, GOOD, IGNORED
 from demur_calibrate.figures.scored import Scored
 from demur_calibrate.progress import progress_bar
-from demur_calibrate.stages.scores import scored_rows
 
 _BATCH = 64
 _FEWEST_CORRUPTED, _MOST_CORRUPTED = 50, 500  # of each corruption

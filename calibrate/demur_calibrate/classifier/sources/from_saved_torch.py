@@ -1,11 +1,14 @@
-"""A .pt2 file, as torch.export saves it."""
+"""A whole torch model in one file: a .pt2 from torch.export, or TorchScript."""
 
+import json
+import warnings
 from pathlib import Path
 
 import torch
 
 from demur.errors import DemurError, first_line
 from demur_calibrate.classifier.sources.source import SourceModel
+from demur_calibrate.classifier.sources.ultralytics import with_metadata
 
 
 def from_program(path: Path) -> SourceModel:
@@ -24,3 +27,19 @@ def from_program(path: Path) -> SourceModel:
     shape = next(node for node in nodes if node.name == names[0]).meta["val"].shape
     sizes = [size if isinstance(size, int) else None for size in shape]
     return SourceModel(program.module(), input_shape=sizes)
+
+
+def from_script(path: Path) -> SourceModel:
+    extra = {"config.txt": b""}
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # that TorchScript is deprecated
+            network = torch.jit.load(path, map_location="cpu", _extra_files=extra)
+    except (RuntimeError, ValueError) as error:
+        raise DemurError(
+            f"{path} is not TorchScript ({first_line(error)}). A file of weights goes after "
+            "--weights, with its architecture as MODEL: timm:NAME, torchvision:NAME or "
+            "file.py:factory."
+        ) from error
+    metadata = json.loads(extra["config.txt"]) if b'"imgsz"' in extra["config.txt"] else {}
+    return with_metadata(SourceModel(network.float().eval()), metadata, path)

@@ -1,55 +1,21 @@
-"""The reports of a calibration and of an evaluation: one page, with each one's own method."""
+"""The report of an evaluation."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
-import numpy as np
-
 from demur.errors import DemurError
 from demur.guard import Guard
 from demur.promises.figures import Figures
-from demur.promises.refusal import RefusedError
 from demur_calibrate.data.catalogue import Catalogue
+from demur_calibrate.evaluation.verdicts import at_threshold
 from demur_calibrate.families.family import Family
 from demur_calibrate.figures.held_out import operating_point
 from demur_calibrate.figures.outcomes import DATA
 from demur_calibrate.figures.scored import Scored
 from demur_calibrate.options import PathLike
 from demur_calibrate.report.page import is_report, render_report
-from demur_calibrate.stages.card import Promised
-from demur_calibrate.stages.second_view import forecast
-from demur_calibrate.stages.verdicts import at_threshold
-
-
-def calibration_report(job: Promised, refusal: RefusedError | None = None) -> str:
-    collection, judged, options = job.collection, job.judged, job.detector.options
-    parts = np.bincount(collection.split.parts[collection.split.labelled], minlength=2)
-    method = {
-        "Labelled images": "{:,} to fit, {:,} held out".format(*parts),
-        "Threshold": f"from {len(np.unique(judged.clean.group)):,} held-out groups. For the "
-        "figures, each is judged by the threshold that other groups set",
-        "Groups": job.group or "each video, or found from the images",
-    }
-    if "tap" in options:
-        method["Taps"] = ", ".join([*job.shipped.taps, "the penultimate layer"])
-    if "degraded" in options:
-        method["Degraded images"] = "keep" if job.keeps_degraded else "reject"
-    method["Seed"] = str(job.seed)
-    advice = forecast(collection, job.correct) if "looks" in options and job.looks == 1 else None
-    shown = collection.images if job.thumbnails else None
-    return render_report(
-        "Calibration",
-        job.card,
-        judged,
-        method,
-        shown,
-        collection.families,
-        advice,
-        suspects=job.suspects,
-        refusal=refusal,
-    )
 
 
 def check_report_path(path: PathLike | None) -> None:

@@ -1,0 +1,1 @@
+"""`evaluate`, in pipeline.py, and its stages."""

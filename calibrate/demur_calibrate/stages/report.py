@@ -1,0 +1,57 @@
+"""The report of a calibration."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from demur.format.card import Card
+from demur.promises.refusal import RefusedError
+from demur_calibrate.activations.collection import Collection
+from demur_calibrate.detectors.table import DETECTORS
+from demur_calibrate.figures.scored import Scored
+from demur_calibrate.folder.suspects import Suspect
+from demur_calibrate.report.page import render_report
+from demur_calibrate.stages.request import DetectorChoice
+from demur_calibrate.stages.second_view import forecast
+
+
+def settings_of(
+    choice: DetectorChoice, taps: Sequence[str], group: str | None, seed: int
+) -> dict[str, str]:
+    """The options that made a calibration, as rows of its report."""
+    settings = {"Groups": group or "each video, or found from the images"}
+    if "tap" in choice.detector.options:
+        settings["Taps"] = ", ".join([*taps, "the penultimate layer"])
+    if "degraded" in choice.detector.options:
+        settings["Degraded images"] = "keep" if choice.keeps_degraded else "reject"
+    return settings | {"Seed": str(seed)}
+
+
+def calibration_report(
+    collection: Collection,
+    settings: dict[str, str],
+    suspects: Sequence[Suspect],
+    thumbnails: bool,
+    card: Card,
+    judged: Scored,
+    refusal: RefusedError | None = None,
+) -> str:
+    """The page, as HTML."""
+    parts = np.bincount(collection.split.parts[collection.split.labelled], minlength=2)
+    method = {
+        "Labelled images": "{:,} to fit, {:,} held out".format(*parts),
+        "Threshold": f"from {len(np.unique(judged.clean.group)):,} held-out groups. For the "
+        "figures, each is judged by the threshold that other groups set",
+    }
+    could_look_twice = "looks" in DETECTORS[card.detector].options and not card.view
+    return render_report(
+        "Calibration",
+        card,
+        judged,
+        method | settings,
+        collection.images if thumbnails else None,
+        collection.families,
+        forecast(collection) if could_look_twice else None,
+        suspects=suspects,
+        refusal=refusal,
+    )

@@ -1,0 +1,32 @@
+"""What a card says, in words for a summary, a report or `demur inspect`."""
+
+from demur.format.card import Card
+from demur.promises.threshold import ALWAYS_REJECTED
+
+_SHOWN_NAMES = {"good": "right answers", "good images rejected": "right answers rejected"}
+
+
+def shown_name(name: str) -> str:
+    """A figure's name for a reader, who would take `good` for the name of a class."""
+    return _SHOWN_NAMES.get(name, name)
+
+
+def class_notes(card: Card) -> list[str]:
+    """A sentence for each sort of class that a promise for each class treats otherwise."""
+    offsets = zip(card.classes, card.class_offsets, strict=False)
+    always_rejected = [name for name, offset in offsets if offset <= -ALWAYS_REJECTED]
+    sorts = {
+        "are too rare, so the promise holds for them together": card.pooled_classes,
+        "are always rejected, since no threshold keeps the promise for them": always_rejected,
+    }
+    return [f"These classes {what}: {', '.join(names)}." for what, names in sorts.items() if names]
+
+
+def refit_note(card: Card) -> str | None:
+    """A sentence on what a refitted last layer gained, or would gain."""
+    if card.refit_gain is None:
+        return None
+    change = f"from {card.refit_gain.own:.1%} to {card.refit_gain.refitted:.1%}"
+    if card.refit == "answer":
+        return f"The answer is a refitted last layer's, which took held-out accuracy {change}."
+    return f"--refit would take held-out accuracy {change}, by answering with a refitted layer."
