@@ -14,7 +14,7 @@ from benchmarks.support.pipelines import PIPELINES, changed_copies
 from benchmarks.support.run import Run, parser, processor
 from benchmarks.support.scoring import COLUMNS, Outputs, measure, run_head, run_whole
 from benchmarks.support.subjects import NAMES, Subject
-from demur_calibrate.folder.tensor_names import PENULTIMATE
+from demur_calibrate.tensor_names import PENULTIMATE
 
 SEEDS = {"resnet20": 3, "signs": 3}  # the photographs' models have one
 _FEWEST_A_CLASS = 10  # below which the peers that fit each class are starved

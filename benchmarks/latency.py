@@ -24,9 +24,9 @@ from benchmarks.support.subjects import NAMES, Subject
 from demur.format.guard_file import bare_classifier, read_guard
 from demur.jobs.latency import bare_call, interleaved
 from demur.self_test import synthetic_image
-from demur_calibrate.folder.tensor_names import PENULTIMATE
 from demur_calibrate.graph import editing
 from demur_calibrate.graph.builder import declare
+from demur_calibrate.tensor_names import PENULTIMATE
 
 VARIANTS: dict[str, tuple[str, dict[str, Any]]] = {
     "looks": ("`--looks 2`", {"looks": 2}),

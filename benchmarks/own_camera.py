@@ -18,11 +18,10 @@ from benchmarks.support.run import Run, parser
 from benchmarks.support.scoring import COMPARED_AT, run_whole
 from demur.format.card import KINDS
 from demur_calibrate.figures.metrics import softmax_doubt
-from demur_calibrate.folder.tensor_names import PENULTIMATE
+from demur_calibrate.tensor_names import PENULTIMATE
 
-COUNTS = (100, 300, 1000, 3000)
 NO_ATTACKER = {"skip": ["adversarial"]}
-TABLES = ("mistakes", "strangers", "refit", "absent", "labels")
+TABLES = ("mistakes", "strangers", "refit", "absent")
 
 
 def outputs(guard: Path, images: Arrays) -> Arrays:
@@ -45,7 +44,12 @@ def percent(shares: ArrayLike) -> str:
 
 
 def probe_doubt(pool: Arrays, labels: np.ndarray, test: Arrays) -> np.ndarray:
-    """What a user could write: logistic regression on the penultimate layer, given every label."""
+    """What a user could write: logistic regression on the penultimate layer.
+
+    It learns the classes that have two labels or more, and leaves other answers to softmax.
+    """
+    rows = np.bincount(labels)[labels] >= 2
+    hidden, labels = pool[PENULTIMATE][rows], labels[rows]
     folds = int(np.clip(np.unique(labels, return_counts=True)[1].min(), 2, 4))
     search = LogisticRegressionCV(
         Cs=np.geomspace(1e-3, 10, 9),
@@ -55,10 +59,11 @@ def probe_doubt(pool: Arrays, labels: np.ndarray, test: Arrays) -> np.ndarray:
         max_iter=500,
         use_legacy_attributes=False,
     )
-    probe = make_pipeline(StandardScaler(), search).fit(pool[PENULTIMATE], labels)
+    probe = make_pipeline(StandardScaler(), search).fit(hidden, labels)
     logs = np.full(test["logits"].shape, -1e4)
     logs[:, probe.classes_] = np.log(probe.predict_proba(test[PENULTIMATE].astype(float)) + 1e-300)
-    return softmax_doubt(logs, test["label"])
+    is_learnt = np.isin(test["label"], probe.classes_)
+    return np.where(is_learnt, softmax_doubt(logs, test["label"]), test["softmax"])
 
 
 def best_peer(pool: Arrays, labels: np.ndarray, test: Arrays) -> str:
@@ -153,30 +158,13 @@ def absent(run: Run, camera: Camera, seeds: range) -> None:
     run.report("absent", ["Camera", *header, "By softmax too"], [row])
 
 
-def labels(run: Run, camera: Camera, seeds: range) -> None:
-    """Each seed draws other images. So few of them can keep no promise by board."""
-    rows = [[camera.title, "demur"], [camera.title, "scikit-learn probe"]]
-    available = len(camera.data["labels"])
-    for count in COUNTS:
-        shares = []
-        for seed in seeds if count <= available else ():
-            few = camera.given(np.random.default_rng(seed).permutation(available)[:count])
-            guard = few.guard(run.cache, seed, group=".*", false_reject=0.2, **NO_ATTACKER)
-            test, pool = outputs(guard, camera.test), outputs(guard, few.data)
-            scores = test["score"], probe_doubt(pool, few.data["labels"], test)
-            shares.append([caught(one, test["wrong"]) for one in scores])
-        for at, row in enumerate(rows):
-            row.append(percent([pair[at] for pair in shares]) if shares else "-")
-    run.report("labels", ["Camera", "", *(f"{count:,} labels" for count in COUNTS)], rows, keys=2)
-
-
 def main(argv: Sequence[str] | None = None) -> None:
     options = parser(__doc__)
     options.add_argument("--cameras", nargs="+", choices=NAMES, default=NAMES)
     options.add_argument("--tables", nargs="+", choices=TABLES, default=TABLES)
     arguments = options.parse_args(argv)
     run = Run.of(__name__, arguments)
-    for table in (mistakes, strangers, refit, absent, labels):
+    for table in (mistakes, strangers, refit, absent):
         for name in arguments.cameras if table.__name__ in arguments.tables else ():
             if table is not absent or name == "blur" or run.tiny:
                 table(run, Camera.named(name, run), range(run.size(3, 1)))

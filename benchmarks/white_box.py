@@ -17,34 +17,19 @@ from demur.promises.threshold import rankable
 from demur_calibrate.classifier.gradients import converted_graph
 from demur_calibrate.classifier.tensors import rounded, split_logits
 from demur_calibrate.graph import editing, queries
-from demur_calibrate.graph.builder import Builder, declare
+from demur_calibrate.graph.builder import declare
 
 IMAGES, STEPS = 200, 100
 
 
 def twin_of(guard: Path) -> Callable[[torch.Tensor], tuple[torch.Tensor, torch.Tensor]]:
-    """The file in torch, without the rule for dead frames: from its tensor to logits and scores."""
+    """The file in torch, from its tensor to logits and the detector's own scores."""
     model = onnx.load(guard)
-    graph, made_by = model.graph, queries.producers(model.graph)
-    members = made_by[made_by[made_by["score"].input[0]].input[0]]  # before their log-sum-exp
-    hinges = made_by[members.input[0]].input[0]
-    slopes, shares = (torch.tensor(queries.constant_value(graph, n)) for n in members.input[1:])
-    builder = Builder("twin")
-    for node in graph.node:  # the converter takes no Gemm that adds a computed tensor
-        if node.op_type == "Gemm" and node.input[2] in made_by:
-            beta = next((a.f for a in node.attribute if a.name == "beta"), 1.0)
-            terms = builder.op("MatMul", *node.input[:2]), builder.op("Mul", node.input[2], [beta])
-            builder.op("Add", *terms, output=node.output[0])
-            node.output[0] += "/replaced"
-    builder.add_to(graph)
-    outputs = [declare(name, ["N", name]) for name in ("logits", hinges)]
-    network = converted_graph(editing.cut(model, outputs, [declare(TENSOR, ["N", 3, 32, 32])]))
-
-    def twin(images: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        logits, bent = network(images)
-        return logits, (bent @ slopes[: bent.shape[1]] + shares).logsumexp(1, keepdim=True)
-
-    return twin
+    made_by, score = queries.producers(model.graph), "score"
+    while made_by[score].op_type in ("Reshape", "Where"):  # past the checks for NaN and dead frames
+        score = next(name for name in reversed(made_by[score].input) if name in made_by)
+    outputs = [declare(name, ["N", name]) for name in ("logits", score)]
+    return converted_graph(editing.cut(model, outputs, [declare(TENSOR, ["N", 3, 32, 32])]))
 
 
 def main(argv: Sequence[str] | None = None) -> None:

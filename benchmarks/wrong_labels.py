@@ -38,15 +38,11 @@ def flips_found(camera: Camera, seed: int) -> int:
     return sum(f"data.npz[{row}]" in first for row in flips)
 
 
-def postal_digits(run: Run) -> Camera:
-    data, test = (dict(np.load(run.data / "small" / f"usps-{p}.npz")) for p in ("train", "test"))
-    return Camera("USPS", Camera.named("digits", run).options, data, test)
-
-
 def main(argv: Sequence[str] | None = None) -> None:
     run = Run.of(__name__, parser(__doc__).parse_args(argv))
-    cameras, rows = [Camera.named(name, run) for name in run.size(NAMES, NAMES[:1])], []
-    for camera in cameras if run.tiny else [postal_digits(run), *cameras]:
+    rows = []
+    for name in run.size(("usps", *NAMES), NAMES[:1]):
+        camera = Camera.named(name, run)
         found = [flips_found(camera, seed) for seed in range(run.size(SEEDS, 1))]
         rows.append([camera.title, f"{np.mean(found) / FLIPS:.0%}", f"{min(found)} of {FLIPS}"])
     run.report("wrong-labels", ["Camera", "Flips found", "In the worst draw"], rows)

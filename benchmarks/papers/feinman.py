@@ -22,10 +22,10 @@ from benchmarks.papers.networks import TITLES, read_set, trained
 from benchmarks.support.pixels import predict
 from benchmarks.support.run import Run, processor
 from demur_calibrate.detectors import density, feinman
-from demur_calibrate.detectors.bank import fit_bank
 from demur_calibrate.detectors.examples import Examples, Fitted
+from demur_calibrate.detectors.table import fit_bank
 from demur_calibrate.families.noise import change_sizes, matched_noise
-from demur_calibrate.folder.tensor_names import PENULTIMATE
+from demur_calibrate.tensor_names import PENULTIMATE
 
 ATTACKS = {"fgsm": "FGSM", "bim-a": "BIM-A", "bim-b": "BIM-B", "jsma": "JSMA", "cw-l0": "C&W L0"}
 OWN_PROTOCOL, HELD_OUT, BANK = "combined, paper's protocol", "combined, held out", "bank, held out"

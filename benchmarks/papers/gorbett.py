@@ -12,10 +12,9 @@ from benchmarks.papers.activations import BANK_HEADER, held_out_scores, scores, 
 from benchmarks.papers.gorbett_sets import Experiment, experiment
 from benchmarks.papers.networks import TITLES
 from benchmarks.support.run import Run, processor
-from demur_calibrate.detectors.bank import fit_bank
 from demur_calibrate.detectors.examples import FEWEST_ERRORS, Examples, Fitted
 from demur_calibrate.detectors.gorbett import FeatureSet, fit_svm
-from demur_calibrate.detectors.msp import fit_msp
+from demur_calibrate.detectors.table import fit_bank, fit_msp
 
 FEATURE_SETS: tuple[FeatureSet, ...] = ("softmax", "hidden", "combined")
 MOST_A_SIDE = 1000

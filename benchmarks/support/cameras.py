@@ -37,6 +37,9 @@ class Camera:
             options = {"model": run.data / "models" / "mnist-8.onnx", "std": 1 / 255}
             parts = (rows_of(digits, rows) for rows in (slice(800), slice(800, None)))
             return cls("Other handwriting", options, *parts)
+        if name == "usps" and not run.tiny:
+            options = {"model": run.data / "models" / "mnist-8.onnx", "std": 1 / 255}
+            return cls("USPS", options, stored("usps-train"), stored("usps-test"))
         if name == "boards" and not run.tiny:
             model = run.data / "models" / "pcb-cnn.onnx"
             options = {"model": model, "mean": 0.5, "std": 0.25, "group": "board"}

@@ -29,10 +29,10 @@ SOFTMAX: dict[str, Any] = {
 def guard_for(subject: Subject, cache: Cache, seed: int = 0, **options: Any) -> Path:
     if options.get("precision") == "fp32":
         del options["precision"]
-    return cache.file(".onnx", _guards, cache, subject, subject.model, seed, options)
+    return cache.file(".onnx", write_guard, cache, subject, subject.model, seed, options)
 
 
-def _guards(
+def write_guard(
     path: Path, cache: Cache, subject: Subject, model: nn.Module, seed: int, options: dict[str, Any]
 ) -> None:
     """Those of one graph and seed share a calibration folder, and so its harvest."""

@@ -14,7 +14,13 @@ def held_out_sets(subject: Subject, cache: Cache, part: str = "test") -> dict[st
     clean = subject.labelled_images(rows.labelled)
 
     def corrupted(names: str) -> Arrays:
-        return cache(corrupted_copies, clean, subject.corrupted, get_corruption_names(names))
+        """imagecorruptions gives colour images, so a grey one goes there and back."""
+        is_grey = clean["images"].shape[3] == 1
+        sources = clean | {"images": clean["images"].repeat(3, 3)} if is_grey else clean
+        made = cache(corrupted_copies, sources, subject.corrupted, get_corruption_names(names))
+        if is_grey:
+            made["images"] = made["images"].mean(3, keepdims=True).round().astype(np.uint8)
+        return made
 
     sets = {"clean": clean, "ood": subject.ood_images(rows.ood), "corrupted": corrupted("common")}
     attacks = ["fgsm", "pgd", "bim-a"]

@@ -8,7 +8,7 @@ from pytorch_ood import detector
 from torch import nn
 
 from benchmarks.support.cache import Arrays
-from demur_calibrate.folder.tensor_names import PENULTIMATE
+from demur_calibrate.tensor_names import PENULTIMATE
 
 
 def peer_scores(

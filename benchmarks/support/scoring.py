@@ -9,10 +9,10 @@ from sklearn.metrics import roc_auc_score
 
 from benchmarks.support.cache import Arrays
 from demur.format.card import KINDS
-from demur_calibrate.folder.tensor_names import DEPTHS, FRAME, PENULTIMATE
 from demur_calibrate.graph import editing
 from demur_calibrate.graph.builder import declare
 from demur_calibrate.graph.running import Session
+from demur_calibrate.tensor_names import DEPTHS, FRAME, PENULTIMATE
 
 COLUMNS = {
     "misclassified": "Misclassified",

@@ -44,6 +44,7 @@ def _parts(**starts: tuple[int, int]) -> dict[str, Part]:
 # Each data set is cut once, whatever the seed. demur's defaults were chosen on `dev`.
 _CIFAR = _parts(pool=(0, 0), dev=(6000, 1200), test=(7500, 1700))
 _SIGNS = _parts(pool=(0, 0), test=(6300, 400))
+_BOARDS = _parts(pool=(0, 0), test=(2198, 288))
 _PHOTOS = _parts(pool=(0, 0), test=(2200, 450))
 _HALF_THE_POOL = _parts(pool=(0, 0), unused=(1100, 225), test=(2200, 450))
 _TINY = _parts(pool=(0, 0), test=(300, 40))
@@ -111,6 +112,21 @@ class Subject:
                 more_labelled=(small / "signs-field.npz", small / "signs-test.npz"),
                 more_ood=(small / "signs-unknown-test.npz",),
                 group="track",
+            )
+        elif name == "boards":
+            subject = cls(
+                "Circuit boards",
+                run.data / "models" / "pcb-cnn.onnx",
+                small / "pcb-calibration.npz",
+                small / "pcb-unknown.npz",
+                _BOARDS,
+                800,
+                4500,
+                mean=(0.5,),
+                std=(0.25,),
+                more_labelled=(small / "pcb-test.npz",),
+                more_ood=(small / "pcb-unknown-test.npz",),
+                group="board",
             )
         else:
             sets = photos / "imagenet", photos / "ood"

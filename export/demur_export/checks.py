@@ -8,10 +8,10 @@ from demur.format.card import Card
 from demur.format.guard_file import INPUT
 from demur.self_test import synthetic_image
 from demur_calibrate.arrays import Features
-from demur_calibrate.folder.tensor_names import OUTPUT_TYPES
 from demur_calibrate.graph import editing
 from demur_calibrate.graph.builder import declare
 from demur_calibrate.graph.running import Session
+from demur_calibrate.tensor_names import OUTPUT_TYPES
 from demur_export.portability import PORTABLE
 
 _AGAIN = "Nothing was written. Calibrate again with this version of demur."

@@ -8,9 +8,9 @@ from demur.format.card import Card
 from demur.format.guard_file import INPUT, TENSOR, THRESHOLD
 from demur.format.rewriting import under_card
 from demur.version import __version__
-from demur_calibrate.folder.tensor_names import OUTPUT_TYPES
 from demur_calibrate.graph import editing, queries
 from demur_calibrate.graph.builder import Builder, declare
+from demur_calibrate.tensor_names import OUTPUT_TYPES
 from demur_export.tuning import tune
 
 
@@ -44,7 +44,11 @@ def _restore_pixels(graph: onnx.GraphProto, card: Card) -> None:
     """The rule for dead frames reads pixels, so it has to undo the caller's normalising."""
     builder, (height, width, channels) = Builder("restored"), card.preparation.shape
     raw = queries.data_tensors(graph, [INPUT]) - queries.data_tensors(graph, [TENSOR])
-    readers = [node for node in graph.node if node.op_type == "Flatten" and node.input[0] in raw]
+    readers = [
+        node
+        for node in graph.node
+        if node.op_type in ("Flatten", "Reshape") and raw >= {node.input[0], node.output[0]}
+    ]
     x = TENSOR
     if card.tensor.layout == "nchw":
         x = builder.op(

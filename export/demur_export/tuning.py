@@ -4,9 +4,9 @@ import numpy as np
 import onnx
 
 from demur.format.card import Precision
-from demur_calibrate.folder.tensor_names import DEPTHS
 from demur_calibrate.graph import editing, queries
 from demur_calibrate.graph.builder import PREFIX, Builder
+from demur_calibrate.tensor_names import DEPTHS
 
 _LARGEST_WINDOW = 16 * 16  # a GPU gives each window one thread
 _LAST_POOLING_OPSET = 18  # after it, older CUDA providers have no AveragePool

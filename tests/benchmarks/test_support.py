@@ -99,7 +99,7 @@ def test_a_step_runs_again_when_an_argument_changes_and_only_then(tmp_path, monk
 @pytest.mark.parametrize(
     ("edited", "stale"),
     [
-        ("demur_calibrate.detectors.signals.confidence", {"guards"}),
+        ("demur_calibrate.detectors.bank.signals", {"guards"}),
         ("demur_calibrate.families.attacks.gradient", {"guards", "harvests", "papers' attacks"}),
         ("benchmarks.support.spoiling", {"test sets"}),
         ("benchmarks.support.peers", {"peers"}),

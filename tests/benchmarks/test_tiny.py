@@ -22,8 +22,10 @@ RUNS = {
     ),
     "own_camera": (
         "--cameras boards",
-        "own-camera own-camera-changes strangers refit absent labels",
+        "own-camera own-camera-changes strangers refit absent",
     ),
+    "few_labels": ("", "few-labels"),
+    "ablation": ("", "ablation"),
     "parity": ("--models resnet20 resnet18", "parity"),
     "precision": ("--models resnet18 --precisions fp32 int8", "precision"),
     "promises": ("--sets signs cifar10 resnet18", "video stills dead-frames not-dead escapes"),

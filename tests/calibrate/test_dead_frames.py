@@ -7,10 +7,10 @@ from torch import nn
 
 import demur
 from demur.promises.threshold import ALWAYS_REJECTED
-from demur_calibrate.detectors.dead_frames import dead_frame_rule
+from demur_calibrate.detectors.dead_frames import DeadFrameRule
 from demur_calibrate.detectors.examples import Training
-from demur_calibrate.detectors.msp import fit_msp
-from demur_calibrate.folder.tensor_names import FRAME
+from demur_calibrate.detectors.table import fit_msp
+from demur_calibrate.tensor_names import FRAME
 from demur_export import export
 from tests.helpers import run_plainly
 from tests.workstation import lowered, save_onnx
@@ -29,7 +29,7 @@ def rule_for(good, folder):
         nn.Conv2d(shape[2], 2, 3), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(2, 2)
     )
     graph = lowered(save_onnx(network, folder / "m.onnx", (2, shape[2], *shape[:2])), good[0])
-    rule = dead_frame_rule(run_plainly(graph.model, good)[FRAME], 0.05)
+    rule = DeadFrameRule.sparing(run_plainly(graph.model, good)[FRAME], 0.05)
     model = fit_msp(Training(None, graph.widths, [], dead_rule=rule)).model
     return lambda images: (
         run_plainly(model, run_plainly(graph.model, np.stack(images)))["score"]

@@ -4,28 +4,22 @@ import numpy as np
 import onnx
 import pytest
 import torch
-from scipy.special import logsumexp, softmax
-from scipy.stats import spearmanr
+from scipy.special import softmax
 from sklearn.neighbors import KernelDensity
 from sklearn.svm import LinearSVC
 from torch import nn
 
 import demur
-from demur.format.card import KINDS
 from demur.format.guard_file import with_threshold
 from demur_calibrate.classifier.dropout import PASSES
 from demur_calibrate.classifier.lowered import lower
-from demur_calibrate.classifier.refitted import Layer, taps_of
 from demur_calibrate.classifier.tensors import to_unit
 from demur_calibrate.detectors import feinman
 from demur_calibrate.detectors.density import Density, likeliest_bandwidth
 from demur_calibrate.detectors.examples import Examples, Training
 from demur_calibrate.detectors.gorbett import fit_svm
-from demur_calibrate.detectors.signals import joining
-from demur_calibrate.detectors.signals.signal import Column, Role, Signal
 from demur_calibrate.detectors.table import DETECTORS
-from demur_calibrate.folder.tensor_names import DEPTHS, PENULTIMATE, UNCERTAINTY
-from demur_calibrate.graph import queries
+from demur_calibrate.tensor_names import DEPTHS, PENULTIMATE, UNCERTAINTY
 from demur_export import export
 from tests.helpers import run_plainly, scores
 from tests.workstation import SEED, DigitNet, behind_a_body, loaded, lowered
@@ -87,60 +81,20 @@ def test_no_node_has_an_output_that_nothing_reads(name):
     assert made - read <= {output.name for output in graph.output}
 
 
-def test_a_nan_in_any_one_member_rejects():
-    training = invented()
-    model = accepting_all(DETECTORS["bank"].fit(training))
-    [summing] = [node for node in model.graph.node if node.op_type == "LogSoftmax"]
-    members = queries.producers(model.graph)[summing.input[0]]
-    [stored] = [tensor for tensor in model.graph.initializer if tensor.name == members.input[2]]
-    bias = onnx.numpy_helper.to_array(stored)
-    assert len(bias) >= 7
-    for member in np.eye(len(bias), dtype=bool):
-        stored.CopyFrom(onnx.numpy_helper.from_array(np.where(member, np.nan, bias), stored.name))
-        assert run_plainly(model, training.examples.features)["reject"].all()
+@pytest.mark.parametrize("name", DETECTORS)
+def test_no_constant_grows_with_the_square_of_the_classes(name):
+    def largest(classes):
+        """With ten known classes, so that `bank` has a second opinion and absent classes."""
+        training = invented(10)
+        features = training.examples.features
+        features["logits"] = np.pad(features["logits"], [(0, 0), (0, classes - 10)])
+        fitted = DETECTORS[name].fit(
+            replace(training, widths=training.widths | {"logits": classes})
+        )
+        assert bool(fitted.opinion) == (name == "bank")
+        return max(len(tensor.raw_data) for tensor in fitted.model.graph.initializer)
 
-
-def test_the_reason_names_the_kind_even_where_confidence_gives_it_away():
-    training = invented()
-    examples = training.examples
-    for column, kind in enumerate(("corrupted", "adversarial")):
-        examples.features[DEPTHS][examples.outcome == kind, column] += 6
-    examples.features["logits"][examples.is_error] /= 10
-    unseen = examples.group % 4 == 0
-    fitted = DETECTORS["bank"].fit(replace(training, examples=examples[~unseen]))
-    errors = examples[unseen & examples.is_error]
-    reasons = np.array(KINDS)[run_plainly(fitted.model, errors.features)["reason"]]
-    assert set(reasons) - {"ood"} == set(errors.outcome)  # any guard may call the strangest ood
-    assert (reasons == errors.outcome).mean() > 0.9
-
-
-@pytest.mark.parametrize("seed", range(3))
-def test_bank_passes_the_images_it_was_fitted_on_when_each_has_its_own_class(seed):
-    training = invented(classes=1000, count=600, errors=("ood", "corrupted", "adversarial"))
-    examples = training.examples
-    depths = np.random.default_rng(seed).normal(size=(len(examples), 600))
-    examples.features[DEPTHS] = np.float32(depths + 0.1 * examples.is_error[:, None])
-    seen = examples.group % 2 == 0
-    widths = training.widths | {DEPTHS: 600}
-    fitted = DETECTORS["bank"].fit(Training(examples[seen], widths, [200] * 3))
-    score, good = run_plainly(fitted.model, examples.features)["score"], ~examples.is_error
-    threshold = np.quantile(score[good & ~seen], 0.95)
-    assert (score[good & seen] > threshold).mean() <= 0.1
-
-
-def test_bank_carries_on_without_errors_and_says_so():
-    training = replace(invented(errors=()), attempted=frozenset({"corrupted"}))
-    fitted = DETECTORS["bank"].fit(training)
-    assert [note.split(" errors")[0] for note in fitted.notes] == [
-        "Too few corrupted",
-        "Too few misclassified",
-    ]
-    usual = training.examples.features
-    far = usual | {PENULTIMATE: usual[PENULTIMATE] + 4}
-    assert (
-        np.median(run_plainly(fitted.model, far)["score"])
-        > run_plainly(fitted.model, usual)["score"].max()
-    )
+    assert largest(3000) <= 2 * largest(1500)
 
 
 def test_msp_is_the_top_probability_and_does_not_saturate():
@@ -148,6 +102,7 @@ def test_msp_is_the_top_probability_and_does_not_saturate():
     found = run_plainly(DETECTORS["msp"].fit(invented()).model, {"logits": logits})
     assert found["confidence"] == pytest.approx(softmax(logits, 1).max(1), abs=1e-6)
     assert found["score"][1:3] == pytest.approx(np.log(3) - np.array([40, 41]))
+    assert found["score"][3] == pytest.approx(np.log(3))
 
 
 @pytest.mark.parametrize("feature_set", ["softmax", "hidden", "combined"])
@@ -168,7 +123,7 @@ def test_gorbett_is_scikit_learns_svm(feature_set):
 def test_the_exported_density_is_scikit_learns(quick, network, files, digits, tmp_path):
     made = quick(network, detector="feinman", reference=files / "train.npz", bandwidth=2.5)
     model = onnx.load(export(made, tmp_path / "g.onnx"))
-    [both] = [n.output[0] for n in model.graph.node if UNCERTAINTY in n.input]
+    [both] = [n.output[0] for n in model.graph.node if n.input[1:] == [UNCERTAINTY]]
     model.graph.output.append(onnx.ValueInfoProto(name=both))
     images = digits["fresh"][0][:40]
     found = run_plainly(model, images)
@@ -263,77 +218,3 @@ def test_dropout_passes_go_through_a_body(files, digits, tmp_path, kind):
         for model in models
     )
     assert plain.all() and nested == pytest.approx(plain, abs=1e-6)
-
-
-def loudest_channel(evidence):
-    """The example of docs/architecture.md."""
-
-    def tensors(graph, row):
-        return {"peak": (graph.reduce("ReduceMax", PENULTIMATE), 1)}
-
-    return Signal({"peak": Column({"peak": 1.0}, role=Role.DISTANCE)}, tensors=tensors)
-
-
-def test_one_row_of_the_table_adds_a_signal(monkeypatch):
-    training = invented()
-    features = training.examples.features
-    before = DETECTORS["bank"].fit(training).model
-    monkeypatch.setattr(joining, "SIGNALS", [*joining.SIGNALS, loudest_channel])
-    after = DETECTORS["bank"].fit(training).model
-
-    def members(model):
-        [summing] = [node for node in model.graph.node if node.op_type == "LogSoftmax"]
-        model.graph.output.append(onnx.ValueInfoProto(name=summing.input[0]))
-        return run_plainly(model, features)[summing.input[0]]
-
-    old, new = members(before), members(after)
-    assert new.shape[1] == old.shape[1] + 1
-    peaks = features[PENULTIMATE].max(1)
-    assert max(spearmanr(column, peaks).statistic for column in new.T if np.ptp(column)) > 0.999
-
-
-def columns_of(training, opinion=None):
-    examples = training.examples
-    x = joining.activations(training.widths, examples)
-    stage = joining.Signals.fitted(training, x, ~examples.is_error, [], opinion)
-    graph, row = joining.new_graph(training.widths)
-    terms, columns = stage.add_to(graph, row)
-    found = run_plainly(graph.signals_model(terms=terms), examples.features)["terms"]
-    return dict(zip(stage.columns, columns(found).T, strict=True))
-
-
-@pytest.mark.parametrize("classes", [2, 4, 300])
-@pytest.mark.parametrize("offset", [0, -40])
-def test_the_merged_nodes_give_each_formulas_value(classes, offset):
-    training, rng = invented(classes), np.random.default_rng(0)
-    features = training.examples.features
-    features["logits"] += offset
-    z, x = features["logits"].astype(float), taps_of(features)
-    weights, bias = rng.normal(size=(x.shape[1], classes)) / 5, rng.normal(size=classes)
-    plain = columns_of(training)
-    found = columns_of(training, Layer(0.7, weights, bias, np.ones(classes, bool), 1.0))
-
-    def log_odds(values):
-        own = np.eye(classes, dtype=bool)[z.argmax(1)]
-        return values[own] - logsumexp(np.where(own, -np.inf, values), 1)
-
-    centred = z - z.mean(1, keepdims=True)
-    assert found["log odds"] == pytest.approx(log_odds(z), abs=1e-3)
-    assert found["logit norm"] == pytest.approx(np.log((centred**2).sum(1) + 1e-6), abs=0.01)
-    expected = np.logaddexp(log_odds(0.7 * z + x @ weights + bias), np.log(1e-3))
-    assert found["refitted log odds"] == pytest.approx(expected, abs=0.01)
-    for name, values in plain.items():  # with an opinion, class means are taken off another way
-        assert found[name] == pytest.approx(values, abs=1e-3), name
-
-
-@pytest.mark.parametrize(
-    ("signal", "message"),
-    [
-        (Signal({"x": Column({"misspelt": 1.0})}), "called 'misspelt'"),
-        (Signal({}, {"top norm": {"top": 2.0}}), "one name"),
-    ],
-)
-def test_a_signal_cannot_be_dropped_or_overwritten_silently(monkeypatch, signal, message):
-    monkeypatch.setattr(joining, "SIGNALS", [*joining.SIGNALS, lambda _: signal])
-    with pytest.raises(ValueError, match=message):
-        DETECTORS["bank"].fit(invented())

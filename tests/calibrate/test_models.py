@@ -19,7 +19,7 @@ from demur_calibrate.classifier.sources.from_torchvision import from_torchvision
 from demur_calibrate.classifier.sources.table import load_model
 from demur_calibrate.classifier.sources.weights import Checkpoint
 from demur_calibrate.classifier.tensors import to_unit
-from demur_calibrate.folder.tensor_names import DEPTHS, PENULTIMATE
+from demur_calibrate.tensor_names import DEPTHS, PENULTIMATE
 from demur_export import export
 from tests.helpers import run_plainly, scores
 from tests.workstation import DigitNet, Wrapped, lowered, save_onnx, train
@@ -329,7 +329,9 @@ def test_public_onnx_models(quick_guard, public_data, tmp_path, name):
     guard = quick_guard(public_data / "models" / f"{name}.onnx", tmp_path / "data.npz", **options)
     right = [verdict.index for verdict in guard.predict_batch(images[500:3500])] == labels[500:3500]
     assert right.mean() == pytest.approx(accuracy, abs=0.02)
-    assert ("adversarial" in guard.card.figures["kinds"]) == (name != "mnist-12-int8")
+    # The note and not the figures: a robust model may be fooled by none of the held-out attacks.
+    has_gradients = not any(note.startswith("No attacks were made") for note in guard.card.notes)
+    assert has_gradients == (name != "mnist-12-int8")
 
 
 def test_opset_1_is_refused(quick, public_data):

@@ -12,7 +12,7 @@ from demur_calibrate import Calibration, calibrate
 from demur_calibrate.classifier.lowered import lower
 from demur_calibrate.classifier.second_look import with_second_look
 from demur_calibrate.classifier.views import VIEWS
-from demur_calibrate.folder.tensor_names import DEPTHS, PENULTIMATE, second
+from demur_calibrate.tensor_names import DEPTHS, PENULTIMATE, second
 from demur_export import export
 from demur_export.portability import PORTABLE
 from tests.helpers import run_plainly

@@ -73,7 +73,7 @@ def test_a_refusal_leaves_an_earlier_calibration_whole(quick, tmp_path):
     folder = quick(detector="msp", skip=SKIPPED, report=True).path
     before = {file: file.read_bytes() for file in folder.iterdir() if file.is_file()}
     with pytest.raises(demur.DemurError, match=r"Report: .*refused-report\.html"):
-        quick(detector="msp", skip=SKIPPED, max_error=0.0101, thumbnails=False)
+        quick(detector="msp", skip=SKIPPED, max_error=0.0101, thumbnails=False, report=True)
     assert all(file.read_bytes() == content for file, content in before.items())
     page = (folder / "refused-report.html").read_text("utf-8")
     assert "do support" in page and "small.npz[" not in page and "image/png" not in page

@@ -7,8 +7,8 @@ import torch
 from torch import nn
 
 from demur_calibrate.classifier.precision.converting import convert
-from demur_calibrate.folder.tensor_names import DEPTHS
 from demur_calibrate.graph import editing
+from demur_calibrate.tensor_names import DEPTHS
 from demur_export.tuning import tune
 from tests.helpers import run_plainly
 from tests.workstation import SEED, lowered, save_onnx

@@ -3,7 +3,6 @@ import pytest
 from PIL import Image
 
 from demur import DemurError
-from demur.data.class_lists import read_class_list
 from demur.data.image_set import ImageSet
 from demur.data.kept import lingering, time_window
 from demur.data.labels import class_indices
@@ -94,22 +93,6 @@ def test_a_bad_csv_names_the_line(tmp_path, text, message):
     (tmp_path / "labels.csv").write_text(text)
     with pytest.raises(DemurError, match=message):
         open_images(tmp_path / "labels.csv", labelled=True)
-
-
-@pytest.mark.parametrize(
-    ("text", "encoding"),
-    [
-        ("café\ndog, large\n", "utf-8"),
-        ('café\r\n"dog, large"\r\n\r\n', "utf-8-sig"),
-        ("Class;\r\ncafé ;\r\ndog, large;", "cp1252"),
-        ("café\r\ndog,\xa0large\r\n", "utf-16"),
-    ],
-)
-def test_a_class_list_as_people_save_it(tmp_path, text, encoding):
-    (tmp_path / "classes.txt").write_bytes(text.encode(encoding))
-    assert read_class_list(tmp_path / "classes.txt", 2).names == ["café", "dog, large"]
-    with pytest.raises(DemurError, match="the model has 5 outputs"):
-        read_class_list(tmp_path / "classes.txt", 5)
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,8 @@ import numpy as np
 from scipy.linalg import helmert
 
 from demur.images.preparing import Preparation
-from demur_calibrate.folder.tensor_names import FRAME, PIXELS
 from demur_calibrate.graph.builder import Builder
+from demur_calibrate.tensor_names import FRAME, PIXELS
 
 # In squared levels of 0..255. White noise has as much variance between blocks as inside them.
 COLUMNS = BETWEEN, INSIDE, INSIDE_TOP, INSIDE_BOTTOM, BRIGHTNESS = range(5)
@@ -24,7 +24,6 @@ def add_frame_tap(builder: Builder, preparation: Preparation) -> None:
     ys, xs = _along(height)[:, None, :, None], _along(width)[None, :, None, :]
     # A block's pixels run from its last row to its first, so early contrasts keep to its bottom.
     pixels = (ys * width + xs).reshape(_BLOCKS, _AREA)[:, ::-1]
-    indices = (pixels[..., None] * channels + np.arange(channels)).reshape(_BLOCKS, -1)
     # A block's sum, then its contrasts. Whole weights leave exactly 0 of a flat block.
     basis = helmert(_AREA, full=True)
     basis = (basis / basis[:, :1]).round()
@@ -36,18 +35,25 @@ def add_frame_tap(builder: Builder, preparation: Preparation) -> None:
         INSIDE_TOP: is_contrast & (~reads | (rows < _BAND * height)).all(2),
         INSIDE_BOTTOM: is_contrast & (~reads | (rows > (1 - _BAND) * height)).all(2),
     }
-    weights = np.zeros((2, _BLOCKS, _AREA, WIDTH))  # on the blocks as they are, and centred
+    # From squared parts to variances, in squared levels of the channels' mean.
+    units = 1 / ((basis**2).sum(1) * (channels * _SHRINK) ** 2)
+    on_parts, on_centred_sums = np.zeros((_BLOCKS, _AREA, WIDTH)), np.zeros((_BLOCKS, WIDTH))
     for column, mask in chosen.items():
-        weights[0, ..., column] = mask / max(mask.sum(), 1)
-    weights[0, :, 0, BRIGHTNESS], weights[1, :, 0, BETWEEN] = 1 / pixels.size, 1 / (_BLOCKS - 1)
-    weights /= (basis**2).sum(1)[:, None] * (channels * _SHRINK) ** 2
+        on_parts[..., column] = units * mask / max(mask.sum(), 1)
+    on_parts[:, 0, BRIGHTNESS] = units[0] / pixels.size
+    on_centred_sums[:, BETWEEN] = units[0] / (_BLOCKS - 1)
 
-    flat = builder.op("Flatten", PIXELS)
-    blocks = builder.op("Gather", flat, builder.constant(indices, np.int64), axis=1)
+    def weighted_squares(x: str, weights: np.ndarray) -> str:
+        return builder.op("MatMul", builder.op("Mul", x, x), weights.reshape(-1, WIDTH))
+
+    flat = builder.reshape(PIXELS, -1, height * width, channels)
+    picked = builder.op("Gather", flat, builder.constant(pixels, np.int64), axis=1)
+    blocks = builder.reshape(picked, -1, _BLOCKS, _AREA * channels)
     parts = builder.op("MatMul", blocks, _SHRINK * basis.T.repeat(channels, 0))
-    both = builder.op("MatMul", np.r_[np.eye(_BLOCKS), np.eye(_BLOCKS) - 1 / _BLOCKS], parts)
-    squares = builder.op("Flatten", builder.op("Mul", both, both))
-    builder.op("MatMul", squares, weights.reshape(-1, WIDTH), output=FRAME)
+    sums = builder.op("Gather", parts, builder.constant(0, np.int64), axis=2)
+    centred_sums = builder.op("Sub", sums, builder.reduce("ReduceMean", sums))
+    inside = weighted_squares(builder.op("Flatten", parts), on_parts)
+    builder.op("Add", inside, weighted_squares(centred_sums, on_centred_sums), output=FRAME)
 
 
 def _along(size: int) -> np.ndarray:

@@ -9,13 +9,13 @@ import numpy as np
 import onnx
 import torch
 
-from demur.data.class_lists import ClassList, read_class_list
 from demur.data.image_set import OOD_LABEL, ImageSet
 from demur.errors import DemurError
 from demur.format.card import TensorInput
 from demur.format.guard_file import TENSOR
 from demur.images.preparing import Preparation
 from demur.self_test import synthetic_image
+from demur_calibrate.classifier.class_lists import ClassList, read_class_list
 from demur_calibrate.classifier.from_torch import LogitsOf, lower_module
 from demur_calibrate.classifier.input_form import settle_input
 from demur_calibrate.classifier.normalising import LEAST_PROBABILITY, Normalised, normalise

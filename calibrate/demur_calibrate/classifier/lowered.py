@@ -15,16 +15,16 @@ from demur_calibrate.classifier import dropout, frame_tap
 from demur_calibrate.classifier.loading import Classifier
 from demur_calibrate.classifier.precision.converting import own_precision
 from demur_calibrate.classifier.taps import TapFinder
-from demur_calibrate.folder.tensor_names import (
+from demur_calibrate.graph import editing, queries
+from demur_calibrate.graph.builder import Builder, declare
+from demur_calibrate.graph.running import Session
+from demur_calibrate.tensor_names import (
     DEPTHS,
     FRAME,
     PENULTIMATE,
     PIXELS,
     UNCERTAINTY,
 )
-from demur_calibrate.graph import editing, queries
-from demur_calibrate.graph.builder import Builder, declare
-from demur_calibrate.graph.running import Session
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,38 +10,48 @@ from numpy.typing import NDArray
 from demur_calibrate.arrays import Features
 from demur_calibrate.classifier.loading import Classifier
 from demur_calibrate.classifier.lowered import Lowered
-from demur_calibrate.folder.tensor_names import DEPTHS, OWN_LOGITS, PENULTIMATE
 from demur_calibrate.graph import editing, queries
-from demur_calibrate.graph.builder import Builder, declare
+from demur_calibrate.graph.builder import LOWEST, Builder, declare
 from demur_calibrate.graph.running import Session
+from demur_calibrate.tensor_names import DEPTHS, OWN_LOGITS, PENULTIMATE
 
 TAPS = (PENULTIMATE, DEPTHS)
-_FAR_BELOW = -1e4
 
 
 @dataclass(frozen=True)
 class Layer:
-    """scale * logits + x @ weights + bias, among the known classes. Together, those keep the
-    probability that own_scale * logits gives them, and each other class keeps its own."""
+    """From logits z and taps x to scale * z + x @ weights + bias.
+
+    It knows only some classes. Where z answers with another, the logits are own_scale * z.
+    """
 
     scale: float
-    weights: NDArray[np.floating]  # taps x known classes
+    weights: NDArray[np.floating]  # taps x classes
     bias: NDArray[np.floating]
-    known: NDArray[np.bool_]
+    known: NDArray[np.bool_]  # of each class
     own_scale: float
 
     def add_to(self, graph: Builder, x: str, logits: str) -> str:
-        spread = np.eye(len(self.known))[self.known]
-        scales = np.where(self.known, self.scale, self.own_scale)
-        correction = graph.affine(x, self.weights @ spread, self.bias @ spread)
-        refitted = graph.op("Add", correction, graph.op("Mul", logits, scales))
+        """The refitted logits, N x classes."""
+        correction = graph.affine(x, self.weights, self.bias)
+        refitted = graph.op("Add", graph.op("Mul", logits, self.scale), correction)
         if self.known.all():
             return refitted
-        # The log-sum-exp of the known classes, before and after, in one go.
-        both = graph.concat([graph.op("Mul", logits, self.own_scale), refitted])
-        rows = graph.op("Add", graph.reshape(both, -1, len(self.known)), _FAR_BELOW * ~self.known)
-        totals = graph.reshape(graph.op("Add", *graph.log_sum_exp_terms(rows)), -1, 2)
-        return graph.op("Add", refitted, graph.op("MatMul", totals, np.outer([1, -1], self.known)))
+        of_known = graph.op("Add", logits, np.where(self.known, 0, LOWEST))
+        is_unknown = graph.op(
+            "Less", graph.reduce("ReduceMax", of_known), graph.reduce("ReduceMax", logits)
+        )
+        return graph.op("Where", is_unknown, graph.op("Mul", logits, self.own_scale), refitted)
+
+    def times(self, factor: float) -> "Layer":
+        """The layer whose logits are this many times as large."""
+        return Layer(
+            factor * self.scale,
+            factor * self.weights,
+            factor * self.bias,
+            self.known,
+            factor * self.own_scale,
+        )
 
     def __call__(
         self, x: NDArray[np.floating], logits: NDArray[np.floating]

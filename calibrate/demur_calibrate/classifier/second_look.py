@@ -11,9 +11,9 @@ from demur.format.guard_file import BOTH_LOOKS, TENSOR
 from demur.images.preparing import Preparation
 from demur_calibrate.classifier.lowered import Lowered
 from demur_calibrate.classifier.views import VIEWS, View
-from demur_calibrate.folder.tensor_names import DEPTHS, FRAME, OWN_LOGITS, PENULTIMATE, second
 from demur_calibrate.graph import editing, queries
 from demur_calibrate.graph.builder import Builder, declare
+from demur_calibrate.tensor_names import DEPTHS, FRAME, OWN_LOGITS, PENULTIMATE, second
 
 
 def with_second_look(

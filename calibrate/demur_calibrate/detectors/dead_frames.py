@@ -7,50 +7,78 @@ stopped. A sky is on top, a wall has grain, and a letterbox has two bars, so non
 Where right answers look dead too, such as an empty belt, frames like them pass.
 """
 
+from dataclasses import dataclass
+
 import numpy as np
 from numpy.typing import NDArray
 
 from demur_calibrate.classifier import frame_tap
-from demur_calibrate.detectors.heads import Linear, Matrix
+from demur_calibrate.detectors.formulas import DetectorGraph
+from demur_calibrate.detectors.heads import Matrix
+from demur_calibrate.tensor_names import FRAME
 
 PICTURE = 3.5  # the least ratio of the two variances. Noise that was resized comes near it
 _AMPLE = 100  # right answers. Fewer can miss a plain sort, so then only plain noise is dead
 _ROUNDING = 1 / 12  # the variance that whole levels add
 _MARGIN = 12  # levels of brightness around those seen
-Condition = NDArray[np.float64]  # weights on the tap and a bias; it holds above 0
 
-_BETWEEN, _INSIDE, _TOP, _BOTTOM, _BRIGHTNESS, _ONE = np.eye(frame_tap.WIDTH + 1)
+# A term is a linear function of the frame tap: a weight for each of its columns, then a constant.
+Term = NDArray[np.float64]
+_BETWEEN, _INSIDE, _TOP, _BOTTOM, _SQUARED_BRIGHTNESS, _ONE = np.eye(frame_tap.WIDTH + 1)
 _GRAIN = _INSIDE + _ROUNDING * _ONE
-_STOPPED = _TOP - _ROUNDING * _ONE - 1e6 * _BOTTOM
 
 
-def dead_frame_rule(good: Matrix, rate: float) -> list[Linear]:
-    """Layers that each end in a step; the last has an output for each clause.
-
-    `good` is the frame tap of the fit part's right answers. The rule spends little of `rate`.
-    """
-    rows = np.c_[good, np.ones(len(good))]
-    # So few are taken for dead frames that slipped into the data.
-    strays = max(int(len(rows) * min(rate, 0.05) / 50), int(rate >= 0.02 and len(rows) >= _AMPLE))
-    clauses = _no_picture(rows, strays)
-    if np.count_nonzero(rows @ _STOPPED > 0) <= strays:
-        clauses.append([_STOPPED])
-    conditions, sizes = np.concatenate(clauses).T, np.array([*map(len, clauses)])
-    all_hold = Linear(np.eye(len(clauses)).repeat(sizes, 0), 0.5 - sizes)
-    return [Linear(conditions[:-1], conditions[-1]), *[all_hold] * bool(sizes.max() > 1)]
+def _is_above(larger: Term, smaller: Term) -> Term:
+    """A condition, as a term that is above 0 where it holds."""
+    return larger - smaller
 
 
-def _no_picture(rows: Matrix, strays: int) -> list[list[Condition]]:
-    """A frame is dead if all conditions of any clause hold. Plain right answers excuse frames of
-    their own brightness that are not much plainer."""
-    plain = (PICTURE if len(rows) >= _AMPLE else PICTURE / 2) * _GRAIN - _BETWEEN
-    alike = rows[rows @ plain > 0]
-    if len(alike) <= strays:
-        return [[plain]]
-    least = np.sort(alike @ _BETWEEN / (alike @ _GRAIN))[strays]
-    plainer = (least / 2 - 1e-3) * _GRAIN - _BETWEEN
-    levels = np.sqrt(alike @ _BRIGHTNESS)
+_ALWAYS = _ONE
+_STOPPED = _is_above(_TOP - _ROUNDING * _ONE, 1e6 * _BOTTOM)
+
+
+@dataclass(frozen=True)
+class DeadFrameRule:
+    """A frame is dead if both conditions of any clause hold."""
+
+    clauses: list[tuple[Term, Term]]
+
+    @classmethod
+    def sparing(cls, good: Matrix, rate: float) -> "DeadFrameRule":
+        """The rule that spends little of the false-reject `rate` on right answers, whose frame
+        taps are the rows of `good`."""
+        rows = np.c_[good, np.ones(len(good))]
+        # This many of them may be dead frames that slipped into the data.
+        strays = int(len(rows) * min(rate, 0.05) / 50)
+        if rate >= 0.02 and len(rows) >= _AMPLE:
+            strays = max(strays, 1)
+        clauses = _without_picture(rows, strays)
+        if np.count_nonzero(rows @ _STOPPED > 0) <= strays:
+            clauses.append((_STOPPED, _ALWAYS))
+        return cls(clauses)
+
+    def add_to(self, graph: DetectorGraph) -> str:
+        """Whether each frame is dead, N x 1."""
+        first, second = (
+            graph.affine(FRAME, terms[:, :-1].T, terms[:, -1])
+            for terms in np.swapaxes(self.clauses, 0, 1)
+        )
+        both = graph.op("Min", first, second)  # N x clauses
+        return graph.op("Greater", graph.reduce("ReduceMax", both), 0)
+
+
+def _without_picture(rows: Matrix, strays: int) -> list[tuple[Term, Term]]:
+    """The clauses for flat frames and noise. Plain right answers excuse frames of their own
+    brightness that are not much plainer."""
+    least_ratio = PICTURE if len(rows) >= _AMPLE else PICTURE / 2
+    is_plain = _is_above(least_ratio * _GRAIN, _BETWEEN)
+    plain = rows[rows @ is_plain > 0]
+    if len(plain) <= strays:
+        return [(is_plain, _ALWAYS)]
+    lowest_ratio = np.sort(plain @ _BETWEEN / (plain @ _GRAIN))[strays]
+    is_plainer = _is_above((lowest_ratio / 2 - 1e-3) * _GRAIN, _BETWEEN)
+    levels = np.sqrt(plain @ _SQUARED_BRIGHTNESS)
     margin = _MARGIN + 3 * np.ptp(levels) / len(levels)  # a few show little of their range
-    darker = max(levels.min() - margin, 0) ** 2 * _ONE - _BRIGHTNESS
-    brighter = _BRIGHTNESS - (levels.max() + margin) ** 2 * _ONE
-    return [[plainer], [plain, darker], [plain, brighter]]
+    is_darker = _is_above(max(levels.min() - margin, 0) ** 2 * _ONE, _SQUARED_BRIGHTNESS)
+    is_brighter = _is_above(_SQUARED_BRIGHTNESS, (levels.max() + margin) ** 2 * _ONE)
+    return [(is_plainer, _ALWAYS), (is_plain, is_darker), (is_plain, is_brighter)]

@@ -1,5 +1,10 @@
-"""Feinman et al.'s kernel density: the log of the mean of exp(-d^2 / 2 bandwidth^2) over the
-reference points of the predicted class, in the last hidden layer."""
+"""Feinman et al.'s kernel density of the penultimate layer q, over the answer's reference points p:
+
+    log mean(exp(-|q - p|^2 / (2 h^2)))
+
+for a bandwidth h. The graph expands |q - p|^2 as |q|^2 - 2 q.p + |p|^2, and stores what depends
+only on p.
+"""
 
 from dataclasses import dataclass
 
@@ -8,23 +13,24 @@ from numpy.typing import NDArray
 from scipy.special import logsumexp
 from sklearn.metrics.pairwise import euclidean_distances
 
+from demur_calibrate.detectors.formulas import DetectorGraph
 from demur_calibrate.detectors.heads import Matrix
-from demur_calibrate.detectors.verdict import DetectorGraph
-from demur_calibrate.folder.tensor_names import PENULTIMATE
+from demur_calibrate.tensor_names import PENULTIMATE
 
 MOST_POINTS_A_CLASS = 1000
 MOST_VALUES = 16_000_000  # 64 MB in the file
 
 
 def points_a_class(classes: int, width: int) -> int:
+    """The most reference points that a class may keep."""
     return max(1, min(MOST_POINTS_A_CLASS, MOST_VALUES // (classes * width)))
 
 
 @dataclass(frozen=True)
 class Density:
     centres: Matrix  # classes x width
-    points: Matrix  # classes x slots x width, from their centre, over bandwidth ** 2
-    offsets: Matrix  # classes x slots; hugely negative in an empty slot
+    points: Matrix  # classes x slots x width: p / h^2, with p measured from its centre
+    offsets: Matrix  # classes x slots: -|p|^2 / (2 h^2) - log(count); far below 0 if empty
     bandwidth: float
 
     @classmethod
@@ -47,24 +53,24 @@ class Density:
         return cls(centres, points, offsets, bandwidth)
 
     def add_to(self, graph: DetectorGraph) -> str:
+        """The log density, N x 1."""
         _, slots, width = self.points.shape
-
-        def of_class(table: Matrix) -> str:
-            return graph.op("Gather", table, graph.predicted)
-
-        query = graph.op("Sub", PENULTIMATE, of_class(self.centres))
-        products = graph.op("MatMul", of_class(self.points), graph.reshape(query, -1, width, 1))
-        exponents = graph.op("Add", graph.reshape(products, -1, slots), of_class(self.offsets))
-        total = graph.op("Add", *graph.log_sum_exp_terms(exponents))
-        halving = np.full((width, 1), 1 / (2 * self.bandwidth**2))
-        return graph.op("Sub", total, graph.op("MatMul", graph.op("Mul", query, query), halving))
+        query = graph.op("Sub", PENULTIMATE, graph.row_of_answer(self.centres))
+        points = graph.row_of_answer(self.points)
+        products = graph.op("MatMul", points, graph.reshape(query, -1, width, 1))
+        exponents = graph.op(
+            "Add", graph.reshape(products, -1, slots), graph.row_of_answer(self.offsets)
+        )
+        length = graph.reduce("ReduceSum", graph.op("Mul", query, query))
+        query_term = graph.op("Div", length, 2 * self.bandwidth**2)
+        return graph.op("Sub", graph.log_sum_exp(exponents), query_term)
 
 
 def likeliest_bandwidth(
     hidden: Matrix, labels: NDArray[np.int64], groups: NDArray[np.int64], cap: int
 ) -> float:
     """The bandwidth under which each point is likeliest, given its class's other groups."""
-    live = max(1, int((hidden.std(0) > 0).sum()))
+    dimensions = max(1, int((hidden.std(0) > 0).sum()))  # a dead channel is none
     present = np.unique(labels)
     distances = []
     for label in present:
@@ -75,11 +81,11 @@ def likeliest_bandwidth(
         distances.append(squared[np.isfinite(squared).any(1)])
     nearest = np.concatenate([squared.min(1) for squared in distances])
     if not nearest.any():  # no class has two different points
-        return float(np.sqrt(hidden.var(0).sum() / live)) or 1.0
-    candidates = np.sqrt(nearest.mean() / live) * np.geomspace(0.7, 8, 36)
+        return float(np.sqrt(hidden.var(0).sum() / dimensions)) or 1.0
+    candidates = np.sqrt(nearest.mean() / dimensions) * np.geomspace(0.7, 8, 36)
     likelihoods = [
         sum(logsumexp(-squared / (2 * width**2), 1).sum() for squared in distances if len(squared))
-        - len(nearest) * live * np.log(width)
+        - len(nearest) * dimensions * np.log(width)
         for width in candidates
     ]
     return float(candidates[np.argmax(likelihoods)])

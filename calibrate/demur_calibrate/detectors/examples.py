@@ -1,6 +1,5 @@
 """What a detector is fitted on: activations of the fit part, and what each image counts as."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -10,7 +9,7 @@ from numpy.typing import NDArray
 
 from demur_calibrate.arrays import Features
 from demur_calibrate.classifier.refitted import Layer
-from demur_calibrate.detectors.heads import Linear
+from demur_calibrate.detectors.dead_frames import DeadFrameRule
 from demur_calibrate.figures.outcomes import ERRORS
 
 FEWEST_ERRORS = 12  # for one head, below which it would learn only noise
@@ -18,10 +17,12 @@ FEWEST_ERRORS = 12  # for one head, below which it would learn only noise
 
 @dataclass(frozen=True)
 class Examples:
-    features: Features
-    outcome: NDArray[np.str_]
-    member: NDArray[np.str_]
-    label: NDArray[np.int64]
+    """Every array has a row for each image."""
+
+    features: Features  # `logits` and each tap, by their tensor names
+    outcome: NDArray[np.str_]  # a right answer, a kind of error, or another of figures/outcomes.py
+    member: NDArray[np.str_]  # the sort of image. `bank` has a member for each sort of error
+    label: NDArray[np.int64]  # -1 where it has no class
     group: NDArray[np.int64]
     fold: NDArray[np.int64]  # for cross-validation. An image and its variants share one
 
@@ -40,13 +41,13 @@ class Examples:
 @dataclass(frozen=True)
 class Training:
     examples: Examples
-    widths: dict[str, int]
-    tap_widths: list[int]
-    reference: Examples | None = None
-    bandwidth: float | None = None
+    widths: dict[str, int]  # of `logits` and each tap
+    tap_widths: list[int]  # of each depth within the tap of depths
+    reference: Examples | None = None  # the points of `feinman`'s density
+    bandwidth: float | None = None  # of that density
     seed: int = 0
     attempted: frozenset[str] = frozenset()  # members whose errors were sought, found or not
-    dead_rule: Sequence[Linear] = ()  # see dead_frames.py
+    dead_rule: DeadFrameRule | None = None
 
 
 @dataclass(frozen=True)

@@ -11,11 +11,11 @@ from demur_calibrate.arrays import Features
 from demur_calibrate.data.split import group_folds
 from demur_calibrate.detectors.density import Density, likeliest_bandwidth, points_a_class
 from demur_calibrate.detectors.examples import FEWEST_ERRORS, Examples, Fitted, Training
+from demur_calibrate.detectors.formulas import DetectorGraph
 from demur_calibrate.detectors.heads import Matrix, Scaler, fit_linear
-from demur_calibrate.detectors.verdict import DetectorGraph
+from demur_calibrate.detectors.verdict import decide
 from demur_calibrate.figures.outcomes import GOOD, NOISY
-from demur_calibrate.folder.tensor_names import PENULTIMATE, UNCERTAINTY
-from demur_calibrate.graph.running import Session
+from demur_calibrate.tensor_names import PENULTIMATE, UNCERTAINTY
 
 _FOLDS = 5
 
@@ -23,12 +23,14 @@ _FOLDS = 5
 def signals(density: Density, widths: dict[str, int], features: Features) -> Matrix:
     """Log density and uncertainty, as two columns."""
     graph = DetectorGraph(widths)
-    model = graph.signals_model(signals=graph.concat([density.add_to(graph), UNCERTAINTY]))
-    return Session(model, batch=16)(features)["signals"]
+    both = graph.concat([density.add_to(graph), UNCERTAINTY])
+    return graph.evaluate({"both": both}, features, batch=16)["both"]
 
 
 def fit_feinman(training: Training, cap: int | None = None) -> Fitted:
-    everything, widths, notes = training.examples, training.widths, []
+    """score = w . [log density, uncertainty] + b. `cap` limits the density's points a class."""
+    everything, widths = training.examples, training.widths
+    notes = []
     positive = everything.outcome == "adversarial"
     if positive.sum() < FEWEST_ERRORS:
         positive = everything.is_error
@@ -66,7 +68,7 @@ def fit_feinman(training: Training, cap: int | None = None) -> Fitted:
 
     graph = DetectorGraph(widths)
     both = graph.concat([density.add_to(graph), UNCERTAINTY])
-    score = graph.affine(both, head.weights, head.bias)
+    score = graph.linear(both, head)
     slots = density.points.shape[1]
     notes.append(f"The density has bandwidth {bandwidth:.3g} and up to {slots:,} points a class.")
     if empty := widths["logits"] - len(np.unique(reference.label)):
@@ -74,4 +76,4 @@ def fit_feinman(training: Training, cap: int | None = None) -> Fitted:
             f"{empty:,} classes have no reference image, so their images will be rejected more "
             "often. Give the training images as --reference."
         )
-    return Fitted(graph.finish(score, 1, training.dead_rule), notes)
+    return Fitted(decide(graph, score, None, training.dead_rule), notes)

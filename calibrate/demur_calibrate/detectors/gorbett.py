@@ -13,11 +13,11 @@ from sklearn.svm import LinearSVC
 
 from demur.errors import DemurError
 from demur_calibrate.detectors.examples import FEWEST_ERRORS, Examples, Fitted, Training
+from demur_calibrate.detectors.formulas import DetectorGraph
 from demur_calibrate.detectors.heads import fit_linear
-from demur_calibrate.detectors.verdict import DetectorGraph
+from demur_calibrate.detectors.verdict import decide
 from demur_calibrate.figures.outcomes import GOOD, reason_for
-from demur_calibrate.folder.tensor_names import PENULTIMATE
-from demur_calibrate.graph.running import Session
+from demur_calibrate.tensor_names import PENULTIMATE
 
 FeatureSet = Literal["softmax", "hidden", "combined"]
 _TENSORRT_TOP_K = 3839  # with more classes, the softmax is over this many top logits
@@ -32,7 +32,7 @@ def fit_gorbett(training: Training) -> Fitted:
 
 
 def pooled_sample(examples: Examples, most: int, rng: np.random.Generator) -> NDArray[np.int64]:
-    """Equally many good images and errors, the errors drawn from each kind in turn."""
+    """The rows of equally many good images and errors, the errors drawn from each kind in turn."""
     good = rng.permutation(np.flatnonzero(examples.outcome == GOOD))
     errors = rng.permutation(np.flatnonzero(examples.is_error))
     if len(errors) < FEWEST_ERRORS:
@@ -49,13 +49,13 @@ def pooled_sample(examples: Examples, most: int, rng: np.random.Generator) -> ND
 
 
 def fit_svm(training: Training, feature_set: FeatureSet) -> Fitted:
+    """score = w . [penultimate layer, sorted softmax] + b, or with only one of the two."""
     examples, graph = training.examples, DetectorGraph(training.widths, _TENSORRT_TOP_K)
     parts = [] if feature_set == "softmax" else [PENULTIMATE]
     if feature_set != "hidden":
         parts.append(graph.op("Softmax", graph.top_logits))
     features = graph.concat(parts)
-    values = Session(graph.signals_model(features=features))(examples.features)["features"]
+    values = graph.evaluate({"features": features}, examples.features)["features"]
     svm = LinearSVC(tol=1e-5, class_weight="balanced", random_state=0)
     head = fit_linear(svm, values, examples.is_error)
-    score = graph.affine(features, head.weights, head.bias)
-    return Fitted(graph.finish(score, 1, training.dead_rule), [])
+    return Fitted(decide(graph, graph.linear(features, head), None, training.dead_rule), [])

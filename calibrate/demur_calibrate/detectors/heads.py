@@ -1,12 +1,12 @@
-"""Heads are fitted by scikit-learn, converted by skl2onnx, and shipped as one matrix and one bias.
+"""Linear heads: fitted by scikit-learn, converted by skl2onnx, and shipped as a matrix and a bias.
 
-skl2onnx's nodes are not copied into the guard. Its default is ai.onnx.ml's LinearClassifier, which
-TensorRT lacks, and its plain form takes two nodes for each head and two more for each scaler. So
-we take that form's constants, and fold scalers, Platt scaling and neighbouring heads into one Gemm.
-The tests hold the folding against skl2onnx's own graph.
+skl2onnx's nodes are not copied into the guard, since every form of them uses ai.onnx.ml, which
+TensorRT lacks. So we take the constants of its plain form. The tests hold the result against
+skl2onnx's own graph.
 """
 
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,23 +19,18 @@ from demur_calibrate.graph import queries
 from demur_calibrate.graph.builder import OPSET
 
 Matrix = NDArray[np.floating]
+QUIET_CHANNEL = 0.1  # the `floor` of a scaler of activations
 
 
 @dataclass(frozen=True)
 class Linear:
+    """x @ weights + bias."""
+
     weights: Matrix  # features x outputs
     bias: Matrix
 
     def __call__(self, x: Matrix) -> Matrix:
         return x @ self.weights.astype(x.dtype) + self.bias.astype(x.dtype)
-
-    def then(self, other: "Linear") -> "Linear":
-        return Linear(self.weights @ other.weights, self.bias @ other.weights + other.bias)
-
-    def padded(self, before: int, after: int, value: float = 0.0) -> "Linear":
-        """With more outputs, which are always `value`."""
-        weights = np.pad(self.weights, [(0, 0), (before, after)])
-        return Linear(weights, np.pad(self.bias, (before, after), constant_values=value))
 
     def after(self, scaler: "Scaler") -> "Linear":
         """The same map, for inputs that have not been standardised."""
@@ -44,11 +39,14 @@ class Linear:
 
 
 def side_by_side(maps: list[Linear]) -> Linear:
+    """One map that gives all these maps' outputs, from the same input."""
     return Linear(np.hstack([m.weights for m in maps]), np.concatenate([m.bias for m in maps]))
 
 
 @dataclass(frozen=True)
 class Scaler:
+    """Standardises each column: (x - mean) / deviation."""
+
     mean: Matrix
     deviation: Matrix
 
@@ -58,8 +56,18 @@ class Scaler:
         here cannot swamp the rest when it fires later. A constant one is not scaled up at all."""
         mean, deviation = x.mean(0, dtype=np.float64), x.std(0, dtype=np.float64)
         deviation = np.maximum(deviation, floor * deviation.mean())
+        varies = deviation > 1e-6 * np.abs(mean) + 1e-20
+        return cls(mean, np.where(varies, deviation, 1 + np.abs(mean)))
+
+    @classmethod
+    def by_block(cls, x: Matrix, widths: Sequence[int]) -> "Scaler":
+        """For layers that stand side by side, each with a floor of its own. Any columns past
+        these widths are one more block."""
+        blocks = np.split(x, np.cumsum(widths), axis=1)
+        scalers = [cls.of(block, QUIET_CHANNEL) for block in blocks if block.size]
         return cls(
-            mean, np.where(deviation > 1e-6 * np.abs(mean) + 1e-20, deviation, 1 + np.abs(mean))
+            np.concatenate([scaler.mean for scaler in scalers]),
+            np.concatenate([scaler.deviation for scaler in scalers]),
         )
 
     def __call__(self, x: Matrix) -> Matrix:
@@ -69,6 +77,7 @@ class Scaler:
 def fit_linear(
     estimator: Any, x: Matrix, is_error: NDArray[np.bool_], weights: Matrix | None = None
 ) -> Linear:
+    """The decision function of this scikit-learn classifier, once fitted: positive for errors."""
     with warnings.catch_warnings():
         # A head that stopped early is still a head: its figures are measured afterwards.
         warnings.simplefilter("ignore", ConvergenceWarning)

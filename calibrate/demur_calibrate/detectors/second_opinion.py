@@ -1,220 +1,225 @@
-"""A last layer that is refitted on the user's own labels, as a correction to the logits z:
+"""A last layer that is refitted on the user's own labels, as a correction to the logits z.
 
-    z' = a z + b + W x
+A camera unlike the training set's causes systematic mistakes, which the taps x can predict and z
+cannot. With y the one-hot labels, the fit has three steps:
 
-x is the penultimate layer and the taps. The loss is cross-entropy with an L2 penalty on W and b,
-whose strength is chosen by cross-validation over groups. A camera unlike the training set's causes
-systematic mistakes, which z' shows and z cannot. Some cameras move x along its main directions and
-others along its quiet ones, so z' is the mean of two fits: on standardised x, and on whitened x.
+    t   = the temperature scaling that makes softmax(t z) likeliest     Guo et al. 2017
+    r_k = a ridge regression of y - softmax(t z) on x, for each penalty k
+    z'  = a z + sum(b_k r_k(x))
 
-It must not learn DATA's mix of classes. So every class weighs about alike, and the refit only moves
-probability among the classes that are common in DATA: the others keep what z gives them.
+Each r_k is one step of gradient boosting from the classifier's own logits. The weights a and b_k
+are at least 0, and make the labels likeliest under cross-validated r_k (stacking: Breiman 1996). So
+z' shrinks towards z by as much as cross-validation says, and is z where the taps predict nothing.
+
+It must not learn DATA's mix of classes. So every class weighs about alike, and where z answers with
+a class that DATA lacks, it is left alone.
 """
 
 from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy.optimize import minimize, minimize_scalar
-from scipy.special import log_softmax
+from scipy.optimize import minimize
+from scipy.special import log_softmax, softmax
+from sklearn.linear_model import Ridge
 
-from demur.promises.promise import DEFAULT_RATE
+from demur.promises.promise import DEFAULT_RATE, Mask
 from demur_calibrate.arrays import Features, Indices
 from demur_calibrate.classifier.refitted import TAPS, Layer, taps_of
 from demur_calibrate.data.split import FOLDS
 from demur_calibrate.detectors.examples import Examples
-from demur_calibrate.detectors.heads import Linear, Matrix, Scaler
-from demur_calibrate.figures.metrics import augrc, is_clear, softmax_doubt
+from demur_calibrate.detectors.heads import QUIET_CHANNEL, Linear, Matrix, Scaler
+from demur_calibrate.figures.metrics import is_clear, softmax_doubt
 from demur_calibrate.figures.outcomes import CONFIRMED, GOOD
-from demur_calibrate.folder.tensor_names import OWN_LOGITS, second
+from demur_calibrate.tensor_names import OWN_LOGITS, second
 
-# A class is rare under a third of the usual number of groups, within these limits.
-_RARE, _FEWEST_GROUPS, _AMPLE_GROUPS = 1 / 3, 2, 100
-_IMAGINED = 5  # images added to each class's count, so that a handful does not weigh as a thousand
-_QUIET = 0.05  # of the mean variance: whitening lifts no direction as if it had less
-_PENALTIES = 10 ** np.arange(3.5, -1, -0.5)  # against the summed loss, strongest first
+# Ridge penalties, times the number of taps. Some cameras move x along its main directions, which
+# the strong one learns, and others along its quiet ones.
+PENALTIES = (0.03, 1.0)
+_FEWEST_GROUPS = 2  # of a class: one to learn from, and one to try that on
+# Shares of the usual number of groups a class. Under the first, the second opinion would learn too
+# little of a class to judge it. Under the second, the class is rare. _AMPLE_GROUPS is neither.
+_TEACHABLE, _COMMON, _AMPLE_GROUPS = 1 / 10, 1 / 3, 100
+_IMAGINED = 2  # images added to each class's count, so that a handful does not weigh as a thousand
+_PRIOR_PRECISION = 10  # of a normal prior on each b_k, for an r_k of spread 1
 
 
 @dataclass(frozen=True)
 class Opinion:
     layer: Layer
     unaware: list[Layer]  # for each fold, one that never saw it
-    answers_better: bool  # than the classifier does
+    answers_better: bool = False  # than the classifier does, clearly
+
+    def without(self, fold: int | None) -> Layer:
+        return self.layer if fold is None else self.unaware[fold]
+
+    def cross_fitted(self, x: Matrix, logits: Matrix, folds: Indices) -> Matrix:
+        """Each row's refitted logits, from the layer that did not see its fold."""
+        refitted = np.empty_like(logits)
+        for fold in np.unique(folds):
+            refitted[folds == fold] = self.unaware[fold](x[folds == fold], logits[folds == fold])
+        return refitted
 
     def as_if_unseen(self, features: Features, folds: Indices) -> Features:
-        """The layer is too often right on the images that it learnt. A detector of its mistakes
-        must learn from the answers of one that did not see them."""
-        features = dict(features)
-        for look in (str, second) if second("logits") in features else (str,):
-            x = taps_of({tap: features[look(tap)] for tap in TAPS if tap in features})
-            features[look("logits")] = cross_fitted(
-                self.unaware, x, features[look(OWN_LOGITS)], folds
-            )
+        """The features of a graph that answers with this layer, with cross-fitted logits.
+
+        The layer is too often right on the images that it learnt. A detector of its mistakes must
+        learn from the answers of one that did not see them.
+        """
+        logits = self.cross_fitted(taps_of(features), features[OWN_LOGITS], folds)
+        features = features | {"logits": logits}
+        if second("logits") in features:
+            x = taps_of({tap: features[second(tap)] for tap in TAPS if tap in features})
+            features[second("logits")] = self.cross_fitted(x, features[second(OWN_LOGITS)], folds)
         return features
 
 
-def _both_looks(features: Features) -> tuple[Matrix, Matrix]:
-    """The taps and the logits; with a second look, their means."""
-    names = [name for name in ("logits", *TAPS) if name in features]
-    means = {n: (features[n] + features.get(second(n), features[n])) / 2 for n in names}
-    return taps_of(means), means["logits"]
+def fit_opinion(examples: Examples) -> Opinion | None:
+    """The second opinion. None where groups are too few, or it has shrunk to the logits."""
+    examples = examples[_is_labelled(examples)]
+    if "misclassified" not in examples.outcome:
+        return None  # it could only learn to reorder right answers
+    opinion = refit_last_layer(examples)
+    if opinion is None or not opinion.layer.weights.any():
+        return None
+    x, logits = _mean_of_looks(examples.features)
+    refitted = opinion.cross_fitted(x, logits, examples.fold)
+    labels, answers = examples.label, examples.features["logits"].argmax(1)
+    mended = 1.0 * (refitted.argmax(1) == labels) - (answers == labels)
+    opinion = replace(opinion, answers_better=is_clear(mended, examples.group))
+
+    known = opinion.layer.known
+    if known.all():
+        return opinion
+    right = known[labels] & (answers == labels)
+    doubts = softmax_doubt(refitted[right], answers[right])
+    scale = _scale_as_sure(doubts, logits[right], opinion.layer.own_scale)
+    return replace(
+        opinion,
+        layer=replace(opinion.layer, own_scale=scale),
+        unaware=[replace(layer, own_scale=scale) for layer in opinion.unaware],
+    )
 
 
-def _is_labelled(examples: Examples) -> NDArray[np.bool_]:
+def refit_last_layer(examples: Examples) -> Opinion | None:
+    """z' of these labelled examples, which may be just t z. None where groups are too few."""
+    known = teachable_classes(examples)
+    examples = examples[known[examples.features["logits"].argmax(1)]]
+    if len(set(examples.fold)) < 2:
+        return None
+    x, logits = _mean_of_looks(examples.features)
+    labels, folds = examples.label, examples.fold
+    weights = 1 / (np.bincount(labels) + _IMAGINED)[labels]
+    weights /= weights.mean()
+    groups = len(set(examples.group))
+
+    [own_scale] = _stack([logits], labels, weights, groups)
+    residuals = -softmax(own_scale * logits, 1).astype(np.float32)
+    residuals[np.arange(len(labels)), labels] += 1
+    scaler = Scaler.of(x, QUIET_CHANNEL)
+    x = scaler(x)
+
+    def ridges(rows: Mask) -> list[Linear]:
+        fits = [
+            Ridge(penalty * x.shape[1]).fit(x[rows], residuals[rows], weights[rows])
+            for penalty in PENALTIES
+        ]
+        return [Linear(fit.coef_.T, fit.intercept_) for fit in fits]
+
+    by_fold = [ridges(folds != fold) for fold in range(FOLDS)]
+    corrections = np.zeros((len(PENALTIES), *logits.shape))
+    for fold, own in enumerate(by_fold):
+        corrections[:, folds == fold] = [ridge(x[folds == fold]) for ridge in own]
+    scale, *shares = _stack([logits, *corrections], labels, weights, groups)
+
+    def layer_of(ridges: list[Linear]) -> Layer:
+        correction = Linear(
+            np.tensordot(shares, [ridge.weights for ridge in ridges], 1),
+            np.dot(shares, [ridge.bias for ridge in ridges]),
+        ).after(scaler)
+        return Layer(scale, correction.weights, correction.bias, known, own_scale)
+
+    whole = layer_of(ridges(np.ones(len(x), bool)))
+    return Opinion(whole, [*map(layer_of, by_fold)])
+
+
+def teachable_classes(examples: Examples) -> Mask:
+    """The classes that the second opinion learns. There are none if they have fewer groups each
+    than there are folds, since cross-validation can then show nothing."""
+    groups = _groups_by_class(examples)
+    shown = _have_share(groups, _TEACHABLE)
+    if shown.sum() < 2 or groups[shown].mean() < FOLDS:
+        return np.zeros_like(shown)
+    return shown
+
+
+def common_classes(examples: Examples) -> Mask:
+    """The classes that are not rare in DATA. Where all are, no class stands out, so all count."""
+    groups = _groups_by_class(examples)
+    if not teachable_classes(examples).any():
+        return np.ones(len(groups), bool)
+    return _have_share(groups, _COMMON)
+
+
+def _have_share(groups: Indices, share: float) -> Mask:
+    """The classes with at least this share of the median class's groups."""
+    usual = np.median(groups[groups > 0]) if groups.any() else 0
+    return np.asarray(groups >= np.clip(share * usual, _FEWEST_GROUPS, _AMPLE_GROUPS))
+
+
+def _is_labelled(examples: Examples) -> Mask:
     return np.isin(examples.outcome, (GOOD, "misclassified", CONFIRMED))
 
 
-def common_classes(examples: Examples) -> NDArray[np.bool_] | None:
-    """None where every class is rare. Each fold leaves out a quarter, so with fewer groups a class
-    than folds, cross-validation can show nothing."""
+def _groups_by_class(examples: Examples) -> Indices:
     pairs = np.unique(np.c_[examples.label, examples.group][_is_labelled(examples)], axis=0)
-    in_groups = np.bincount(pairs[:, 0], None, examples.features["logits"].shape[1])
-    usual = np.median(in_groups[in_groups > 0])
-    common: NDArray[np.bool_] = in_groups >= np.clip(_RARE * usual, _FEWEST_GROUPS, _AMPLE_GROUPS)
-    return common if common.sum() >= 2 and in_groups[common].mean() >= FOLDS else None
+    return np.bincount(pairs[:, 0], minlength=examples.features["logits"].shape[1])
 
 
-def refitted_layers(examples: Examples) -> list[Layer] | None:
-    """For each fold one that never saw it, and last the one of all these labelled examples. None
-    where the classes have too few groups."""
-    (x, logits), labels, folds = _both_looks(examples.features), examples.label, examples.fold
-    known = common_classes(examples)
-    if known is None or np.ptp(folds[known[labels]]) == 0:
-        return None
-    rows = known[labels]
-
-    def fitted(whiten: bool) -> list[Layer]:
-        """At the best penalty."""
-        subsets = [*(rows & (folds != fold) for fold in range(FOLDS)), rows]
-        *problems, whole = (
-            _Problem(x[on], logits[on], labels[on], known, whiten) for on in subsets
-        )
-        tried: list[tuple[float, list[Layer], float]] = []
-        for penalty in _PENALTIES:
-            layers = [one.solved(penalty) for one in problems]
-            loss = _losses(cross_fitted(layers, x, logits, folds), labels).sum()
-            if tried and loss > tried[-1][2]:
-                break
-            tried.append((penalty, layers, loss))
-        penalty, layers, _ = tried[-1]
-        return [*layers, whole.solved(penalty)]
-
-    return [*map(_averaged, fitted(whiten=False), fitted(whiten=True))]
+def _mean_of_looks(features: Features) -> tuple[Matrix, Matrix]:
+    """The taps and the logits; with a second look, their means."""
+    if second("logits") in features:
+        names = [name for name in ("logits", *TAPS) if name in features]
+        features = {name: (features[name] + features[second(name)]) / 2 for name in names}
+    return taps_of(features), features["logits"]
 
 
-def _losses(logits: Matrix, labels: Indices) -> Matrix:
-    logs: Matrix = log_softmax(logits, 1)[np.arange(len(labels)), labels]
-    return -_class_weights(labels) * logs
+def _stack(logits: list[Matrix], labels: Indices, weights: Matrix, groups: int) -> list[float]:
+    """The factors c >= 0 that minimise the mean cross-entropy of softmax(sum(c_k logits_k)).
 
+    Each of `logits` is images x classes, and `weights` are the images'. The labels are smoothed
+    by one group's worth, so that c stays finite where none is wrong. Every factor but the first
+    has a prior at 0, which counts for less as there are more groups.
+    """
+    parts = np.array(logits, np.float64)
+    parts -= parts.mean(2, keepdims=True)
+    spreads = parts.std((1, 2)) + 1e-12  # some networks' logits run to thousands
+    parts /= spreads[:, None, None]
+    targets = np.full(parts.shape[1:], 1 / groups / parts.shape[2])
+    targets[np.arange(len(labels)), labels] += 1 - 1 / groups
+    shares = (weights / weights.sum())[:, None]
+    penalties = np.r_[0, np.full(len(parts) - 1, _PRIOR_PRECISION / groups)]
 
-def fit_opinion(examples: Examples) -> Opinion | None:
-    """None unless it is clearly likelier than the logits on groups that it did not see, and tells
-    the classifier's mistakes at least as well."""
-    examples = examples[_is_labelled(examples)]
-    if (layers := refitted_layers(examples)) is None:
-        return None
-    features, labels, groups = examples.features, examples.label, examples.group
-    (x, logits), folds, known = _both_looks(features), examples.fold, layers[-1].known
-    refitted = cross_fitted(layers, x, logits, folds)
-    plain = np.array([layer.own_scale for layer in layers])[folds, None] * logits
-    answers = features["logits"].argmax(1)
-    ours, theirs = (augrc(softmax_doubt(z, answers), answers != labels) for z in (refitted, logits))
-    if ours > theirs or not is_clear(_losses(plain, labels) - _losses(refitted, labels), groups):
-        return None
-    gains = 1.0 * (refitted.argmax(1) == labels) - (answers == labels)
-    if not known.all():
-        right = known[labels] & (answers == labels)
-        among = softmax_doubt(np.where(known, refitted, -np.inf)[right], answers[right])
-        scale = _scale_as_sure(among, logits[right], layers[-1].own_scale)
-        layers = [replace(layer, own_scale=scale) for layer in layers]
-    return Opinion(layers[-1], layers[:-1], is_clear(gains, groups))
+    def loss_and_gradient(factors: Matrix) -> tuple[float, Matrix]:
+        logs = log_softmax(np.tensordot(factors, parts, 1), 1)
+        gradient = np.tensordot(parts, shares * (np.exp(logs) - targets), 2)
+        loss = -float((shares * targets * logs).sum())
+        return loss + float(penalties @ factors**2) / 2, gradient + penalties * factors
 
-
-def _averaged(one: Layer, other: Layer) -> Layer:
-    means = {n: (getattr(one, n) + getattr(other, n)) / 2 for n in ("scale", "weights", "bias")}
-    return replace(one, **means)
+    found = minimize(
+        loss_and_gradient, np.ones(len(parts)), jac=True, bounds=[(0, None)] * len(parts)
+    )
+    return [float(factor) for factor in found.x / spreads]
 
 
 def _scale_as_sure(doubts: Matrix, logits: Matrix, least: float) -> float:
-    """The refit makes right answers surer, and the threshold follows. The logits, which judge the
-    rare classes, are sharpened until their least sure right answers keep up."""
+    """The least factor on the logits under which their right answers are as sure as the refit's,
+    whose `doubts` are given, at a usual threshold.
+
+    The refit makes right answers surer, and the threshold follows. The logits judge the classes
+    that DATA lacks, whose right answers would otherwise be rejected more often.
+    """
     wanted, answers = np.quantile(doubts, 1 - DEFAULT_RATE), logits.argmax(1)
     for scale in least * np.geomspace(1, 30, 50):
         if np.quantile(softmax_doubt(scale * logits, answers), 1 - DEFAULT_RATE) <= wanted:
             break
     return float(scale)
-
-
-def cross_fitted(layers: list[Layer], x: Matrix, logits: Matrix, folds: Indices) -> Matrix:
-    refitted = np.empty_like(logits)
-    for fold in np.unique(folds):
-        refitted[folds == fold] = layers[fold](x[folds == fold], logits[folds == fold])
-    return refitted
-
-
-class _Problem:
-    """One set of labelled rows, in the coordinates in which the solver is quick."""
-
-    def __init__(
-        self, x: Matrix, logits: Matrix, labels: Indices, known: NDArray[np.bool_], whiten: bool
-    ) -> None:
-        self._known, self._scaler = known, Scaler.of(x, 0.1)
-        self._labels = (np.cumsum(known) - 1)[labels]
-        weights = _class_weights(labels)
-        self._weights = (weights / weights.mean()).astype(np.float32)
-        centred = logits[:, known] - logits[:, known].mean(1, keepdims=True)
-        self._spread = float(centred.std()) + 1e-12  # some networks' logits run to thousands
-        self._logits = centred / self._spread
-        standard = np.c_[self._scaler(x), np.ones(len(x), np.float32)]
-        self._energies, self._axes = np.linalg.eigh(standard.T @ standard)
-        if whiten:
-            energies = np.maximum(self._energies, 0)
-            gains = 1 / (energies + _QUIET * energies.mean())
-            gains *= energies.sum() / (energies @ gains)
-            self._energies, self._axes = energies * gains, self._axes * gains**0.5
-        self._x = standard @ self._axes
-        self._own = float(
-            np.exp(
-                minimize_scalar(
-                    lambda log: self._loss(np.exp(log) * self._logits)[0], bounds=(-4, 6)
-                ).x
-            )
-        )
-        self._scale, self._turned = self._own, np.zeros((len(self._axes), known.sum()))
-
-    def _loss(self, refitted: Matrix) -> tuple[float, Matrix]:
-        """With its gradient."""
-        logs, own = log_softmax(refitted, 1), (np.arange(len(refitted)), self._labels)
-        slopes = np.exp(logs)
-        slopes[own] -= 1
-        return -float(self._weights @ logs[own].astype(float)), slopes * self._weights[:, None]
-
-    def solved(self, penalty: float) -> Layer:
-        """It starts from the last solution."""
-        count, classes = self._logits.shape
-        # The loss bends by roughly this much along each axis.
-        steps = (np.maximum(self._energies, 0) * 0.1 / classes + penalty)[:, None] ** -0.5
-        step = 5 / count**0.5
-
-        def objective(values: Matrix) -> tuple[float, Matrix]:
-            turned = values[1:].reshape(-1, classes) * steps
-            refitted = np.float32(values[0] * step) * self._logits + self._x @ turned.astype(
-                np.float32
-            )
-            loss, slopes = self._loss(refitted)
-            by_weight = (self._x.T @ slopes + penalty * turned) * steps
-            gradient = np.r_[np.vdot(slopes, self._logits) * step, by_weight.ravel()]
-            return loss + penalty / 2 * float(np.vdot(turned, turned)), gradient
-
-        start = np.r_[self._scale / step, (self._turned / steps).ravel()]
-        options = {"maxiter": 100, "ftol": 1e-5}
-        found = minimize(objective, start, jac=True, method="L-BFGS-B", options=options).x
-        self._scale, self._turned = float(found[0] * step), found[1:].reshape(-1, classes) * steps
-        weights = self._axes @ self._turned
-        correction = Linear(weights[:-1], weights[-1]).after(self._scaler)
-        scale, own = self._scale / self._spread, self._own / self._spread
-        return Layer(scale, correction.weights, correction.bias, self._known, own)
-
-
-def _class_weights(labels: Indices) -> Matrix:
-    return np.asarray(1 / (np.bincount(labels) + _IMAGINED)[labels])

@@ -1,13 +1,56 @@
-"""Detectors: signals and a head, frozen as an ONNX graph from taps to verdict."""
+"""The detectors. Each is fitted on `Training`, and frozen as an ONNX graph from taps to verdict."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from demur_calibrate.detectors.bank import fit_bank
+import numpy as np
+
+from demur_calibrate.detectors.bank.estimator import Bank, are_enough
 from demur_calibrate.detectors.examples import Fitted, Training
 from demur_calibrate.detectors.feinman import fit_feinman
+from demur_calibrate.detectors.formulas import DetectorGraph
 from demur_calibrate.detectors.gorbett import fit_gorbett
-from demur_calibrate.detectors.msp import fit_msp
+from demur_calibrate.detectors.second_opinion import fit_opinion, teachable_classes
+from demur_calibrate.detectors.verdict import decide
+from demur_calibrate.tensor_names import OWN_LOGITS
+
+_NO_OPINION = (
+    "The classes have too few labelled groups each to teach the detector the classifier's "
+    "mistakes on your images. With about ten each, it can learn them."
+)
+
+
+def fit_bank(training: Training) -> Fitted:
+    examples = training.examples
+    is_refitted = OWN_LOGITS in training.widths  # then the logits are a second opinion already
+    opinion = None if is_refitted else fit_opinion(examples)
+    bank = Bank.fit(examples, training.tap_widths, opinion, training.seed)
+    graph = DetectorGraph(training.widths)
+    model = decide(graph, *bank.add_to(graph), training.dead_rule)
+    notes = _errors_not_learnt(training, learnt_mistakes=is_refitted or bool(opinion))
+    if not teachable_classes(examples).any():
+        notes.append(_NO_OPINION)
+    if opinion is None:
+        return Fitted(model, notes)
+    return Fitted(model, notes, opinion.layer, opinion.answers_better)
+
+
+def _errors_not_learnt(training: Training, learnt_mistakes: bool) -> list[str]:
+    """A note for each sort of error that was sought, and of which too few were found."""
+    examples, notes = training.examples, []
+    sorts = np.where(examples.outcome == "misclassified", "misclassified", examples.member)
+    for sort in sorted({"misclassified", *sorts[examples.is_error], *training.attempted}):
+        errors = examples.is_error & (sorts == sort)
+        is_learnt = sort == "misclassified" and learnt_mistakes
+        if not (is_learnt or are_enough(examples, errors)):
+            notes.append(f"Too few {sort} errors to learn from ({errors.sum()}); fitted without.")
+    return notes
+
+
+def fit_msp(training: Training) -> Fitted:
+    """Hendrycks and Gimpel's baseline: the top softmax probability p, as log((1 - p) / p)."""
+    graph = DetectorGraph(training.widths)
+    return Fitted(decide(graph, graph.op("Neg", graph.log_odds), None, training.dead_rule), [])
 
 
 @dataclass(frozen=True)

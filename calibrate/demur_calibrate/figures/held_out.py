@@ -10,11 +10,11 @@ from demur.field.tracks import Track
 from demur.format.card import KINDS, OperatingPoint
 from demur.promises.binomial import CONFIDENCE
 from demur.promises.figures import Figures, Interval, KindFigures
-from demur.promises.intervals import group_resamples, grouped_interval, share
+from demur.promises.intervals import grouped_interval, share
 from demur.promises.measuring import clean_figures
 from demur.promises.promise import Promise
 from demur.verdict import Verdict
-from demur_calibrate.figures.metrics import Floats, Ranking, augrc, limit_rejecting
+from demur_calibrate.figures.metrics import Floats, Ranking, augrc, group_resamples, limit_rejecting
 from demur_calibrate.figures.outcomes import CHANGED, DEGRADED, GOOD, SYNTHETIC_OOD, reason_for
 from demur_calibrate.figures.scored import Scored
 

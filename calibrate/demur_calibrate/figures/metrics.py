@@ -1,5 +1,6 @@
 """Ranking metrics under row weights, which makes a bootstrap over groups cheap."""
 
+from collections.abc import Iterator
 from statistics import NormalDist
 
 import numpy as np
@@ -9,6 +10,7 @@ from demur.promises.binomial import CONFIDENCE
 from demur.promises.threshold import rankable
 
 Floats = NDArray[np.floating]
+RESAMPLES = 300
 
 
 class Ranking:
@@ -38,6 +40,19 @@ class Ranking:
             float(np.diff(recall) @ precision),
             float(false_rate[np.searchsorted(recall, 0.95 - 1e-12)]),
         )
+
+
+def group_resamples(groups: NDArray[np.int64]) -> Iterator[NDArray[np.float64]]:
+    """The resamples of a cluster bootstrap, which draws whole groups with replacement.
+
+    Each has shape (images,), and says how often each image's group was drawn.
+    """
+    distinct, group_of = np.unique(groups, return_inverse=True)
+    count = len(distinct)
+    rng = np.random.default_rng(0)
+    for _ in range(RESAMPLES):
+        times_drawn = np.bincount(rng.integers(count, size=count), minlength=count)
+        yield times_drawn[group_of].astype(float)
 
 
 def augrc(scores: Floats, wrong: NDArray[np.bool_]) -> float:

@@ -1,6 +1,6 @@
-"""Write ONNX nodes by hand: it keeps operators portable and their number small."""
+"""Write ONNX nodes by hand, which keeps to operators that run everywhere."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from onnx import helper, numpy_helper
 
 OPSET, IR_VERSION = 17, 8
 PREFIX = "demur/"  # of every node and inner tensor that we add
+LOWEST = float(np.finfo(np.float32).min)
 Shape = Sequence[int | str]
 
 
@@ -52,9 +53,6 @@ class Builder:
     def affine(self, x: str, weights: ArrayLike, bias: ArrayLike) -> str:
         return self.op("Gemm", x, weights, bias)
 
-    def product_minus(self, x: str, weights: ArrayLike, other: str) -> str:
-        return self.op("Gemm", x, weights, other, beta=-1.0)
-
     def top(self, x: str, count: int) -> tuple[str, str]:
         """The largest values of each row, in order, and their indices.
 
@@ -65,16 +63,13 @@ class Builder:
         self.nodes[-1].output.append(f"{values}/indices")
         return values, f"{values}/indices"
 
-    def log_sum_exp_terms(self, x: str) -> tuple[str, str]:
-        """Two columns that add up to it. TensorRT's ReduceLogSumExp would overflow."""
-        largest = self.reduce("ReduceMax", x)
-        total = self.reduce("ReduceSum", self.op("Exp", self.op("Sub", x, largest)))
-        return self.op("Log", total), largest
+    def log_sum_exp(self, x: str) -> str:
+        """log(sum(exp(x))) of each row, N x 1.
 
-    def log_sum_exp(self, x: str, output: str) -> str:
-        """One value a row. Every column holds it, but one whose LogSoftmax has underflowed."""
-        everywhere = self.op("Sub", x, self.op("LogSoftmax", x, axis=1))
-        return self.op("ReduceMin", everywhere, axes=[1], keepdims=0, output=output)
+        TensorRT's ReduceLogSumExp would overflow, since it does not take off the largest value.
+        """
+        largest = self.reduce("ReduceMax", x)
+        return self.op("Add", self.reduce("ReduceLogSumExp", self.op("Sub", x, largest)), largest)
 
     def add_to(self, graph: onnx.GraphProto, position: int | None = None) -> None:
         """At the end, or just here: ONNX Runtime's schedule follows the order of the nodes, which
@@ -84,12 +79,16 @@ class Builder:
             graph.node.insert(start + offset, node)
         graph.initializer.extend(self.constants)
 
+    def inputs_read(self, names: Iterable[str]) -> list[str]:
+        """Those of these tensors that some node reads."""
+        read = {name for node in self.nodes for name in node.input}
+        return [name for name in names if name in read]
+
     def model(
         self, widths: Mapping[str, int], outputs: Sequence[onnx.ValueInfoProto]
     ) -> onnx.ModelProto:
         """A model of these nodes, whose inputs are those of `widths` that they read."""
-        read = {name for node in self.nodes for name in node.input}
-        inputs = [declare(name, ["N", width]) for name, width in widths.items() if name in read]
+        inputs = [declare(name, ["N", widths[name]]) for name in self.inputs_read(widths)]
         return helper.make_model(
             helper.make_graph(self.nodes, "demur", inputs, outputs, self.constants),
             opset_imports=[helper.make_opsetid("", self.opset)],

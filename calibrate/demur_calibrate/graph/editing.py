@@ -24,6 +24,19 @@ def replace_all(field: Any, items: Iterable[Any]) -> None:
     field.extend(items)
 
 
+def drop_unread(graph: onnx.GraphProto) -> None:
+    """Remove the nodes and constants that no output needs. The nodes must be in order."""
+    needed = {output.name for output in graph.output}
+    for position in reversed(range(len(graph.node))):
+        if needed.intersection(graph.node[position].output):
+            needed.update(queries.reads(graph.node[position]))
+        else:
+            del graph.node[position]
+    for position in reversed(range(len(graph.initializer))):
+        if graph.initializer[position].name not in needed:
+            del graph.initializer[position]
+
+
 def sort_nodes(model: onnx.ModelProto) -> None:
     """ONNX Runtime's float16 converter leaves them out of order, which only it forgives."""
     edited = ir.from_proto(model)

@@ -21,8 +21,8 @@ from demur_calibrate.classifier.lowered import Lowered
 from demur_calibrate.classifier.precision.converting import convert
 from demur_calibrate.classifier.precision.sparing import quantise
 from demur_calibrate.figures.metrics import is_clear
-from demur_calibrate.folder.tensor_names import UNCERTAINTY
 from demur_calibrate.graph import editing
+from demur_calibrate.tensor_names import UNCERTAINTY
 
 MOST_LOST = 0.02  # of top-1 accuracy
 _RANGE_IMAGES = 256

@@ -9,10 +9,9 @@ from demur.errors import DemurError
 from demur.promises.promise import DEFAULT_RATE, Promise
 from demur_calibrate.activations.collection import Collection
 from demur_calibrate.data.catalogue import Catalogue
-from demur_calibrate.detectors.dead_frames import dead_frame_rule
+from demur_calibrate.detectors.dead_frames import DeadFrameRule
 from demur_calibrate.detectors.density import points_a_class
 from demur_calibrate.detectors.examples import Examples, Fitted, Training
-from demur_calibrate.detectors.heads import Linear
 from demur_calibrate.families.family import Family
 from demur_calibrate.figures.outcomes import (
     CHANGED,
@@ -20,11 +19,11 @@ from demur_calibrate.figures.outcomes import (
     GOOD,
     NOISY,
 )
-from demur_calibrate.folder.tensor_names import FRAME, PENULTIMATE
 from demur_calibrate.progress import progress_bar
 from demur_calibrate.stages.fit_examples import fit_examples
 from demur_calibrate.stages.request import DetectorChoice
 from demur_calibrate.stages.shipping_graph import Shipping
+from demur_calibrate.tensor_names import FRAME, PENULTIMATE
 
 
 def fit_detector(
@@ -52,7 +51,7 @@ def fit_detector(
         bandwidth=choice.bandwidth,
         seed=seed,
         attempted=frozenset(f.member for f in collection.families) - {CLEAN, NOISY, CHANGED},
-        dead_rule=_dead_rule(examples, dead_frames_under) if dead_frames_under else (),
+        dead_rule=_dead_rule(examples, dead_frames_under) if dead_frames_under else None,
     )
     with progress_bar("Fitting", 1, progress) as bar:
         fitted = choice.detector.fit(training)
@@ -64,10 +63,10 @@ def fit_detector(
     return replace(fitted, notes=notes + fitted.notes)
 
 
-def _dead_rule(examples: Examples, promise: Promise) -> list[Linear]:
+def _dead_rule(examples: Examples, promise: Promise) -> DeadFrameRule:
     as_given = (examples.outcome == GOOD) & (examples.member == CLEAN)
     rate = DEFAULT_RATE if promise.reads_mistakes else promise.rate
-    return dead_frame_rule(examples.features[FRAME][as_given], rate)
+    return DeadFrameRule.sparing(examples.features[FRAME][as_given], rate)
 
 
 def _reference_examples(

@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from demur.cataloguing import Entries
+from demur.errors import DemurError
 from demur.promises.promise import Promise
 from demur_calibrate.classifier.loading import Classifier
 from demur_calibrate.data.catalogue import Catalogue, catalogue
@@ -41,8 +42,8 @@ def deal_groups(images: Catalogue, widths: Mapping[str, int], promise: Promise, 
 
 def _check_groups(data: Entries) -> None:
     """A promise needs its groups. What was found is told at once, since it may stop the run."""
-    if data.alike:
-        data.alike.require_certainty()
+    if data.alike and data.alike.doubtful:
+        raise DemurError(str(data.alike.note))
     for note in filter(None, [data.alike.note if data.alike else None, *data.disputes]):
         warnings.warn(note, stacklevel=5)
 

@@ -9,8 +9,8 @@ from demur_calibrate.classifier.refitted import Layer, taps_of
 from demur_calibrate.data.split import FIT, HELD_OUT
 from demur_calibrate.detectors.second_opinion import Opinion, fit_opinion
 from demur_calibrate.figures.metrics import is_clear
-from demur_calibrate.folder.tensor_names import OWN_LOGITS
 from demur_calibrate.stages.fit_examples import fit_examples
+from demur_calibrate.tensor_names import OWN_LOGITS
 
 NOTHING_TO_GAIN = (
     "--refit found no last layer that is clearly right more often, so the answer is the "

@@ -11,11 +11,11 @@ from scipy.special import log_softmax
 
 from demur_calibrate.activations.harvest import Harvest
 from demur_calibrate.arrays import Indices, joined
-from demur_calibrate.classifier.refitted import Layer, taps_of
+from demur_calibrate.classifier.refitted import taps_of
 from demur_calibrate.data.catalogue import Catalogue
 from demur_calibrate.data.split import group_folds
 from demur_calibrate.detectors.examples import Examples
-from demur_calibrate.detectors.second_opinion import cross_fitted, refitted_layers
+from demur_calibrate.detectors.second_opinion import Opinion, refit_last_layer
 from demur_calibrate.families.family import Family, given_families
 from demur_calibrate.figures.outcomes import CLEAN, DATA, outcomes
 from demur_calibrate.folder.suspects import Suspect
@@ -35,13 +35,13 @@ def suspect_labels(harvest: Harvest, seed: int, progress: bool) -> list[Suspect]
     fold_of_group[groups[taught]] = group_folds(labels[taught], groups[taught], seed)
     folds = fold_of_group[groups]
     with progress_bar("Checking labels", 1, progress) as bar:
-        layers = _layers(images, harvest, data, taught, folds) if len(taught) else None
+        opinion = _opinion(images, harvest, data, taught, folds) if len(taught) else None
         bar.update()
     parts = []
     for entries, features in harvest.read(data):
         logits = features["logits"]
-        if layers:
-            logits = cross_fitted(layers, taps_of(features), logits, folds[entries])
+        if opinion:
+            logits = opinion.cross_fitted(taps_of(features), logits, folds[entries])
         with np.errstate(invalid="ignore"):  # an image that overflows has no probability
             own = log_softmax(logits.astype(float), 1)[np.arange(len(entries)), labels[entries]]
         parts.append({"own": own, "likeliest": logits.argmax(1)})
@@ -64,13 +64,13 @@ def suspect_labels(harvest: Harvest, seed: int, progress: bool) -> list[Suspect]
     ]
 
 
-def _layers(
+def _opinion(
     images: Catalogue, harvest: Harvest, data: Family, rows: Indices, folds: Indices
-) -> list[Layer] | None:
-    """For each fold, one that never saw it; or None where the classes have too few images."""
+) -> Opinion | None:
+    """The last layer refitted on these rows, or None where the classes have too few images."""
     features = joined([part for _, part in harvest.read(data, np.isin(data.sources, rows))])
     labels = images.labels[rows]
     outcome = outcomes(CLEAN, features["logits"].argmax(1), labels)
     examples = Examples(features, outcome, outcome, labels, images.groups[rows], folds[rows])
     finite = np.all([np.isfinite(values).all(1) for values in features.values()], 0)
-    return refitted_layers(examples[finite]) if finite.any() else None
+    return refit_last_layer(examples[finite]) if finite.any() else None

@@ -15,7 +15,6 @@ from PIL import Image
 
 from demur.data.folders import natural_order
 from demur.data.linking import Indices, connected, united
-from demur.errors import DemurError
 from demur.images.decoding import from_array
 from demur.images.preparing import Pixels
 
@@ -37,11 +36,6 @@ class Alike:
     doubtful: bool  # many images have a twin that is in another group
     known: int  # how many groups were known before the search
     is_video: bool  # by the pixels alone
-
-    def require_certainty(self) -> None:
-        """Raise if the groups are doubtful, since a promise rests on their independence."""
-        if self.doubtful:
-            raise DemurError(str(self.note))
 
     @property
     def note(self) -> str | None:

@@ -1,14 +1,11 @@
 """Intervals of a measured share, for independent images and for groups of them."""
 
-from collections.abc import Iterator
-
 import numpy as np
 from numpy.typing import NDArray
 
 from demur.promises.binomial import CONFIDENCE, at_most
 from demur.promises.figures import Interval
 
-RESAMPLES = 300
 _BISECTIONS = 34  # which find a rate to within 1e-10
 
 
@@ -35,19 +32,6 @@ def interval(hits: int, trials: int, confidence: float = CONFIDENCE) -> tuple[fl
         rate_where(hits - 1, 1 - tail) if hits else 0.0,
         rate_where(hits, tail) if hits < trials else 1.0,
     )
-
-
-def group_resamples(groups: NDArray[np.int64]) -> Iterator[NDArray[np.float64]]:
-    """The resamples of a cluster bootstrap, which draws whole groups with replacement.
-
-    Each has shape (images,), and says how often each image's group was drawn.
-    """
-    distinct, group_of = np.unique(groups, return_inverse=True)
-    count = len(distinct)
-    rng = np.random.default_rng(0)
-    for _ in range(RESAMPLES):
-        times_drawn = np.bincount(rng.integers(count, size=count), minlength=count)
-        yield times_drawn[group_of].astype(float)
 
 
 def grouped_interval(

@@ -17,9 +17,9 @@ from demur.format.card import Precision
 from demur.format.guard_file import INPUT, TENSOR
 from demur.images.preparing import Pixels
 from demur_calibrate.classifier.precision.rounding import Rounding
-from demur_calibrate.folder.tensor_names import PENULTIMATE
 from demur_calibrate.graph import editing, queries
 from demur_calibrate.graph.builder import PREFIX
+from demur_calibrate.tensor_names import PENULTIMATE
 
 
 def own_precision(model: onnx.ModelProto) -> Precision:

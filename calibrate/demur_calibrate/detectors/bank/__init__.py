@@ -1,0 +1,1 @@
+"""`bank`, the default detector. Start at estimator.py."""

@@ -1,1 +1,0 @@
-"""The first stage of `bank`: numbers computed from the taps and the logits."""
