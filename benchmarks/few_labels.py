@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -40,7 +41,8 @@ def shares_caught(camera: Camera, seed: int) -> list[float]:
         data, guard = Path(scratch, "data.npz"), Path(scratch, "guard.onnx")
         np.savez(data, allow_pickle=False, **camera.data)
         # So few images can keep no promise by board, and a strict one would hold out over half.
-        options = camera.options | NO_ATTACKER | {"group": ".*", "false_reject": 0.2}
+        options: dict[str, Any] = camera.options | NO_ATTACKER
+        options |= {"group": ".*", "false_reject": 0.2}
         made = calibrate(
             data=data, output=Path(scratch, "cal"), seed=seed, progress=False, **options
         )

@@ -67,7 +67,8 @@ def test_confidence_keeps_most_of_the_budget_and_more_without_attacks():
         unsure = confidence < np.quantile(confidence, 0.05)
         return (score[unsure] > np.quantile(score, 0.95)).mean()
 
-    assert 0.75 < kept(("corrupted", "adversarial")) < kept(("corrupted",))
+    # In pairs, so that each half has both kinds.
+    assert 0.75 < kept(("corrupted",) * 2 + ("adversarial",) * 2) < kept(("corrupted",) * 2)
 
 
 def test_attacks_that_look_like_other_errors_are_not_named():
