@@ -8,7 +8,6 @@ from scipy.special import logsumexp
 from demur.format.card import KINDS
 from demur_calibrate.detectors.bank.p_values import PValues
 from demur_calibrate.detectors.formulas import DetectorGraph
-from demur_calibrate.tensor_names import DEPTHS
 from tests.calibrate.test_bank import fitted, frozen
 from tests.calibrate.test_detectors import invented
 from tests.helpers import run_plainly
@@ -55,20 +54,24 @@ def halves(training):
     return fresh, run_plainly(model, fresh.features)
 
 
-def test_confidence_keeps_most_of_the_budget_and_more_without_attacks():
-    def kept(errors):
-        training = invented(count=16_000, errors=errors)
-        logits, is_error = training.examples.features["logits"], training.examples.is_error
-        logits[is_error] = logits[: is_error.sum()]  # so that no other member leans on confidence
-        # Attacks lie elsewhere than corruptions, or both members would reject the same images.
-        training.examples.features[DEPTHS][training.examples.outcome == "adversarial", :6] *= -3
-        fresh, found = halves(training)
-        score, confidence = (found[name][~fresh.is_error] for name in ("score", "confidence"))
-        unsure = confidence < np.quantile(confidence, 0.05)
-        return (score[unsure] > np.quantile(score, 0.95)).mean()
-
+def test_confidence_keeps_most_of_the_budget():
     # In pairs, so that each half has both kinds.
-    assert 0.75 < kept(("corrupted",) * 2 + ("adversarial",) * 2) < kept(("corrupted",) * 2)
+    training = invented(count=16_000, errors=("corrupted",) * 2 + ("adversarial",) * 2)
+    logits, is_error = training.examples.features["logits"], training.examples.is_error
+    logits[is_error] = logits[: is_error.sum()]  # so that no other member leans on confidence
+    fresh, found = halves(training)
+    score, confidence = (found[name][~fresh.is_error] for name in ("score", "confidence"))
+    unsure = confidence < np.quantile(confidence, 0.05)
+    assert (score[unsure] > np.quantile(score, 0.95)).mean() > 0.75
+
+
+def test_without_attacks_their_share_goes_to_the_rest():
+    """By the shares themselves: which images a member rejects here turns on noise."""
+    both, one = (
+        fitted(invented(errors=errors * 3)).score.shares[0]
+        for errors in (("corrupted", "adversarial", "misclassified"), ("corrupted",))
+    )
+    assert both.sum() == pytest.approx(1) == one.sum() and 0.8 < both[0] < one[0]
 
 
 def test_attacks_that_look_like_other_errors_are_not_named():
