@@ -17,7 +17,7 @@ from benchmarks.support.subjects import Subject
 from demur_calibrate.detectors.bank import evidence
 from demur_calibrate.detectors.bank.estimator import cross_fit, learnt_errors, scored
 from demur_calibrate.detectors.bank.members import AS_IT_IS, HINGE_FEATURES, fit_members
-from demur_calibrate.detectors.bank.score import KNOTS, Score
+from demur_calibrate.detectors.bank.score import KNOTS, Score, for_the_svms
 from demur_calibrate.detectors.bank.signals import SIGNALS
 from demur_calibrate.detectors.examples import Examples, Fitted, Training
 from demur_calibrate.detectors.formulas import DetectorGraph, Hinges
@@ -93,7 +93,7 @@ def score_without(
     part: Without, signals: Arrays, outcomes: np.ndarray, errors: Arrays, is_familiar: np.ndarray
 ) -> Score:
     """`Score.fit`, with the part left out."""
-    x = np.hstack([*signals.values()]).astype(np.float64)
+    x = for_the_svms(signals)
     if part.hinges:  # a hinge at the least value is a straight line
         hinges = Hinges(Linear(np.eye(x.shape[1]), -x.min(0)))
     else:

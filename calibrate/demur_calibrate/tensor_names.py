@@ -9,6 +9,7 @@ PENULTIMATE, DEPTHS, UNCERTAINTY, FRAME = (
     f"{PREFIX}tap/{name}" for name in ("penultimate", "depths", "uncertainty", "frame")
 )
 OWN_LOGITS = f"{PREFIX}tap/own logits"  # where `logits` are a refitted layer's
+COLUMN_NAMES = f"{PREFIX}columns"  # a metadata key of the detector, from release 0.4.0 on
 OUTPUT_TYPES = {
     "label": np.int32,
     "confidence": np.float32,

@@ -21,6 +21,7 @@ from demur_calibrate.detectors.examples import Training
 from demur_calibrate.detectors.formulas import DetectorGraph
 from demur_calibrate.detectors.table import DETECTORS
 from demur_calibrate.detectors.verdict import decide
+from demur_calibrate.explaining import explain, named_values
 from demur_calibrate.tensor_names import DEPTHS, PENULTIMATE, second
 from tests.calibrate.test_detectors import invented
 from tests.helpers import run_plainly
@@ -95,7 +96,11 @@ def test_at_full_rank_the_class_distance_is_scipys_mahalanobis_distance():
 def test_the_score_is_the_log_sum_of_its_members():
     training = invented()
     bank, features = fitted(training), training.examples.features
-    members = bank.explain(features)["members"]
+    members = {
+        name.removeprefix("member: "): values
+        for name, values in named_values(frozen(bank, training), features).items()
+        if name.startswith("member: ")
+    }
     assert list(members) == ["confidence", "adversarial", "corrupted", "too far"]
     score = run_plainly(frozen(bank, training), features)["score"]
     assert score == pytest.approx(logsumexp([*members.values()], 0), abs=1e-3)
@@ -144,15 +149,30 @@ def test_the_manuals_example_adds_a_signal_that_the_members_learn_from():
     depths[:] = rng.normal(size=depths.shape)
     depths[examples.is_error] += 9 * np.eye(9)[rng.integers(9, size=300)] - 1
 
-    def area(bank):
-        return roc_auc_score(
-            examples.is_error, bank.explain(examples.features)["members"]["corrupted"]
-        )
+    without, added = (
+        named_values(frozen(fitted(training, signals), training), examples.features)
+        for signals in (SIGNALS, SIGNALS | {"loudest channel": names["loudest_channel"]})
+    )
+    assert spearmanr(added["signal: loudest channel"], depths.max(1)).statistic > 0.999
+    assert roc_auc_score(examples.is_error, without["member: corrupted"]) < 0.7
+    assert roc_auc_score(examples.is_error, added["member: corrupted"]) > 0.99
 
-    bank = fitted(training, SIGNALS | {"loudest channel": names["loudest_channel"]})
-    values = bank.explain(examples.features)["signals"]["loudest channel"]
-    assert spearmanr(values[:, 0], depths.max(1)).statistic > 0.999
-    assert area(fitted(training)) < 0.7 and area(bank) > 0.99
+
+def test_a_stored_calibration_explains_its_guards_score(calibration, guard, digits):
+    for image in digits["fresh"][0][:3]:
+        found = explain(calibration, image)
+        members = [value for name, value in found.items() if name.startswith("member: ")]
+        assert found["score"] == pytest.approx(guard.predict(image).score, abs=1e-3)
+        assert found["score"] == pytest.approx(logsumexp(members), abs=1e-3)
+        assert found["signal: top logit"] == pytest.approx(guard.predict(image).logits.max(), 1e-4)
+
+
+def test_a_faulty_signal_is_named():
+    def logarithm(evidence):
+        return lambda graph: {"label": graph.op("Log", "logits")}
+
+    with pytest.raises(ValueError, match="The signal 'label' must give finite values"):
+        fitted(invented(), SIGNALS | {"faulty": logarithm})
 
 
 def test_two_signals_cannot_share_a_name():

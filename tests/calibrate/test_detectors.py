@@ -15,11 +15,12 @@ from demur_calibrate.classifier.dropout import PASSES
 from demur_calibrate.classifier.lowered import lower
 from demur_calibrate.classifier.tensors import to_unit
 from demur_calibrate.detectors import feinman
+from demur_calibrate.detectors.dead_frames import DeadFrameRule
 from demur_calibrate.detectors.density import Density, likeliest_bandwidth
 from demur_calibrate.detectors.examples import Examples, Training
 from demur_calibrate.detectors.gorbett import fit_svm
 from demur_calibrate.detectors.table import DETECTORS
-from demur_calibrate.tensor_names import DEPTHS, PENULTIMATE, UNCERTAINTY
+from demur_calibrate.tensor_names import DEPTHS, FRAME, PENULTIMATE, UNCERTAINTY
 from demur_export import export
 from tests.helpers import run_plainly, scores
 from tests.workstation import SEED, DigitNet, behind_a_body, loaded, lowered
@@ -61,6 +62,10 @@ def test_dead_channels_and_empty_classes_give_finite_ordered_scores(name, classe
 @pytest.mark.parametrize("name", DETECTORS)
 def test_a_value_that_is_not_finite_anywhere_rejects(name):
     training = invented()
+    frames = np.tile(np.float32([900, 50, 50, 50, 1e4]), (len(training.examples), 1))
+    training.examples.features[FRAME] = frames
+    rule = DeadFrameRule.sparing(frames, 0.05)
+    training = replace(training, widths=training.widths | {FRAME: 5}, dead_rule=rule)
     model = accepting_all(DETECTORS[name].fit(training))
     row = {key: values[:1] for key, values in training.examples.features.items()}
     assert not run_plainly(model, row)["reject"][0]

@@ -1,5 +1,7 @@
 """The refitted last layer, on invented activations whose mistakes are systematic."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy.special import log_softmax, softmax
@@ -79,6 +81,13 @@ def test_it_gains_from_few_or_skewed_labels_and_loses_little_without_a_twist(cou
     fresh = seen_through(twist, 2000, 9)
     gains = [caught_beside_softmax(seen_through(twist, counts, seed), fresh) for seed in range(8)]
     assert np.mean(gains) > least
+
+
+def test_stray_labels_of_other_classes_change_nothing():
+    data = seen_through(0.4, [0] * 3 + [150] * 5, 0)
+    strayed = replace(data, label=np.r_[0, 1, 2, data.label[3:]])
+    without, kept = (fit_opinion(examples).layer for examples in (data[3:], strayed))
+    assert kept.weights == pytest.approx(without.weights)
 
 
 def test_with_no_mistake_it_falls_away():

@@ -74,6 +74,19 @@ def test_refit_gives_the_better_answer_and_keeps_the_promise(
     assert "not the classifier's own" in cli("inspect", path).stdout
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_classes_that_real_data_lacks_are_mostly_accepted(quick, public_data, tmp_path, seed):
+    stored = np.load(public_data / "small" / "optdigits.npz")
+    images, labels = stored["images"], stored["labels"]
+    is_absent, is_fresh = np.isin(labels, (5, 6, 7)), np.arange(len(labels)) >= 900
+    given = ~is_absent & ~is_fresh
+    np.savez(tmp_path / "d.npz", images=images[given], labels=labels[given])
+    model = public_data / "models" / "mnist-8.onnx"
+    made = quick(model, tmp_path / "d.npz", std=1 / 255, skip=["adversarial"], seed=seed)
+    found = run_plainly(export(made, tmp_path / "g.onnx"), images[is_absent])
+    assert found["reject"][found["label"] == labels[is_absent]].mean() < 0.15
+
+
 def test_refit_with_nothing_to_gain_says_so(quick, digits, network, tmp_path):
     """The classifier is so sure of these that it also gets their changed copies right."""
     sure, answers = network(to_unit(digits["data"][0])).softmax(1).max(1)

@@ -84,7 +84,7 @@ def with_refit(lowered: Lowered, layer: Layer) -> Lowered:
 
 
 def as_classifier(refitted: Lowered, classifier: Classifier) -> Classifier:
-    """For the attacks, which must aim at the answer that ships."""
+    """The classifier with the refitted layer as its output, for the attacks to aim at."""
     graph = classifier.graph.model.graph
     model = editing.cut(refitted.model, graph.output, graph.input)
     return replace(

@@ -18,7 +18,7 @@ from demur_calibrate.detectors.heads import Matrix
 from demur_calibrate.tensor_names import FRAME
 
 PICTURE = 3.5  # the least ratio of the two variances. Noise that was resized comes near it
-_AMPLE = 100  # right answers. Fewer can miss a plain sort, so then only plain noise is dead
+_AMPLE = 100  # right answers. Fewer can miss a plain sort, so the least ratio is then halved
 _ROUNDING = 1 / 12  # the variance that whole levels add
 _MARGIN = 12  # levels of brightness around those seen
 
@@ -34,6 +34,7 @@ def _is_above(larger: Term, smaller: Term) -> Term:
 
 
 _ALWAYS = _ONE
+# The top varies, and the bottom under a millionth as much: not at all, but for rounding.
 _STOPPED = _is_above(_TOP - _ROUNDING * _ONE, 1e6 * _BOTTOM)
 
 

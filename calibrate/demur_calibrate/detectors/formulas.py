@@ -43,6 +43,7 @@ class DetectorGraph(Builder):
         self.log_odds = self.log_odds_under("logits")  # N x 1
         # Max, Relu and TopK can swallow a NaN, so a formula lists what it gives them here.
         self.must_be_finite = [self.top_logits]
+        self.column_names: dict[str, list[str]] = {}  # of the tensors that explain a score
 
     @classmethod
     def reading(cls, features: Features) -> "DetectorGraph":

@@ -9,7 +9,7 @@ cannot. With y the one-hot labels, the fit has three steps:
 
 Each r_k is one step of gradient boosting from the classifier's own logits. The weights a and b_k
 are at least 0, and make the labels likeliest under cross-validated r_k (stacking: Breiman 1996). So
-z' shrinks towards z by as much as cross-validation says, and is z where the taps predict nothing.
+z' shrinks towards z by as much as cross-validation says, and is t z where the taps predict nothing.
 
 It must not learn DATA's mix of classes. So every class weighs about alike, and where z answers with
 a class that DATA lacks, it is left alone.
@@ -36,9 +36,9 @@ from demur_calibrate.tensor_names import OWN_LOGITS, second
 # the strong one learns, and others along its quiet ones.
 PENALTIES = (0.03, 1.0)
 _FEWEST_GROUPS = 2  # of a class: one to learn from, and one to try that on
-# Shares of the usual number of groups a class. Under the first, the second opinion would learn too
-# little of a class to judge it. Under the second, the class is rare. _AMPLE_GROUPS is neither.
-_TEACHABLE, _COMMON, _AMPLE_GROUPS = 1 / 10, 1 / 3, 100
+_AMPLE_GROUPS = 100  # of a class, which is then never rare
+_TEACHABLE = 1 / 10  # of the median class's groups. With fewer, too little is learnt to judge it
+_COMMON = 1 / 3  # of the same. With fewer, a class is rare
 _IMAGINED = 2  # images added to each class's count, so that a handful does not weigh as a thousand
 _PRIOR_PRECISION = 10  # of a normal prior on each b_k, for an r_k of spread 1
 
@@ -46,7 +46,7 @@ _PRIOR_PRECISION = 10  # of a normal prior on each b_k, for an r_k of spread 1
 @dataclass(frozen=True)
 class Opinion:
     layer: Layer
-    unaware: list[Layer]  # for each fold, one that never saw it
+    unaware: list[Layer]  # for each fold, with ridge regressions that left it out
     answers_better: bool = False  # than the classifier does, clearly
 
     def without(self, fold: int | None) -> Layer:
@@ -84,13 +84,14 @@ def fit_opinion(examples: Examples) -> Opinion | None:
     x, logits = _mean_of_looks(examples.features)
     refitted = opinion.cross_fitted(x, logits, examples.fold)
     labels, answers = examples.label, examples.features["logits"].argmax(1)
-    mended = 1.0 * (refitted.argmax(1) == labels) - (answers == labels)
+    was_right, is_right = answers == labels, refitted.argmax(1) == labels
+    mended = is_right.astype(float) - was_right
     opinion = replace(opinion, answers_better=is_clear(mended, examples.group))
 
     known = opinion.layer.known
     if known.all():
         return opinion
-    right = known[labels] & (answers == labels)
+    right = known[labels] & was_right
     doubts = softmax_doubt(refitted[right], answers[right])
     scale = _scale_as_sure(doubts, logits[right], opinion.layer.own_scale)
     return replace(
@@ -103,7 +104,8 @@ def fit_opinion(examples: Examples) -> Opinion | None:
 def refit_last_layer(examples: Examples) -> Opinion | None:
     """z' of these labelled examples, which may be just t z. None where groups are too few."""
     known = teachable_classes(examples)
-    examples = examples[known[examples.features["logits"].argmax(1)]]
+    # It has no say in other answers, and a stray label of another class would weigh far too much.
+    examples = examples[known[examples.features["logits"].argmax(1)] & known[examples.label]]
     if len(set(examples.fold)) < 2:
         return None
     x, logits = _mean_of_looks(examples.features)
@@ -161,7 +163,8 @@ def common_classes(examples: Examples) -> Mask:
 
 
 def _have_share(groups: Indices, share: float) -> Mask:
-    """The classes with at least this share of the median class's groups."""
+    """The classes with at least this share of the median class's groups. That bar is kept between
+    _FEWEST_GROUPS and _AMPLE_GROUPS."""
     usual = np.median(groups[groups > 0]) if groups.any() else 0
     return np.asarray(groups >= np.clip(share * usual, _FEWEST_GROUPS, _AMPLE_GROUPS))
 

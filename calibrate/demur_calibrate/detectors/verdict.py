@@ -1,5 +1,7 @@
 """From a detector's score to the guard's outputs. Everywhere, a higher score is worse."""
 
+import json
+
 import numpy as np
 import onnx
 
@@ -11,7 +13,7 @@ from demur_calibrate.detectors.formulas import DetectorGraph
 from demur_calibrate.graph import editing
 from demur_calibrate.graph.builder import LOWEST, declare
 from demur_calibrate.graph.merging import merge_linear_maps
-from demur_calibrate.tensor_names import OUTPUT_TYPES
+from demur_calibrate.tensor_names import COLUMN_NAMES, OUTPUT_TYPES
 
 _NO_REASON = -1
 
@@ -25,13 +27,12 @@ def decide(
     """
     no_reason = graph.constant([_NO_REASON], np.int32)
     reason = reason or no_reason
-    is_finite = _all_finite(graph)
     if dead_rule:
         is_dead = dead_rule.add_to(graph)
         corrupted = graph.constant([KINDS.index("corrupted")], np.int32)
         score = graph.op("Where", is_dead, ALWAYS_REJECTED, score)
         reason = graph.op("Where", is_dead, corrupted, reason)
-    graph.reshape(graph.op("Where", is_finite, score, np.nan), -1, output="score")
+    graph.reshape(graph.op("Where", _all_finite(graph), score, np.nan), -1, output="score")
 
     # NaN is not below any threshold, so it rejects. So does this threshold, until export sets it.
     is_accepted = graph.op("LessOrEqual", "score", graph.constant(LOWEST, name=THRESHOLD))
@@ -40,7 +41,9 @@ def decide(
     graph.reshape(graph.op("Sigmoid", graph.log_odds), -1, output="confidence")
 
     outputs = [declare(name, ["N"], dtype) for name, dtype in OUTPUT_TYPES.items()]
-    return merge_linear_maps(editing.cut(graph.model(graph.widths, outputs), outputs))
+    model = merge_linear_maps(editing.cut(graph.model(graph.widths, outputs), outputs))
+    model.metadata_props.add(key=COLUMN_NAMES, value=json.dumps(graph.column_names))
+    return model
 
 
 def _all_finite(graph: DetectorGraph) -> str:

@@ -28,7 +28,7 @@ class _Map:
 
 
 def merge_linear_maps(model: onnx.ModelProto) -> onnx.ModelProto:
-    """A copy that computes the same outputs in fewer nodes."""
+    """A copy with such linear maps merged, wherever that saves time."""
     model = editing.copy_of(model)
     merges = 0
     while _Merger(model, f"merged{merges}").merge_one():

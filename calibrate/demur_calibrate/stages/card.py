@@ -84,8 +84,8 @@ def make_card(
 def _self_test(
     harvest: Harvest, detector: onnx.ModelProto, sample: Sample, precision: Precision
 ) -> tuple[SelfTestVector, ...]:
-    """From the synthetic images with seeds 0, 1, ...: those whose class is clear, since a tie may
-    fall either way, and of these the ones that differ most, so that a stale answer shows."""
+    """Three vectors: the lowest, median and highest score among the synthetic images whose class
+    is clearest. A tie may fall either way, and unlike scores show up a stale answer."""
     seeds, preparation = range(_SELF_TEST_CANDIDATES), harvest.images.preparation
     features = harvest.run(np.stack([synthetic_image(seed, preparation) for seed in seeds]))
     logits, verdicts = features["logits"], Session(detector, batch=8)(features)

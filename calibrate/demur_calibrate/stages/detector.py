@@ -35,7 +35,8 @@ def fit_detector(
     seed: int,
     progress: bool,
 ) -> Fitted:
-    """`dead_frames_under` is the promise that the rule for dead frames must spare, if it is on."""
+    """`dead_frames_under` is the promise whose rate limits the rule for dead frames; None turns
+    that rule off."""
     graph = shipping.network.graph
     examples = fit_examples(collection, choice.keeps_degraded, shipping.refit)
     if (examples.outcome == GOOD).sum() < 10:
@@ -87,19 +88,25 @@ def _reference_examples(
     labels = reference.labels[fresh]
     entries = np.concatenate([fresh[labels == label][:cap] for label in np.unique(labels)])
     recipe = b"".join(reference.fingerprints[entry] for entry in entries).hex()
-    nowhere = np.zeros(len(entries), np.int64)
+    unused = np.zeros(len(entries), np.int64)  # reference images are in no part and no fold
     family = Family(
         "reference",
         CLEAN,
         CLEAN,
-        nowhere,
-        nowhere,
+        unused,
+        unused,
         lambda at: reference.pixels(entries[at]),
         recipe=recipe,
     )
     collection.harvest.gather("Reading the reference", [family])
     hidden = np.concatenate([f[PENULTIMATE] for _, f in collection.harvest.read(family)])
     kinds = np.full(len(entries), GOOD)
-    described = kinds, kinds, reference.labels[entries], reference.groups[entries], nowhere
-    examples = Examples({PENULTIMATE: hidden}, *described)
+    examples = Examples(
+        {PENULTIMATE: hidden},
+        outcome=kinds,
+        member=kinds,
+        label=reference.labels[entries],
+        group=reference.groups[entries],
+        fold=unused,
+    )
     return examples[np.isfinite(hidden).all(1)], notes

@@ -99,7 +99,9 @@ def _in_rounds(
     for turn in range(ROUNDS):
         made = [family.up_to(rounds[family.member]) for family in families]
         known.harvest.gather(f"{description} more" if turn else description, made)
-        for member in rounds if turn + 1 < ROUNDS else ():
+        if turn == ROUNDS - 1:
+            break
+        for member in rounds:
             if rounds[member] == turn and wants_more([f for f in made if f.member == member]):
                 rounds[member] += 1
     return made

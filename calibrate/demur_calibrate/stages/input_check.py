@@ -63,7 +63,9 @@ def check_input(
             own = answer(classifier.tensor, pixels)
             seconds.append((time.perf_counter() - start) / len(own))
             batches.append(pixels)
-            answers, labels, wrong = np.r_[answers, own], np.r_[labels, truth], own != truth
+            answers = np.r_[answers, own]
+            labels = np.r_[labels, truth]
+            wrong = own != truth
             mistakes = (answers != labels).sum()
             for form in list(mended):
                 mended[form] += (answer(form, pixels[wrong]) == truth[wrong]).sum()
@@ -116,7 +118,7 @@ def _sample(classifier: Classifier, data: ImageSet, seed: int) -> Iterator[tuple
 
 
 def _distinct(pixels: Pixels, labels: Indices) -> Indices:
-    """Many frames of one thing are one witness."""
+    """The index of one image from each group of near-duplicates."""
     return np.unique(find_alike([*map(sketch, pixels)], labels).groups, return_index=True)[1]
 
 

@@ -18,7 +18,8 @@ from demur_calibrate.figures.outcomes import DATA
 from demur_calibrate.stages.request import Sets
 
 MOST_FITTED, MOST_FITTED_VALUES = 10_000, 30_000_000
-_SECONDS_AN_IMAGE, _SECONDS_TO_FIT = 0.002, 20  # to make one; and whatever the model
+_SECONDS_AN_IMAGE = 0.002  # to make one
+_SECONDS_TO_FIT = 20
 
 
 def read_images(sets: Sets, classifier: Classifier, group: str | None, progress: bool) -> Catalogue:
@@ -41,7 +42,7 @@ def deal_groups(images: Catalogue, widths: Mapping[str, int], promise: Promise, 
 
 
 def _check_groups(data: Entries) -> None:
-    """A promise needs its groups. What was found is told at once, since it may stop the run."""
+    """Raises if the groups are doubtful, and warns of groups found and labels disputed."""
     if data.alike and data.alike.doubtful:
         raise DemurError(str(data.alike.note))
     for note in filter(None, [data.alike.note if data.alike else None, *data.disputes]):

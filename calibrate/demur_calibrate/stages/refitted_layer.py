@@ -19,7 +19,7 @@ NOTHING_TO_GAIN = (
 
 
 def better_answer(taught: Collection) -> Opinion | None:
-    """By cross-validation in the fit part."""
+    """The refitted layer, if cross-validation shows it clearly more accurate; else None."""
     opinion = fit_opinion(fit_examples(taught, keep_degraded=False, refit=None))
     return opinion if opinion and opinion.answers_better else None
 
@@ -29,16 +29,17 @@ def refit_gain(collection: Collection, layer: Layer | None) -> RefitGain | None:
     data, images = collection.data, collection.images
     held_out = collection.in_part(data, HELD_OUT)
     labels, groups = (values[data.sources[held_out]] for values in (images.labels, images.groups))
-    found, answers = [], False
+    found, is_refitted = [], False
     for _, features in collection.harvest.read(data, held_out):
         own = refitted = features["logits"]
-        if answers := OWN_LOGITS in features:
+        is_refitted = OWN_LOGITS in features
+        if is_refitted:
             own = features[OWN_LOGITS]
         elif layer:
             refitted = layer(taps_of(features), own)
         found.append({"own": own.argmax(1), "refitted": refitted.argmax(1)})
     before, after = (values == labels for values in joined(found).values())
-    if not (answers or is_clear(1.0 * after - before, groups)):
+    if not (is_refitted or is_clear(1.0 * after - before, groups)):
         return None
     return RefitGain(float(before.mean()), float(after.mean()))
 

@@ -31,7 +31,8 @@ def suspect_labels(harvest: Harvest, seed: int, progress: bool) -> list[Suspect]
     data = given_families(images)[DATA]
     labels, groups = images.labels[data.sources], images.groups[data.sources]
     taught = np.sort(np.random.default_rng(seed).permutation(images.with_class)[:_MOST_TAUGHT])
-    fold_of_group = np.zeros(groups.max() + 1, np.int64)  # any layer suits one that none learnt
+    # Groups outside the sample get fold 0: no layer learnt them.
+    fold_of_group = np.zeros(groups.max() + 1, np.int64)
     fold_of_group[groups[taught]] = group_folds(labels[taught], groups[taught], seed)
     folds = fold_of_group[groups]
     with progress_bar("Checking labels", 1, progress) as bar:

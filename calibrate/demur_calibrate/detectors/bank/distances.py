@@ -78,10 +78,11 @@ class Gaussian:
         terms = graph.concat([centred, a, from_class])
 
         # Each sum, as weights on the squares of those three terms.
-        not_x, not_a = np.zeros_like(deviation), np.zeros_like(self.variances)
+        not_x = np.zeros_like(deviation)
+        not_a = np.zeros_like(self.variances)
         within = np.r_[not_x, not_a, 1 / self.class_variances]
         overall = np.r_[not_x, 1 / self.variances, not_a]
-        residual = np.r_[1 / deviation**2, not_a - 1, not_a] / self.residual_variance
+        residual = np.r_[1 / deviation**2, -np.ones_like(not_a), not_a] / self.residual_variance
         sums = graph.affine(
             graph.op("Mul", terms, terms),
             np.column_stack([within + residual, within, overall]),

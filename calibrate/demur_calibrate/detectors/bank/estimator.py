@@ -15,7 +15,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from demur.promises.promise import Mask
-from demur_calibrate.arrays import Features, joined
+from demur_calibrate.arrays import Features
 from demur_calibrate.detectors.bank.evidence import Evidence, Formula, Signal
 from demur_calibrate.detectors.bank.reasons import Reasons
 from demur_calibrate.detectors.bank.score import Score
@@ -54,17 +54,6 @@ class Bank:
         values = self.signals(graph)
         values |= self.score.add_to(graph, values)
         return values["score"], self.reasons.add_to(graph, values)
-
-    def explain(self, features: Features) -> dict[str, Features]:
-        """For these images: `signals`, by name, and each member's log(share / p), as `members`.
-
-        The score is the log-sum-exp of the members' values, so the largest is the one that objects.
-        """
-        graph = DetectorGraph.reading(features)
-        signals = graph.evaluate(self.signals(graph), features)
-        terms = scored(self.score, signals, features["logits"])["terms"]
-        names = [member.name for member in self.score.members]
-        return {"signals": signals, "members": dict(zip(names, terms.T, strict=True))}
 
 
 def learnt_errors(examples: Examples) -> dict[str, Mask]:
@@ -110,17 +99,21 @@ def cross_fit(
         )
         return fit_signals(signals, evidence)
 
-    by_fold = []
+    values: Features = {}
     for fold in np.unique(examples.fold).tolist():
-        graph = DetectorGraph.reading(examples.features)
-        tensors = fitted_without(fold)(graph)
-        by_fold.append(graph.evaluate(tensors, examples[examples.fold == fold].features))
-    place = np.argsort(np.argsort(examples.fold, kind="stable"))  # of each example in those rows
-    return fitted_without(None), {name: rows[place] for name, rows in joined(by_fold).items()}
+        in_fold, graph = examples.fold == fold, DetectorGraph.reading(examples.features)
+        found = graph.evaluate(fitted_without(fold)(graph), examples[in_fold].features)
+        for name, rows in found.items():
+            if rows.ndim != 2 or not np.isfinite(rows).all():
+                raise ValueError(f"The signal {name!r} must give finite values, N x 1 or wider.")
+            values.setdefault(name, np.empty((len(examples), rows.shape[1]), np.float32))
+            values[name][in_fold] = rows
+    return fitted_without(None), values
 
 
 def scored(score: Score, signals: Features, logits: np.ndarray) -> Features:
-    """The values of all that `Score.add_to` gives, from the values of the signals."""
-    inputs = {**signals, "logits": logits}
+    """Runs the score's graph on these signals, for the values of all that `Score.add_to` gives."""
+    tensors = {name: f"signal: {name}" for name in signals}
+    inputs = {tensors[name]: values for name, values in signals.items()} | {"logits": logits}
     graph = DetectorGraph.reading(inputs)
-    return graph.evaluate(score.add_to(graph, {name: name for name in signals}), inputs)
+    return graph.evaluate(score.add_to(graph, tensors), inputs)

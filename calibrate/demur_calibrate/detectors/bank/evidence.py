@@ -14,9 +14,10 @@ from demur_calibrate.detectors.formulas import DetectorGraph
 # Adds its nodes to the graph, and returns the tensors by name, each N x 1 or wider.
 Formula = Callable[[DetectorGraph], dict[str, str]]
 
-# The signals that the head reads by name. The learnt members read every signal.
-LOG_ODDS, JOINT_LOG_ODDS, REFITTED_LOG_ODDS = "log odds", "joint log odds", "refitted log odds"
-TOP_LOGIT, CLASS_DISTANCE, DROP_IN_LOG_ODDS = "top logit", "class distance", "drop in log odds"
+# The signals that the head reads by name. The first three must be there.
+LOG_ODDS, TOP_LOGIT, CLASS_DISTANCE = "log odds", "top logit", "class distance"
+JOINT_LOG_ODDS, DROP_IN_LOG_ODDS = "joint log odds", "drop in log odds"
+REFITTED_LOG_ODDS = "refitted log odds"
 
 
 @dataclass(frozen=True)

@@ -31,7 +31,7 @@ _CHANGE_FLOOR = 1e-6  # for the logarithm
 
 
 def mean_of_looks(graph: DetectorGraph, names: Sequence[str]) -> str:
-    """Those of these inputs that there are, side by side. With two looks, their mean."""
+    """The named inputs that the graph has, side by side; with two looks, averaged over them."""
     names = [name for name in names if name in graph.widths]
     first = graph.concat(names)
     if second("logits") not in graph.widths:

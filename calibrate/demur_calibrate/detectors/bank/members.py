@@ -23,7 +23,7 @@ from demur_calibrate.detectors.bank.evidence import (
 from demur_calibrate.detectors.heads import Linear, Matrix, Scaler, fit_linear
 from demur_calibrate.figures.outcomes import DEGRADED, GOOD, SYNTHETIC_OOD
 
-HINGE_FEATURES = "hinge features"  # of every signal
+HINGE_FEATURES = "hinge features"  # of the signals
 # Beside confidence's 1. The members of one kind divide its share.
 KIND_SHARES = {"corrupted": 0.04, "ood": 0.1, SYNTHETIC_OOD: 0.03, "adversarial": 0.04}
 TOO_FAR_SHARE, DISAGREEMENT_SHARE = 0.005, 0.02
@@ -82,4 +82,6 @@ def _svm(x: Matrix, errors: Mask, to_keep: Matrix) -> Linear:
 def _to_keep(outcomes: NDArray[np.str_], degraded_weight: float) -> Matrix:
     """1 for each right answer. Degraded images together weigh this much of their total."""
     good, degraded = outcomes == GOOD, outcomes == DEGRADED
-    return np.asarray(good + degraded_weight * degraded * good.sum() / max(degraded.sum(), 1))
+    weights: Matrix = good.astype(float)
+    weights[degraded] = degraded_weight * good.sum() / max(degraded.sum(), 1)
+    return weights

@@ -43,8 +43,8 @@ class PValues:
 
 def _knots_and_slopes(values: Matrix, weights: Matrix) -> tuple[Matrix, Matrix]:
     """The quantiles of one member's outputs, and the slope of -log p after each."""
-    has_enough_beyond = _FEWEST_BEYOND * weights.max() <= _TAILS
-    tails = _TAILS[: max(has_enough_beyond.sum(), 2)]
+    images_beyond = _TAILS / weights.max()
+    tails = _TAILS[: max((images_beyond >= _FEWEST_BEYOND).sum(), 2)]
     quantiles = np.quantile(values, 1 - tails, weights=weights, method="inverted_cdf")
     least_gap = 1e-2 * values.std() + 1e-4  # so that tied values cannot make a cliff
     gaps = np.maximum(np.diff(quantiles), least_gap)

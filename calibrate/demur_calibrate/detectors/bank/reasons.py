@@ -27,9 +27,9 @@ SUSPECT_QUANTILE, REJECTED_QUANTILE = 0.85, 0.96
 # rejects, this share of the fit part's is called so, which keeps fresh ones under 5%.
 FALSE_ACCUSATIONS = 0.002
 _TAIL = 0.1  # the share of a sample that is taken as exponential
-_STRANGE_SHARE = 0.1  # of the rejected images of known classes, by each of two signals
+_STRANGE_SHARE = 0.1  # of the rejected clean images, that each of two limits calls `ood`
 _CLEAN, _CORRUPTED = (GOOD, "misclassified"), (DEGRADED, "corrupted")
-# They differ from these errors only by luck, and so teach what the input looks like.
+# The kind that each harmless outcome is trained as. It differs from that error only by luck.
 _LOOKS_LIKE = {GOOD: "misclassified", CONFIRMED: "misclassified", DEGRADED: "corrupted"}
 
 
@@ -53,7 +53,7 @@ class Reasons:
         margins = _one_against_rest(x[suspect], outcomes[suspect])
         if attack := margins.pop("adversarial", None):
             leads = attack(x) - np.max([margin(x) for margin in margins.values()], 0)
-            bars = [_rarely_passed(leads[rows]) for rows in (clean, corrupted) if rows.any()]
+            bars = [_tail_quantile(leads[rows]) for rows in (clean, corrupted) if rows.any()]
             margins["adversarial"] = Linear(attack.weights, attack.bias - max(0, *bars))
         return cls(
             margins,
@@ -93,9 +93,8 @@ def _one_against_rest(x: Matrix, outcomes: NDArray[np.str_]) -> dict[str, Linear
     return margins
 
 
-def _rarely_passed(leads: Matrix) -> float:
-    """The value that a share FALSE_ACCUSATIONS of such leads would pass. There are too few for so
-    high a quantile, so their tail is taken as exponential."""
+def _tail_quantile(leads: Matrix) -> float:
+    """The 1 - FALSE_ACCUSATIONS quantile, from an exponential fit to the top tenth."""
     edge = np.quantile(leads, 1 - _TAIL)
     mean_excess = (leads[leads >= edge] - edge).mean()
     return float(edge + mean_excess * np.log(_TAIL / FALSE_ACCUSATIONS))

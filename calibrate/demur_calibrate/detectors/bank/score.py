@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from demur.promises.promise import Mask
 from demur_calibrate.arrays import Features
+from demur_calibrate.detectors.bank.evidence import REFITTED_LOG_ODDS
 from demur_calibrate.detectors.bank.members import HINGE_FEATURES, Member, fit_members
 from demur_calibrate.detectors.bank.p_values import PValues
 from demur_calibrate.detectors.formulas import DetectorGraph, Hinges
@@ -24,11 +25,20 @@ KNOTS = (0.5, 0.1, 0.3, 0.7, 0.9)  # quantiles of each signal. The first has a h
 # To every member but confidence, a class that DATA lacks looks like an error. For such an answer
 # they keep this much of their shares, which still rejects what is far out.
 UNFAMILIAR_SHARE = 0.02
+# Its scale jumps for answers of classes that DATA lacks, which an SVM would learn as errors.
+_ONLY_CONFIDENCE = (REFITTED_LOG_ODDS,)
+
+
+def for_the_svms(signals: Features) -> Matrix:
+    """The signals that the learnt members read, side by side."""
+    read = [values for name, values in signals.items() if name not in _ONLY_CONFIDENCE]
+    return np.hstack(read).astype(np.float64)
 
 
 @dataclass(frozen=True)
 class Score:
-    floors: Matrix  # the least value of each signal
+    columns: list[str]  # of the signals that the SVMs read
+    floors: Matrix  # the least value of each
     hinges: Hinges  # of the signals, so that an SVM can reject too little and too much of one
     members: list[Member]
     p_values: PValues
@@ -43,7 +53,7 @@ class Score:
         is_familiar: Mask,
     ) -> "Score":
         """From cross-fitted signals. `is_familiar` marks the classes that are common in DATA."""
-        x = np.hstack([*signals.values()]).astype(np.float64)
+        x = for_the_svms(signals)
         hinges = Hinges.at([*np.quantile(x, KNOTS, axis=0).T])
         members = fit_members(signals, hinges(x), outcomes, errors)
         return cls.of(signals, hinges, members, is_familiar)
@@ -53,7 +63,7 @@ class Score:
         cls, signals: Features, hinges: Hinges, members: list[Member], is_familiar: Mask
     ) -> "Score":
         """The score that joins these members, of which confidence is the first."""
-        x = np.hstack([*signals.values()]).astype(np.float64)
+        x = for_the_svms(signals)
         values = {**signals, HINGE_FEATURES: hinges(x)}
         outputs = np.hstack([member.head(values[member.reads]) for member in members])
         p_values = PValues.of(outputs, [member.to_keep for member in members])
@@ -61,17 +71,25 @@ class Score:
         usual = np.array([member.share for member in members])
         shares = np.tile(usual / usual.sum(), (len(is_familiar), 1))
         shares[~is_familiar, 1:] *= UNFAMILIAR_SHARE
-        return cls(x.min(0), hinges, members, p_values, shares)
+        columns = [
+            name if signal.shape[1] == 1 else f"{name} {at}"
+            for name, signal in signals.items()
+            if name not in _ONLY_CONFIDENCE
+            for at in range(signal.shape[1])
+        ]
+        return cls(columns, x.min(0), hinges, members, p_values, shares)
 
     def add_to(self, graph: DetectorGraph, signals: Mapping[str, str]) -> dict[str, str]:
         """The tensors `score`, N x 1; `terms`, each member's log(share / p); and HINGE_FEATURES."""
-        x = graph.concat([*signals.values()])
+        x = graph.concat([signals[name] for name in signals if name not in _ONLY_CONFIDENCE])
         graph.must_be_finite.append(x)
-        # The images that a distance was fitted on lie nearer than any new one. An SVM whose line
-        # ran on down there would reject them.
+        # No SVM may run on below a signal's least cross-fitted value. The images that a distance
+        # was fitted on lie down there, and would be rejected.
         hinge_features = self.hinges.add_to(graph, graph.op("Max", x, self.floors))
         values = {**signals, HINGE_FEATURES: hinge_features}
         outputs = [graph.linear(values[member.reads], member.head) for member in self.members]
         minus_log_p = self.p_values.add_to(graph, graph.concat(outputs))
         terms = graph.op("Add", graph.row_of_answer(np.log(self.shares)), minus_log_p)
+        graph.column_names[x] = [f"signal: {name}" for name in self.columns]
+        graph.column_names[terms] = [f"member: {member.name}" for member in self.members]
         return {"score": graph.log_sum_exp(terms), "terms": terms, HINGE_FEATURES: hinge_features}
