@@ -43,10 +43,10 @@ def percent(shares: ArrayLike) -> str:
     return f"{np.mean(np.asarray(shares)):.1%}"
 
 
-def probe_doubt(pool: Arrays, labels: np.ndarray, test: Arrays) -> np.ndarray:
+def probe_logs(pool: Arrays, labels: np.ndarray, test: Arrays) -> np.ndarray:
     """What a user could write: logistic regression on the penultimate layer.
 
-    It learns the classes that have two labels or more, and leaves other answers to softmax.
+    These are its log-probabilities on the test. It learns the classes with two labels or more.
     """
     rows = np.bincount(labels)[labels] >= 2
     hidden, labels = pool[PENULTIMATE][rows], labels[rows]
@@ -62,7 +62,13 @@ def probe_doubt(pool: Arrays, labels: np.ndarray, test: Arrays) -> np.ndarray:
     probe = make_pipeline(StandardScaler(), search).fit(hidden, labels)
     logs = np.full(test["logits"].shape, -1e4)
     logs[:, probe.classes_] = np.log(probe.predict_proba(test[PENULTIMATE].astype(float)) + 1e-300)
-    is_learnt = np.isin(test["label"], probe.classes_)
+    return logs
+
+
+def probe_doubt(pool: Arrays, labels: np.ndarray, test: Arrays) -> np.ndarray:
+    """Its doubt of the classifier's answer. Those of a class that it lacks are left to softmax."""
+    logs = probe_logs(pool, labels, test)
+    is_learnt = np.isin(test["label"], np.flatnonzero(np.bincount(labels) >= 2))
     return np.where(is_learnt, softmax_doubt(logs, test["label"]), test["softmax"])
 
 

@@ -100,6 +100,7 @@ _no_thumbnails = click.option("--no-thumbnails", is_flag=True, help="Keep no ima
 @click.option("--tap", "taps", multiple=True, metavar="NAME", help="Layers for `bank` to read.")
 @click.option("--looks", default=1, metavar="1|2", help="2 also runs a changed view of each image.")
 @click.option("--refit", is_flag=True, help="Answer with a last layer that is refitted on DATA.")
+@click.option("--finetune", is_flag=True, help="Train the network on DATA, where that is better.")
 @click.option("--reference", type=PATH, help="Training images, for `feinman`.")
 @click.option("--bandwidth", type=float, help="Of `feinman`'s density. Default: the likeliest.")
 @promise_options(str(DEFAULT_RATE))

@@ -11,12 +11,13 @@ from demur.format.card import Precision
 from demur.images.preparing import Resize
 from demur.promises.promise import EscapeRates, Promise
 from demur.promises.refusal import RefusedError
+from demur_calibrate.activations.collection import Collection
 from demur_calibrate.activations.harvest import Harvests
 from demur_calibrate.classifier.loading import ClassNames
 from demur_calibrate.classifier.sources.table import ModelLike
 from demur_calibrate.data.inputs import Data, Errors, notes_without_paths
 from demur_calibrate.devices import torch_device
-from demur_calibrate.families.family import DEAD_FRAMES
+from demur_calibrate.families.family import DEAD_FRAMES, given_families
 from demur_calibrate.families.plan import Planner, Wanted
 from demur_calibrate.figures.outcomes import DATA
 from demur_calibrate.folder.calibration import (
@@ -40,6 +41,7 @@ from demur_calibrate.stages.request import DetectorChoice, check_seed, open_inpu
 from demur_calibrate.stages.scores import score_held_out
 from demur_calibrate.stages.shipping_graph import build_graph
 from demur_calibrate.stages.suspect_labels import suspect_labels
+from demur_calibrate.stages.tuned_network import TUNING_PASSES, fine_tune
 
 
 @coerce_arguments
@@ -65,6 +67,7 @@ def calibrate(
     taps: Sequence[str] = (),
     looks: int = 1,
     refit: bool = False,
+    finetune: bool = False,
     reference: Data = None,
     bandwidth: float | None = None,
     false_reject: float | None = None,
@@ -111,7 +114,7 @@ def calibrate(
         images, split, network.graph.multiply_adds, wanted, seed, choice.detector.learns_cameras
     )
     if progress:
-        tell_time_left(planner, seconds_an_image * looks)
+        tell_time_left(planner, seconds_an_image * looks, TUNING_PASSES if finetune else 0)
 
     with claimed(folder):
         harvests = Harvests(folder / WORK, images, processor, seed, progress)
@@ -121,7 +124,13 @@ def calibrate(
         write_suspects(folder, suspects, names)  # at once, so that a refusal leaves it too
         split = split.widened(answers, images.labels, promise)
 
-        shipping = build_graph(network, harvests, planner, split, precision, refit, looks, progress)
+        tuning, tuning_notes = None, list[str]()
+        if finetune:
+            given = Collection(harvests.of(network.graph), split, given_families(images))
+            tuning, tuning_notes = fine_tune(network, given, choice, processor, seed, progress)
+        shipping = build_graph(
+            network, tuning, harvests, planner, split, precision, refit or finetune, looks, progress
+        )
         network = shipping.network
         harvest = harvests.of(network.graph)
         collection, attack_notes = make_errors(
@@ -132,7 +141,7 @@ def calibrate(
         scores, checks = score_held_out(collection, fitted.model, progress)
 
         notes = [*notes_without_paths(sets + reference_sets), *input_notes, *images.notes]
-        notes += [*harvest.notes, *shipping.notes, *attack_notes, *fitted.notes]
+        notes += [*harvest.notes, *tuning_notes, *shipping.notes, *attack_notes, *fitted.notes]
         settings = settings_of(choice, list(network.graph.taps), group, seed)
         card_of = partial(make_card, shipping, detector, fitted, collection, scores, wanted, notes)
         report_of = partial(calibration_report, collection, settings, suspects, thumbnails)

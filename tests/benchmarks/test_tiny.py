@@ -24,6 +24,7 @@ RUNS = {
         "--cameras boards",
         "own-camera own-camera-changes strangers refit absent",
     ),
+    "finetuning": ("--cameras blur --counts 300 --absent blur", "finetune finetune-absent"),
     "few_labels": ("", "few-labels"),
     "ablation": ("", "ablation"),
     "parity": ("--models resnet20 resnet18", "parity"),

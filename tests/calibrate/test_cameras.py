@@ -27,7 +27,7 @@ def changed_shares(quick, monkeypatch):
 
         def watched(*values):
             collection, notes = make_errors(*values)
-            examples = fit_examples(collection, keep_degraded=True, refit=None)
+            examples = fit_examples(collection, keep_degraded=True, as_if_unseen=None)
             [attack] = [family for family in collection.families if family.attack]
             sources = enumerate(map(collection.images.pixels, attack.sources))
             changed = np.array([(attack.render(at) != pixels).any() for at, pixels in sources])

@@ -109,7 +109,7 @@ def test_the_summary_leads_with_the_users_images(by_default):
     assert re.search(
         r"(?s)misclassified.*generated.*corrupted +skipped\n +adversarial +skipped", text
     )
-    assert re.match(r"--refit would take held-out accuracy from [\d.]+% to", refit_note(card))
+    assert re.match(r"--refit would take .* from [\d.]+% to .* Try --finetune", refit_note(card))
 
 
 def test_kept_frames_teach_the_refit_and_set_no_promise(quick, digits, fresh, tmp_path):

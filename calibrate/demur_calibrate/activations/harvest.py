@@ -6,7 +6,7 @@ only the detector or the rate, finds its shards again, and one that changes anyt
 
 import hashlib
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
 from itertools import pairwise
 from pathlib import Path
@@ -40,11 +40,11 @@ def _digest(*parts: object) -> str:
     return digest.hexdigest()[:24]
 
 
-def _is_whole(shard: Path) -> bool:
+def _arrays_in(file: Path) -> Features | None:
     try:
-        return "logits" in npz_arrays(shard.read_bytes())
+        return npz_arrays(file.read_bytes())
     except Exception:  # it is missing, or fails its checksum, or its header in any of many ways
-        return False
+        return None
 
 
 class Harvest:
@@ -90,7 +90,7 @@ class Harvest:
             (family, positions, path)
             for family in families
             for positions, path in self._shards(family)
-            if not _is_whole(path)
+            if "logits" not in (_arrays_in(path) or ())
         ]
         # Families differ in cost; taking turns keeps the estimate of the time left honest.
         missing.sort(key=lambda shard: shard[1][0] / len(shard[0].sources))
@@ -129,6 +129,15 @@ class Harvest:
         for entries, features in self.read(data):
             answers[entries] = features["logits"].argmax(1)
         return answers
+
+    def kept(self, recipe: object, entries: Indices, compute: Callable[[], Features]) -> Features:
+        """What `compute` gives, which only this graph, these entries and the recipe decide."""
+        path = self.folder / f"{_digest(recipe, self._content(entries))}.npz"
+        arrays = _arrays_in(path)
+        if arrays is None:
+            arrays = compute()
+            write_atomically(path, npz_bytes(arrays))
+        return arrays
 
     def run(self, images: NDArray[np.uint8]) -> Features:
         return self._session({INPUT: images})

@@ -1,4 +1,4 @@
-"""A differentiable twin of the classifier, for attacks. It is trusted only once it matches."""
+"""A differentiable twin of the classifier, for attacks and fine-tuning. It must match."""
 
 import contextlib
 import io
@@ -25,7 +25,7 @@ from demur_calibrate.graph.running import Session
 
 
 class NoGradientsError(Exception):
-    """The message says why attacks cannot be made."""
+    """The message says why the classifier cannot be attacked or trained."""
 
 
 class Twin(nn.Module):
@@ -58,11 +58,11 @@ class Twin(nn.Module):
 def converted_graph(model: onnx.ModelProto) -> nn.Module:
     with warnings.catch_warnings(), contextlib.redirect_stdout(io.StringIO()):
         warnings.simplefilter("ignore")
-        network: nn.Module = ConvertModel(_with_plain_weights(model), experimental=True)
+        network: nn.Module = ConvertModel(with_plain_weights(model), experimental=True)
     return network.eval().requires_grad_(False)
 
 
-def _with_plain_weights(model: onnx.ModelProto) -> onnx.ModelProto:
+def with_plain_weights(model: onnx.ModelProto) -> onnx.ModelProto:
     """The converter knows a weight only where it is stored as it is used. Exporters also put them
     in Constant nodes, share them through Identity, and compute them from others."""
     options = onnxruntime.SessionOptions()
@@ -84,6 +84,15 @@ def _with_plain_weights(model: onnx.ModelProto) -> onnx.ModelProto:
 
 
 def differentiable_twin(classifier: Classifier, images: Pixels, device: torch.device) -> Twin:
+    """The matching twin, made as quick as it can be for attacks."""
+    twin = matching_twin(classifier, images, device)
+    with torch.no_grad():
+        expected = twin(pixels := to_unit(images, device)).cpu().numpy()
+    _fold_batch_norms(twin, pixels, expected)
+    return twin
+
+
+def matching_twin(classifier: Classifier, images: Pixels, device: torch.device) -> Twin:
     """The torch model where there is one, else the graph converted back to torch."""
     tensors = classifier.tensor.from_pixels(images)
     expected = Session(classifier.graph.model, 1)({TENSOR: tensors})["logits"]
@@ -104,7 +113,6 @@ def differentiable_twin(classifier: Classifier, images: Pixels, device: torch.de
         elif not (gradient.isfinite().all() and gradient.any()):
             problem = "its gradients are zero or not finite"
         else:
-            _fold_batch_norms(twin, pixels, expected)
             _prefer_channels_last(twin, pixels)
             return twin
     raise NoGradientsError(problem)

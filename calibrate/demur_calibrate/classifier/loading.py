@@ -37,6 +37,7 @@ class Classifier:
     classes: list[str]
     aliases: dict[str, int]
     input_is_proven: bool  # a hub's own weights, behind its own preprocessing
+    example_batch: int  # of the input that a torch module is exported on
 
 
 def load_classifier(
@@ -49,14 +50,14 @@ def load_classifier(
     source = load_model(model, None if weights is None else Path(weights))
     preparation, tensor = settle_input(source, data, options)
     examples = tensor.from_pixels(np.stack([synthetic_image(n, preparation) for n in range(3)]))
+    # torch.export freezes a batch size of 1, so its example holds two images.
+    batch = (source.input_shape or [None])[0] or 2
     module = None
     module_outputs: dict[str, str] = {}
     if isinstance(source.network, onnx.ModelProto):
         graph = normalise(source.network, examples)
     else:
         module = LogitsOf(source.network).requires_grad_(False)
-        # torch.export freezes a batch size of 1, so the example holds two images.
-        batch = (source.input_shape or [None])[0] or 2
         example = torch.from_numpy(np.resize(examples, (batch, *tensor.shape)))
         lowered, module_outputs = lower_module(module, example)
         graph = normalise(lowered, examples)
@@ -65,7 +66,7 @@ def load_classifier(
     changed = weights or options.mean or options.std or options.bgr is not None
     proven, aliases = bool(source.preprocessing) and not changed, source.aliases | names.aliases
     return Classifier(
-        graph, module, module_outputs, preparation, tensor, names.names, aliases, proven
+        graph, module, module_outputs, preparation, tensor, names.names, aliases, proven, batch
     )
 
 

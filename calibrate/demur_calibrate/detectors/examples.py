@@ -48,6 +48,7 @@ class Training:
     seed: int = 0
     attempted: frozenset[str] = frozenset()  # members whose errors were sought, found or not
     dead_rule: DeadFrameRule | None = None
+    answer_is_learnt: bool = False  # from these labels, which then have no more to teach
 
 
 @dataclass(frozen=True)

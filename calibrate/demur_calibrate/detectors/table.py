@@ -12,7 +12,6 @@ from demur_calibrate.detectors.formulas import DetectorGraph
 from demur_calibrate.detectors.gorbett import fit_gorbett
 from demur_calibrate.detectors.second_opinion import fit_opinion, teachable_classes
 from demur_calibrate.detectors.verdict import decide
-from demur_calibrate.tensor_names import OWN_LOGITS
 
 _NO_OPINION = (
     "The classes have too few labelled groups each to teach the detector the classifier's "
@@ -22,13 +21,12 @@ _NO_OPINION = (
 
 def fit_bank(training: Training) -> Fitted:
     examples = training.examples
-    is_refitted = OWN_LOGITS in training.widths  # then the logits are a second opinion already
-    opinion = None if is_refitted else fit_opinion(examples)
+    opinion = None if training.answer_is_learnt else fit_opinion(examples)
     bank = Bank.fit(examples, training.tap_widths, opinion, training.seed)
     graph = DetectorGraph(training.widths)
     model = decide(graph, *bank.add_to(graph), training.dead_rule)
-    notes = _errors_not_learnt(training, learnt_mistakes=is_refitted or bool(opinion))
-    if not teachable_classes(examples).any():
+    notes = _errors_not_learnt(training, learnt_mistakes=training.answer_is_learnt or bool(opinion))
+    if not (training.answer_is_learnt or teachable_classes(examples).any()):
         notes.append(_NO_OPINION)
     if opinion is None:
         return Fitted(model, notes)

@@ -9,7 +9,15 @@ from demur.data.alike import are_grouped
 from demur.engine.providers import short_name
 from demur.errors import DemurError
 from demur.format import fingerprints
-from demur.format.card import FORMAT, KINDS, Card, Precision, SelfTestVector, offset_self_test
+from demur.format.card import (
+    FORMAT,
+    KINDS,
+    Card,
+    Precision,
+    RefitGain,
+    SelfTestVector,
+    offset_self_test,
+)
 from demur.limits import MAX_CARD_BYTES
 from demur.promises.promise import Promise
 from demur.promises.sample import Sample
@@ -26,7 +34,7 @@ from demur_calibrate.figures.scored import Scored
 from demur_calibrate.folder.scores import Scores
 from demur_calibrate.graph.queries import opset_of
 from demur_calibrate.graph.running import Session
-from demur_calibrate.stages.refitted_layer import lessons_note, refit_gain
+from demur_calibrate.stages.refitted_layer import lessons_note, refit_gain, tuning_gain
 from demur_calibrate.stages.shipping_graph import Shipping
 
 _SELF_TEST_CANDIDATES, _SELF_TEST_VECTORS = 24, 3
@@ -51,7 +59,13 @@ def make_card(
     images = collection.images
     judged, promised = scores.under(promise, tuple(classifier.classes))
     self_test = _self_test(collection.harvest, fitted.model, scores.sample, graph.precision)
-    lessons = lessons_note(collection, bool(shipping.refit or fitted.opinion))
+    if shipping.tuning:
+        gain: RefitGain | None = tuning_gain(collection, shipping.tuning.own_answers)
+        lessons = lessons_note(collection, "the fine-tuned network")
+    else:
+        gain = refit_gain(collection, fitted.opinion if fitted.would_answer else None)
+        has_refit = shipping.refit or fitted.opinion
+        lessons = lessons_note(collection, "the refitted last layer" if has_refit else None)
     card = Card(
         format=FORMAT,
         demur_version=__version__,
@@ -71,7 +85,8 @@ def make_card(
         fingerprints=fingerprints.pack(images.fingerprints),
         view=graph.view,
         refit="answer" if shipping.refit else "confidence" if fitted.opinion else None,
-        refit_gain=refit_gain(collection, fitted.opinion if fitted.would_answer else None),
+        refit_gain=gain,
+        finetuned=bool(shipping.tuning),
         grouped=are_grouped(images.groups[collection.split.labelled]),
         skipped=skipped_kinds(wanted.families, ATTACKS),
         **promised,

@@ -38,7 +38,7 @@ def fit_detector(
     """`dead_frames_under` is the promise whose rate limits the rule for dead frames; None turns
     that rule off."""
     graph = shipping.network.graph
-    examples = fit_examples(collection, choice.keeps_degraded, shipping.refit)
+    examples = fit_examples(collection, choice.keeps_degraded, shipping.as_if_unseen)
     if (examples.outcome == GOOD).sum() < 10:
         raise DemurError("The fit part has under 10 correctly classified images. Give more images.")
     points, notes = None, list[str]()
@@ -52,6 +52,7 @@ def fit_detector(
         bandwidth=choice.bandwidth,
         seed=seed,
         attempted=frozenset(f.member for f in collection.families) - {CLEAN, NOISY, CHANGED},
+        answer_is_learnt=bool(shipping.refit or shipping.tuning),
         dead_rule=_dead_rule(examples, dead_frames_under) if dead_frames_under else None,
     )
     with progress_bar("Fitting", 1, progress) as bar:

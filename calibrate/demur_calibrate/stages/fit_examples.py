@@ -1,12 +1,14 @@
 """The activations of the fit part, with what each image counts as."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from demur_calibrate.activations.collection import Collection
-from demur_calibrate.arrays import joined
+from demur_calibrate.arrays import Features, Indices, joined
 from demur_calibrate.data.split import FIT
 from demur_calibrate.detectors.examples import Examples
-from demur_calibrate.detectors.second_opinion import Opinion
+from demur_calibrate.families.family import Family
 from demur_calibrate.figures.outcomes import (
     CONFIRMED,
     DEGRADED,
@@ -14,16 +16,22 @@ from demur_calibrate.figures.outcomes import (
     outcomes,
 )
 
+# For a graph whose answer was learnt from the fit part. From some positions of a family, their
+# features and their folds, it gives the features with cross-fitted logits.
+AsIfUnseen = Callable[[Family, Indices, Features, Indices], Features]
 
-def fit_examples(collection: Collection, keep_degraded: bool, refit: Opinion | None) -> Examples:
+
+def fit_examples(
+    collection: Collection, keep_degraded: bool, as_if_unseen: AsIfUnseen | None
+) -> Examples:
     images, batches = collection.images, []
     folds = collection.folds()
     left_out = (IGNORED,) if keep_degraded else (IGNORED, DEGRADED)
     for family in collection.families:
         for positions, features in collection.harvest.read(family, collection.in_part(family, FIT)):
             sources = family.sources[positions]
-            if refit and not family.attack:  # an attack is aimed at the layer that ships
-                features = refit.as_if_unseen(features, folds[sources])
+            if as_if_unseen and not family.attack:  # an attack is aimed at the answer that ships
+                features = as_if_unseen(family, positions, features, folds[sources])
             outcome = outcomes(family.kind, features["logits"].argmax(1), images.labels[sources])
             if family.kind == "misclassified":
                 outcome = np.where(outcome == IGNORED, CONFIRMED, outcome)

@@ -49,10 +49,11 @@ def _check_groups(data: Entries) -> None:
         warnings.warn(note, stacklevel=5)
 
 
-def tell_time_left(planner: Planner, seconds_a_pass: float) -> None:
+def tell_time_left(planner: Planner, seconds_a_pass: float, more_passes: int) -> None:
     """A range, since errors are made only for as long as they help."""
     least, most = (
-        (passes * seconds_a_pass + images * _SECONDS_AN_IMAGE + _SECONDS_TO_FIT) / 60
+        ((passes + more_passes) * seconds_a_pass + images * _SECONDS_AN_IMAGE + _SECONDS_TO_FIT)
+        / 60
         for images, passes in (planner.work(everything) for everything in (False, True))
     )
     low = max(round(least), 1)

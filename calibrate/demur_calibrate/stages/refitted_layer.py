@@ -4,7 +4,7 @@ import numpy as np
 
 from demur.format.card import RefitGain
 from demur_calibrate.activations.collection import Collection
-from demur_calibrate.arrays import joined
+from demur_calibrate.arrays import Indices, joined
 from demur_calibrate.classifier.refitted import Layer, taps_of
 from demur_calibrate.data.split import FIT, HELD_OUT
 from demur_calibrate.detectors.second_opinion import Opinion, fit_opinion
@@ -20,14 +20,14 @@ NOTHING_TO_GAIN = (
 
 def better_answer(taught: Collection) -> Opinion | None:
     """The refitted layer, if cross-validation shows it clearly more accurate; else None."""
-    opinion = fit_opinion(fit_examples(taught, keep_degraded=False, refit=None))
+    opinion = fit_opinion(fit_examples(taught, keep_degraded=False, as_if_unseen=None))
     return opinion if opinion and opinion.answers_better else None
 
 
 def refit_gain(collection: Collection, layer: Layer | None) -> RefitGain | None:
     """On the held-out part: of the refitted answer, or else of `layer` if it is clear."""
     data, images = collection.data, collection.images
-    held_out = collection.in_part(data, HELD_OUT)
+    held_out = collection.in_part(data, HELD_OUT) & (images.labels[data.sources] >= 0)
     labels, groups = (values[data.sources[held_out]] for values in (images.labels, images.groups))
     found, is_refitted = [], False
     for _, features in collection.harvest.read(data, held_out):
@@ -44,8 +44,20 @@ def refit_gain(collection: Collection, layer: Layer | None) -> RefitGain | None:
     return RefitGain(float(before.mean()), float(after.mean()))
 
 
-def lessons_note(collection: Collection, refitted: bool) -> list[str]:
-    """What became of kept frames, and of other images that were given as mistakes."""
+def tuning_gain(collection: Collection, own_answers: Indices) -> RefitGain:
+    """The held-out accuracy of the classifier's own answers, and of the graph that ships."""
+    entries = collection.data.sources[collection.in_part(collection.data, HELD_OUT)]
+    entries = entries[collection.images.labels[entries] >= 0]
+    before, after = (
+        float(np.mean(answers[entries] == collection.images.labels[entries]))
+        for answers in (own_answers, collection.harvest.answers)
+    )
+    return RefitGain(before, after)
+
+
+def lessons_note(collection: Collection, taught: str | None) -> list[str]:
+    """What became of kept frames, and of other images that were given as mistakes. `taught`
+    names what learnt from their labels, if anything did."""
     images, seen = collection.images, dict[bytes, str]()
     for index, (kind, _) in enumerate(images.sets):
         if kind == "misclassified" or images.is_only_fitted(index):
@@ -56,7 +68,7 @@ def lessons_note(collection: Collection, refitted: bool) -> list[str]:
     if not seen:
         return []
     uses, counts = np.unique(list(seen.values()), return_counts=True)
-    labelled = "taught the refitted last layer" if refitted else "gave no clearly better last layer"
+    labelled = f"taught {taught}" if taught else "gave no clearly better last layer"
     words = {"misclassified": f"with a class {labelled}", "held out": "were held out"}
     parts = [
         f"{count:,} {words.get(use, f'were learnt as {use}')}"

@@ -14,14 +14,8 @@ from demur.cli.common import (
     provider_option,
     rate_options,
 )
-from demur.format.card_text import class_notes, refit_note, shown_name
+from demur.format.card_text import class_notes, refit_note, shown_name, whose_answer
 from demur.guard import load
-
-_ANSWERS = {
-    None: "the classifier's own",
-    "confidence": "the classifier's own, judged by a refitted last layer",
-    "answer": "a refitted last layer's (--refit), not the classifier's own",
-}
 
 
 @click.command("inspect")
@@ -48,7 +42,7 @@ def inspect_command(guard_path: Path, as_json: bool, **options: Any) -> None:
         + (", ..." if len(card.classes) > 5 else ""),
         "Input": f"{card.input}, {size}, {card.preparation.resize}",
         "Detector": f"{card.detector}, {card.precision}, calibrated on {card.provider}",
-        "Answer": _ANSWERS[card.refit],
+        "Answer": whose_answer(card),
         "Looks": f"2, the second at the view {card.view!r}" if card.view else "1",
         "Promise": f"{guard.promise} (threshold {guard.threshold:.4f})",
         "Self-test": f"passed on {guard.provider}",

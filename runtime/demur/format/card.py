@@ -93,7 +93,7 @@ class Baseline:
 
 @dataclass(frozen=True)
 class RefitGain:
-    """The share of held-out images that each last layer gets right."""
+    """The share of held-out images that the classifier gets right, and the learnt answer."""
 
     own: float
     refitted: float
@@ -152,6 +152,7 @@ class Card:
     grouped: bool | None = None  # whether most of the calibration's images shared a group
     origin: Origin | None = None  # once it has been retuned
     skipped: tuple[str, ...] = ()  # kinds of error that were not to be made
+    finetuned: bool = False  # then `refit_gain` is the fine-tuned network's
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "figures", frozen(self.figures))

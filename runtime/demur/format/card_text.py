@@ -4,6 +4,11 @@ from demur.format.card import Card
 from demur.promises.threshold import ALWAYS_REJECTED
 
 _SHOWN_NAMES = {"good": "right answers", "good images rejected": "right answers rejected"}
+_ANSWERS = {
+    None: "the classifier's own",
+    "confidence": "the classifier's own, judged by a refitted last layer",
+    "answer": "a refitted last layer's (--refit), not the classifier's own",
+}
 
 
 def shown_name(name: str) -> str:
@@ -22,11 +27,24 @@ def class_notes(card: Card) -> list[str]:
     return [f"These classes {what}: {', '.join(names)}." for what, names in sorts.items() if names]
 
 
+def whose_answer(card: Card) -> str:
+    if card.finetuned:
+        return "a fine-tuned network's (--finetune), not the classifier's own"
+    return _ANSWERS[card.refit]
+
+
 def refit_note(card: Card) -> str | None:
-    """A sentence on what a refitted last layer gained, or would gain."""
+    """A sentence or two on what learning the answer from DATA gained, or would gain."""
     if card.refit_gain is None:
         return None
     change = f"from {card.refit_gain.own:.1%} to {card.refit_gain.refitted:.1%}"
-    if card.refit == "answer":
-        return f"The answer is a refitted last layer's, which took held-out accuracy {change}."
-    return f"--refit would take held-out accuracy {change}, by answering with a refitted layer."
+    if not (card.finetuned or card.refit == "answer"):
+        return (
+            f"--refit would take held-out accuracy {change}, so the mistakes are systematic. "
+            "Try --finetune, which usually gains more."
+        )
+    whose = "a fine-tuned network's" if card.finetuned else "a refitted last layer's"
+    return (
+        f"The answer is {whose}, which took held-out accuracy {change}. It suits the camera that "
+        "these images came from, and may be worse on any other."
+    )
