@@ -99,9 +99,8 @@ class Trainable:
         return tuned
 
     def _exported(self, trained: LogitsOf, tensors: np.ndarray) -> Classifier:
-        module = copy.deepcopy(trained).cpu()
-        for parameter in module.parameters():
-            parameter.requires_grad_(False)
+        with torch.no_grad():  # or TorchScript's copies would be steps of a computation
+            module = copy.deepcopy(trained).cpu().requires_grad_(False)
         example = np.resize(tensors, (self._classifier.example_batch, *tensors.shape[1:]))
         model, outputs = lower_module(module, torch.from_numpy(example))
         graph = normalise(model, tensors)
