@@ -77,7 +77,8 @@ def by_hand(camera: Camera, factor: float, seed: int, sets: dict[str, Arrays]) -
     trainable = Trainable(classifier, images[:3], torch.device("cpu"))
     weights = trainable.original
     if factor:
-        lesson = Lesson.of(images, camera.data["labels"], trainable.logits(weights, images))
+        labels, groups = camera.data["labels"], np.arange(len(images))
+        lesson = Lesson.of(images, labels, groups, trainable.logits(weights, images))
         lesson = replace(lesson, is_present=np.ones(trainable.classes, bool))
         weights = train(trainable, lesson, factor, np.random.default_rng(seed), lambda: None)
     found = {}

@@ -10,6 +10,7 @@ from sklearn.metrics import log_loss
 from torch import nn
 
 from demur.format.guard_file import TENSOR
+from demur_calibrate.classifier.lowered import lower
 from demur_calibrate.classifier.tensors import to_unit
 from demur_calibrate.finetuning.trainable import Trainable
 from demur_calibrate.finetuning.training import Lesson, train
@@ -68,6 +69,52 @@ def test_any_weights_go_back_into_a_graph_of_the_same_shape(form, digits, tmp_pa
     assert all(torch.equal(t, before[name]) for name, t in network.state_dict().items())
 
 
+class Awkward(nn.Module):
+    def __init__(self, ending):
+        super().__init__()
+        self.conv, self.ending = nn.Conv2d(1, 12, 3), ending
+        self.head = nn.Linear(12, 1 if ending == "sigmoid" else 10)
+
+    def forward(self, x):
+        logits = self.head(self.conv(x).relu().mean((2, 3)))
+        if self.ending == "sigmoid":
+            return logits.sigmoid()
+        assert torch.compiler.is_exporting() or len(x) < 16
+        return logits
+
+
+@pytest.mark.parametrize("ending", ["sigmoid", "small batches"])
+def test_awkward_modules_are_trained_through_their_graphs(ending, digits):
+    images = digits["data"][0][:65]
+    torch.manual_seed(SEED)
+    trainable = Trainable(loaded(Awkward(ending).eval(), images[0]), images[:3], CPU)
+    assert trainable.logits(trainable.original, images).shape == (65, trainable.classes)
+    assert sorted(t.numel() for t in trainable.parameters.values() if t.ndim > 1) in (
+        [12, 108],
+        [108, 120],
+    )
+
+
+def test_an_onnx_model_keeps_its_dropout_and_tapped_tensors(digits, tmp_path):
+    images, model = (
+        digits["data"][0][:3],
+        onnx.load(save_onnx(with_batch_norm(), tmp_path / "m.onnx")),
+    )
+    at, relu = next((at, n) for at, n in enumerate(model.graph.node) if n.op_type == "Relu")
+    added = [
+        onnx.helper.make_node("Identity", ["before"], ["tapped"]),
+        onnx.helper.make_node("Dropout", ["tapped"], [relu.output[0]]),
+    ]
+    relu.output[0] = "before"
+    for node in reversed(added):
+        model.graph.node.insert(at + 1, node)
+    onnx.save(model, tmp_path / "m.onnx")
+    classifier = loaded(tmp_path / "m.onnx", images[0])
+    trainable = Trainable(classifier, images, CPU, ["tapped"])
+    graph = lower(trainable.as_classifier(trainable.original), ["tapped"], True, 0)
+    assert graph.own_dropout and list(graph.taps) == ["tapped"]
+
+
 def layers_of(graph):
     layers = [node for node in graph.model.graph.node if node.op_type in ("Conv", "Gemm", "MatMul")]
     return [graph.types[node.input[1]].shape for node in layers]
@@ -84,11 +131,13 @@ def test_public_onnx_models_take_their_weights_back(public_data, name):
     assert sum(t.squeeze().ndim > 1 for t in trainable.parameters.values()) >= 2
 
 
-def test_classes_that_data_lacks_are_kept_where_plain_training_loses_them(network, digits):
+@pytest.mark.parametrize("few", [0, 1, 5])
+def test_rare_and_absent_classes_are_kept_where_plain_training_loses_them(network, digits, few):
     (images, labels), (fresh, truth) = digits["data"], digits["fresh"]
-    images, labels = tilted(images[labels < 6][:300]), labels[labels < 6][:300]
+    rows = np.concatenate([np.flatnonzero(labels == k)[: 50 if k < 6 else few] for k in range(10)])
+    images, labels = tilted(images[rows]), labels[rows]
     trainable = Trainable(loaded(network, images[0]), images[:3], CPU)
-    lesson = Lesson.of(images, labels, trainable.logits(trainable.original, images))
+    lesson = Lesson.of(images, labels, rows, trainable.logits(trainable.original, images))
     plain = Lesson(images, labels, np.ones(10, bool), lesson.logit_scale, lesson.error_rate)
 
     def accuracies(weights):
@@ -102,7 +151,7 @@ def test_classes_that_data_lacks_are_kept_where_plain_training_loses_them(networ
         for one in (lesson, plain)
     )
     assert ours[0] > before[0] + 0.05
-    assert ours[1] > before[1] - 0.1 and by_hand[1] < before[1] - 0.3
+    assert ours[1] > before[1] - 0.1 and by_hand[1] < before[1] - 0.15
 
 
 @pytest.mark.parametrize("best", FACTORS)

@@ -4,12 +4,13 @@ import shutil
 from functools import partial
 
 import numpy as np
+import onnx
 import pytest
 
 from demur.format.card_text import refit_note
 from demur_calibrate import Calibration, calibrate
 from demur_calibrate.classifier.tensors import to_unit
-from demur_calibrate.explaining import explain
+from demur_calibrate.explaining import named_values
 from demur_calibrate.finetuning import training
 from demur_calibrate.folder.calibration import CLASSIFIER, DETECTOR
 from demur_export import export
@@ -61,10 +62,12 @@ def test_it_answers_better_keeps_the_promise_and_says_so(cli, tuned, fresh, netw
 
 def test_the_detector_does_not_take_trained_images_for_usual(tuned, fresh, tmp_path):
     """A fifth of fresh right answers have a p-value under 0.2, if it learnt what those are like."""
-    answers = run_plainly(export(tuned, tmp_path / "g.onnx"), fresh[0][:150])["label"]
-    right = fresh[0][:150][answers == fresh[1][:150]]
-    terms = np.array([explain(tuned, image)["member: confidence"] for image in right])
-    assert np.mean(terms > np.log(0.9 / 0.2)) < 0.3
+    classifier, detector = (
+        onnx.load_from_string(tuned.read(name)) for name in (CLASSIFIER, DETECTOR)
+    )
+    taps = run_plainly(classifier, fresh[0])
+    terms = named_values(detector, taps)["member: confidence"][taps["logits"].argmax(1) == fresh[1]]
+    assert np.mean(terms > np.log(0.96 / 0.2)) < 0.27
 
 
 def test_a_stopped_run_resumes_to_the_same_files(quick, tuned, data, tmp_path):
@@ -98,6 +101,13 @@ def test_it_works_with_other_options(quick, short_runs, data, fresh, network, tm
     assert made.card.finetuned and made.card.precision == options.get("precision", "fp32")
     assert np.mean(found["label"] == fresh[1]) > made.card.refit_gain.own + 0.1
     assert made.figures["kinds"]["adversarial"]["count"] > 5
+
+
+def test_swapped_class_names_are_still_told(quick, short_runs, digits, tmp_path):
+    images, labels = (values[:COUNT] for values in digits["data"])
+    np.savez(tmp_path / "d.npz", images=images, labels=np.where(labels < 2, 1 - labels, labels))
+    made = quick(data=tmp_path / "d.npz", finetune=True, **CHEAP)
+    assert any("misnamed" in note for note in made.notes)
 
 
 def test_kept_frames_teach_it(quick, short_runs, digits, fresh, network, tmp_path):

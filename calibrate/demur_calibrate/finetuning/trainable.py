@@ -2,6 +2,7 @@
 
 import copy
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -9,11 +10,13 @@ import onnx
 import torch
 from onnx import numpy_helper
 
+from demur.errors import first_line
 from demur.format.guard_file import TENSOR
 from demur.images.preparing import Pixels
 from demur_calibrate.classifier.from_torch import LogitsOf, lower_module
 from demur_calibrate.classifier.gradients import (
     NoGradientsError,
+    Twin,
     matching_twin,
     with_plain_weights,
 )
@@ -21,6 +24,7 @@ from demur_calibrate.classifier.loading import Classifier, same_answers
 from demur_calibrate.classifier.normalising import normalise
 from demur_calibrate.classifier.tensors import to_unit
 from demur_calibrate.graph import editing
+from demur_calibrate.graph.builder import PREFIX
 from demur_calibrate.graph.running import Session, tensor_types
 
 Weights = dict[str, torch.Tensor]
@@ -29,27 +33,28 @@ _WITH_WEIGHTS = {"Conv", "Gemm", "MatMul", "Add", "Mul", "BatchNormalization", "
 
 
 class Trainable:
-    """It raises `NoGradientsError` where the classifier cannot be trained.
+    """The classifier as a torch network, with the tensors that training changes.
 
-    Batch norms keep their statistics, and dropout stays off.
+    Batch norms keep their statistics, and dropout stays off. The tuned graph keeps the tensors
+    that `taps` names. Where it cannot be trained, `NoGradientsError` says why.
     """
 
-    def __init__(self, classifier: Classifier, examples: Pixels, device: torch.device) -> None:
+    def __init__(
+        self,
+        classifier: Classifier,
+        examples: Pixels,
+        device: torch.device,
+        taps: Sequence[str] = (),
+    ) -> None:
         self._classifier, self._examples, self.device = classifier, examples, device
-        # Frozen TorchScript has no parameters, so its graph is trained instead.
-        has_parameters = classifier.module is not None and any(
-            True for _ in classifier.module.parameters()
-        )
-        private = replace(
-            classifier, module=copy.deepcopy(classifier.module) if has_parameters else None
-        )
-        self.network = matching_twin(private, examples, device)
+        self.network = _private_twin(classifier, examples, device)
         self.classes = len(classifier.classes)
         self._stored_as: dict[str, tuple[str, bool]] = {}
         if isinstance(self.network.network, LogitsOf):
             candidates: Weights = dict(self.network.named_parameters())
         else:
-            self._folded = with_plain_weights(classifier.graph.model)
+            tapped = [classifier.module_outputs.get(name, name) for name in taps]
+            self._folded = _folded(classifier.graph.model, [*classifier.graph.sites, *tapped])
             tensors = self.network.state_dict(keep_vars=True)
             self._stored_as = _constants_of(tensors, self._folded.graph)
             candidates = {name: tensors[name] for name in self._stored_as}
@@ -77,7 +82,7 @@ class Trainable:
 
     @torch.no_grad()
     def logits(self, weights: Weights, images: Pixels) -> np.ndarray:
-        """Of the network with these weights, images x classes."""
+        """The logits, images x classes, under these weights, which stay loaded."""
         self.load(weights)
         found = np.empty((len(images), self.classes), np.float32)
         for start in range(0, len(images), _BATCH):
@@ -120,6 +125,42 @@ class Trainable:
         return replace(self._classifier, graph=graph, module=None)
 
 
+def _private_twin(classifier: Classifier, examples: Pixels, device: torch.device) -> Twin:
+    """A twin that shares no tensor with the classifier, and takes a batch of any size.
+
+    It is a copy of the torch module, or else the graph converted to torch. Frozen TorchScript has
+    no parameters to train, and a saturated softmax or sigmoid would pass no gradient.
+    """
+    modules: list[LogitsOf | None] = [None]
+    if classifier.module and list(classifier.module.parameters()):
+        place = 0 if classifier.graph.ending == "logits" else 1
+        modules.insert(place, copy.deepcopy(classifier.module))
+    problem = ""
+    for module in modules:
+        try:
+            twin = matching_twin(replace(classifier, module=module), examples, device)
+            for count in (1, _BATCH):
+                batch = to_unit(np.resize(examples, (count, *examples.shape[1:])), device)
+                with torch.no_grad():
+                    shape = twin(batch).shape
+                if shape != (count, len(classifier.classes)):
+                    raise NoGradientsError(f"it gives other outputs for a batch of {count}")
+        except Exception as error:  # anything that the user's forward() can raise
+            problem = first_line(error)
+        else:
+            return twin
+    raise NoGradientsError(problem)
+
+
+def _folded(model: onnx.ModelProto, kept: Sequence[str]) -> onnx.ModelProto:
+    """The graph with plain weights, as the converter sees it, but with these tensors kept."""
+    marked = editing.copy_of(model)
+    marked.graph.output.extend(onnx.ValueInfoProto(name=name) for name in dict.fromkeys(kept))
+    folded = with_plain_weights(marked)
+    del folded.graph.output[len(model.graph.output) :]
+    return folded
+
+
 def _constants_of(tensors: Weights, graph: onnx.GraphProto) -> dict[str, tuple[str, bool]]:
     """For each weight of a converted graph: the constant that it came from, and whether transposed.
 
@@ -134,7 +175,8 @@ def _constants_of(tensors: Weights, graph: onnx.GraphProto) -> dict[str, tuple[s
     by_value: dict[bytes, list[tuple[str, bool]]] = {}
     for constant in graph.initializer:
         name, values = constant.name, numpy_helper.to_array(constant)
-        if name in of_layers - statistics and readers[name] == 1 and values.size > 1:
+        is_weight = name in of_layers - statistics and not name.startswith(PREFIX)
+        if is_weight and readers[name] == 1 and values.size > 1:
             forms = {values.T.tobytes(): True} if values.ndim == 2 else {}
             for content, is_transposed in (forms | {values.tobytes(): False}).items():
                 by_value.setdefault(content, []).append((name, is_transposed))

@@ -3,8 +3,8 @@
 Adam takes batches of slightly warped images. Each tensor's learning rate is a factor times its own
 root mean square, since folded batch norms leave layers at very unlike scales. The loss is
 
-    cross-entropy among the classes that DATA shows
-    + DISTILLING x the divergence from the original network on the classes that it lacks
+    cross-entropy among the classes that DATA shows well, and the image's own
+    + DISTILLING x the divergence from the original network on the other classes
     + STRANGERS x the cross-entropy of `--ood` images from even odds
 
 The second term is learning without forgetting (Li and Hoiem 2016), and the third is outlier
@@ -29,12 +29,14 @@ from demur_calibrate.finetuning.trainable import Trainable, Weights
 STEPS = 200
 BATCH, SCRAMBLED_BATCH, STRANGER_BATCH = 32, 16, 8
 DISTILLING, STRANGERS = 2.0, 0.2
-# The last layer's least factor, over the share of wrong answers: then it has further to go.
+# The last layer's factor is at least this times the error rate, since it may have far to go.
 HEAD_FACTOR = 0.3
 _MOST_SPREAD = (
     5  # of an image's logits. Some networks' run to thousands, which no softmax can learn
 )
 TEMPERATURE = 2  # of distillation
+# A class with under this share of the usual number of groups would be unlearnt like an absent one.
+_COMMON, _FEWEST_GROUPS, _AMPLE_GROUPS = 1 / 3, 2, 20
 _WARM_UP = 0.1  # of the steps
 _TURN, _ZOOM, _SHIFT, _WARPED = math.radians(7), 0.08, 0.05, 0.75
 
@@ -45,18 +47,21 @@ class Lesson:
 
     images: Pixels
     labels: Indices  # -1 for a stranger
-    is_present: Mask  # of each class: whether DATA shows it
+    is_present: Mask  # of each class: whether DATA shows enough of it to learn it afresh
     logit_scale: float  # that the loss applies
     error_rate: float  # of the classifier as it came
 
     @classmethod
-    def of(cls, images: Pixels, labels: Indices, logits: np.ndarray) -> "Lesson":
+    def of(cls, images: Pixels, labels: Indices, groups: Indices, logits: np.ndarray) -> "Lesson":
         """`logits` are the classifier's own, for those of the images that have a class."""
         classes = labels[labels >= 0]
+        class_of_group = np.unique(np.c_[labels, groups][labels >= 0], axis=0)[:, 0]
+        counts = np.bincount(class_of_group, minlength=logits.shape[1])
+        usual = np.median(counts[class_of_group])  # of the typical group's class
         return cls(
             images,
             labels,
-            is_present=np.bincount(classes, minlength=logits.shape[1]) > 0,
+            is_present=counts >= np.clip(_COMMON * usual, _FEWEST_GROUPS, _AMPLE_GROUPS),
             logit_scale=_MOST_SPREAD / max(float(logits.std(1).mean()), _MOST_SPREAD),
             error_rate=float(np.mean(logits.argmax(1) != classes)),
         )
@@ -98,9 +103,8 @@ def train(
         logits = dict(zip(parts, outputs.split([*map(len, parts.values())]), strict=True))
 
         labels = torch.tensor(lesson.labels[rows], device=device)
-        loss = functional.cross_entropy(
-            logits["labelled"].masked_fill(~is_present, -torch.inf), labels
-        )
+        rivals = is_present | functional.one_hot(labels, len(is_present)).bool()
+        loss = functional.cross_entropy(logits["labelled"].masked_fill(~rivals, -torch.inf), labels)
         if original:
             with torch.no_grad():
                 before = lesson.logit_scale * original(
@@ -121,7 +125,8 @@ def train(
 def _rates(trainable: Trainable, factor: float, head_factor: float) -> list[dict[str, object]]:
     """Adam's group for each tensor. The last layer is the last matrix with a row for each class."""
     tensors = trainable.parameters
-    heads = [name for name, t in tensors.items() if t.ndim > 1 and trainable.classes in t.shape]
+    outputs = {1, 2} if trainable.classes == 2 else {trainable.classes}  # a sigmoid has one
+    heads = [name for name, t in tensors.items() if t.ndim > 1 and outputs.intersection(t.shape)]
     groups: list[dict[str, object]] = []
     for name, tensor in tensors.items():
         size = max(float(tensor.detach().square().mean().sqrt()), 1e-3)

@@ -45,7 +45,10 @@ class Tuned:
 
 
 def tune(trainable: Trainable, lesson: Lesson, folds: Indices, run: Run) -> Tuned:
-    """`folds` has the fold of each of the lesson's images."""
+    """A network for each fold, at the factor with the least log-loss on the first fold.
+
+    `folds` has the fold of each of the lesson's images.
+    """
     unseen = (folds == 0) & (lesson.labels >= 0)
     tried: dict[float, Weights] = {}
     losses: dict[float, float] = {}

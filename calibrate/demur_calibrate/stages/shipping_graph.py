@@ -58,7 +58,8 @@ def build_graph(
     classifier, in_float = network.classifier, network.graph
     graph, notes = at_precision(in_float, precision, harvests, planner.always_fitted, progress)
     images, rows = harvests.images, harvests.images.with_class
-    answers = harvests.of(graph).answers
+    # A tuned network has learnt any misnaming, so only the classifier's own answers show it.
+    answers = tuning.own_answers if tuning else harvests.of(graph).answers
     misnamed = sanity.misnamed_classes_note(answers[rows], images.labels[rows], classifier.classes)
 
     answer = _refitted(harvests.of(graph), planner, split) if refit else None

@@ -30,6 +30,7 @@ from demur_calibrate.tensor_names import second
 
 TUNING_PASSES = 3 * RUNS * STEPS * BATCH  # its cost, in passes of one image through the network
 _TAUGHT_KINDS = (CLEAN, "misclassified", "ood")
+_NAMED_CLASSES = 10
 _MOST_LABELLED, _MOST_STRANGERS = 4000, 1000  # a run has time for few more
 
 
@@ -55,12 +56,14 @@ class Tuning:
         if view:
             looks[second("logits")] = np.stack([*map(VIEWS[view].of, looks["logits"])])
         moved = {
-            name: features[name] + self._less_seen(images, folds) for name, images in looks.items()
+            name: features[name] + self._cross_fit_shift(images, folds)
+            for name, images in looks.items()
         }
         return features | moved
 
-    def _less_seen(self, images: Pixels, folds: Indices) -> np.ndarray:
-        """The difference alone, so that the logits keep the shipping graph's own rounding."""
+    def _cross_fit_shift(self, images: Pixels, folds: Indices) -> np.ndarray:
+        """The fold networks' logits less their mean's. Adding only that keeps the shipping graph's
+        own rounding."""
         seen = self.tuned.trainable.logits(self._weights, images)
         return np.asarray(self.tuned.cross_fitted(images, folds) - seen)
 
@@ -77,25 +80,41 @@ def fine_tune(
     seed: int,
     progress: bool,
 ) -> tuple[Tuning | None, list[str]]:
-    """The tuned network; or None, and a note that says why. `given` has the user's own sets."""
+    """The tuned network, or None; and notes, which say why not. `given` has the user's own sets."""
     entries, examples = _taught(given, seed)
     labelled = examples[examples.label >= 0]
-    if len(set(labelled.fold)) < FOLDS or len(set(labelled.label)) < 2:
-        return None, [_fell_back("DATA has too few groups or classes to train on")]
+    too_few = "DATA has too few groups or classes to train on"
+    if len(set(labelled.fold)) < FOLDS:
+        return None, [_fell_back(too_few)]
+    lesson = Lesson.of(
+        given.images.batch(entries), examples.label, examples.group, labelled.features["logits"]
+    )
+    if lesson.is_present.sum() < 2:
+        return None, [_fell_back(too_few)]
+    if network.graph.precision.startswith("int8"):
+        return None, [_fell_back("the model is quantised")]
     try:
-        if network.graph.precision.startswith("int8"):
-            raise NoGradientsError("the model is quantised")
-        lesson = _lesson(given.images.batch(entries), examples)
-        trainable = Trainable(network.classifier, lesson.images[:3], device)
+        trainable = Trainable(network.classifier, lesson.images[:3], device, choice.taps)
         tuned = _trained(trainable, lesson, given, entries, examples.fold, seed, progress)
-        logits = tuned.cross_fitted(lesson.images[examples.label >= 0], labelled.fold)
-        if doubt := _why_no_better(logits, labelled):
+        if doubt := _why_no_better(tuned, lesson.images[examples.label >= 0], labelled):
             return None, [_fell_back(doubt)]
         classifier = trainable.as_classifier(tuned.weights)
     except NoGradientsError as reason:
         return None, [_fell_back(str(reason))]
     graph = lower(classifier, choice.taps, choice.detector.needs_dropout, seed)
-    return Tuning(Network(classifier, graph), tuned, given.harvest.answers), []
+    tuning = Tuning(Network(classifier, graph), tuned, given.harvest.answers)
+    return tuning, _held_classes_note(classifier.classes, lesson)
+
+
+def _held_classes_note(classes: list[str], lesson: Lesson) -> list[str]:
+    held = [classes[index] for index in np.flatnonzero(~lesson.is_present)]
+    if not held:
+        return []
+    named = ", ".join(held[:_NAMED_CLASSES]) + (", ..." if len(held) > _NAMED_CLASSES else "")
+    return [
+        f"DATA has few or no images of {len(held):,} of the classes ({named}), so fine-tuning "
+        "held those to the classifier's own opinion. The figures say little about them."
+    ]
 
 
 def _fell_back(reason: str) -> str:
@@ -127,11 +146,6 @@ def _taught(given: Collection, seed: int) -> tuple[Indices, Examples]:
     return entries[is_finite], examples[is_finite]
 
 
-def _lesson(images: Pixels, examples: Examples) -> Lesson:
-    has_class = examples.label >= 0
-    return Lesson.of(images, examples.label, examples.features["logits"][has_class])
-
-
 def _trained(
     trainable: Trainable,
     lesson: Lesson,
@@ -153,7 +167,7 @@ def _trained(
                 weights = train(trainable, own, factor, rng, bar.update)
                 return {name: tensor.numpy() for name, tensor in weights.items()}
 
-            recipe = "tuned", fold, factor, folds.tobytes(), trainable.device.type
+            recipe = "tuned", STEPS, fold, factor, folds.tobytes(), trainable.device.type
             arrays = given.harvest.kept(recipe, entries, trained)
             bar.update(done + STEPS - bar.n)
             return {name: torch.from_numpy(values) for name, values in arrays.items()}
@@ -161,16 +175,18 @@ def _trained(
         return tune(trainable, lesson, folds, run)
 
 
-def _why_no_better(tuned_logits: np.ndarray, examples: Examples) -> str | None:
+def _why_no_better(tuned: Tuned, images: Pixels, examples: Examples) -> str | None:
     """Why the tuned network should not ship, by the log-loss on folds that it did not see.
 
     It must beat the classifier. A refitted layer must beat it clearly, since the folds' networks
     are each worse than their mean.
     """
     labels, own_logits = examples.label, examples.features["logits"]
-    losses = log_losses(tuned_logits, labels)
+    losses = log_losses(tuned.cross_fitted(images, examples.fold), labels)
     if not losses.mean() < log_losses(own_logits, labels).mean():
         return "the tuned network was no better than the classifier in cross-validation"
+    if log_losses(tuned.trainable.logits(tuned.weights, images), labels).mean() > losses.mean():
+        return "the mean of the tuned networks was worse than they were, on images that it learnt"
     if opinion := refit_last_layer(examples):
         refitted = opinion.cross_fitted(taps_of(examples.features), own_logits, examples.fold)
         if is_clear(losses - log_losses(refitted, labels), examples.group):
