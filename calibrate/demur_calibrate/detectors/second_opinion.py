@@ -75,12 +75,12 @@ class Opinion:
 
 def fit_opinion(examples: Examples) -> Opinion | None:
     """The second opinion. None where groups are too few, or it has shrunk to the logits."""
-    examples = examples[_is_labelled(examples)]
     if "misclassified" not in examples.outcome:
         return None  # it could only learn to reorder right answers
     opinion = refit_last_layer(examples)
     if opinion is None or not opinion.layer.weights.any():
         return None
+    examples = examples[_is_labelled(examples)]
     x, logits = _mean_of_looks(examples.features)
     refitted = opinion.cross_fitted(x, logits, examples.fold)
     labels, answers = examples.label, examples.features["logits"].argmax(1)
@@ -102,17 +102,18 @@ def fit_opinion(examples: Examples) -> Opinion | None:
 
 
 def refit_last_layer(examples: Examples) -> Opinion | None:
-    """z' of these labelled examples, which may be just t z. None where groups are too few."""
+    """z' of the labelled examples, which may be just t z. None where groups are too few."""
     known = teachable_classes(examples)
     # It has no say in other answers, and a stray label of another class would weigh far too much.
-    examples = examples[known[examples.features["logits"].argmax(1)] & known[examples.label]]
-    if len(set(examples.fold)) < 2:
+    answers = examples.features["logits"].argmax(1)
+    taught = _is_labelled(examples) & known[answers] & known[examples.label]
+    labels, folds = examples.label[taught], examples.fold[taught]
+    if len(set(folds)) < 2:
         return None
-    x, logits = _mean_of_looks(examples.features)
-    labels, folds = examples.label, examples.fold
+    x, logits = _mean_of_looks(examples[taught].features)
     weights = 1 / (np.bincount(labels) + _IMAGINED)[labels]
     weights /= weights.mean()
-    groups = len(set(examples.group))
+    groups = len(set(examples.group[taught]))
 
     [own_scale] = _stack([logits], labels, weights, groups)
     residuals = -softmax(own_scale * logits, 1).astype(np.float32)
@@ -122,7 +123,7 @@ def refit_last_layer(examples: Examples) -> Opinion | None:
 
     def ridges(rows: Mask) -> list[Linear]:
         fits = [
-            Ridge(penalty * x.shape[1]).fit(x[rows], residuals[rows], weights[rows])
+            Ridge(penalty * x.shape[1], copy_X=False).fit(x[rows], residuals[rows], weights[rows])
             for penalty in PENALTIES
         ]
         return [Linear(fit.coef_.T, fit.intercept_) for fit in fits]

@@ -115,7 +115,7 @@ def train(
         if len(strangers):
             loss = loss - STRANGERS * logits["strangers"].log_softmax(1).mean()
         optimiser.zero_grad()
-        loss.backward()  # type: ignore[no-untyped-call]
+        loss.backward()
         optimiser.step()
         schedule.step()
         advance()
@@ -175,6 +175,8 @@ def _affine(
     height, width = pixels.shape[2:]
     cos, sin = np.cos(angles) / zooms, np.sin(angles) / zooms
     rows = [[cos, -sin * height / width, 2 * shifts[0]], [sin * width / height, cos, 2 * shifts[1]]]
-    matrices = torch.tensor(np.moveaxis(rows, 2, 0), dtype=pixels.dtype, device=pixels.device)
+    matrices = torch.tensor(
+        np.moveaxis(np.array(rows), 2, 0), dtype=pixels.dtype, device=pixels.device
+    )
     grid = functional.affine_grid(matrices, list(pixels.shape), align_corners=False)
     return functional.grid_sample(pixels, grid, padding_mode="border", align_corners=False)

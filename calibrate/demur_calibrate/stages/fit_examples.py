@@ -24,11 +24,16 @@ AsIfUnseen = Callable[[Family, Indices, Features, Indices], Features]
 def fit_examples(
     collection: Collection, keep_degraded: bool, as_if_unseen: AsIfUnseen | None
 ) -> Examples:
-    images, batches = collection.images, []
+    images, descriptions = collection.images, []
+    in_fit_part = [collection.in_part(family, FIT) for family in collection.families]
+    most = sum(int(wanted.sum()) for wanted in in_fit_part)
+    # Filled in place, since joining batches would hold a wide network's activations twice.
+    taps: Features = {}
+    count = 0
     folds = collection.folds()
     left_out = (IGNORED,) if keep_degraded else (IGNORED, DEGRADED)
-    for family in collection.families:
-        for positions, features in collection.harvest.read(family, collection.in_part(family, FIT)):
+    for family, wanted in zip(collection.families, in_fit_part, strict=True):
+        for positions, features in collection.harvest.read(family, wanted):
             sources = family.sources[positions]
             if as_if_unseen and not family.attack:  # an attack is aimed at the answer that ships
                 features = as_if_unseen(family, positions, features, folds[sources])
@@ -44,7 +49,12 @@ def fit_examples(
                 "fold": folds[sources],
             }
             rows = finite & ~np.isin(outcome, left_out)
-            batches.append({name: values[rows] for name, values in (features | columns).items()})
-    arrays = joined(batches)
-    described = [arrays.pop(name) for name in ("outcome", "member", "label", "group", "fold")]
-    return Examples(arrays, *described)
+            descriptions.append({name: values[rows] for name, values in columns.items()})
+            taps = taps or {
+                name: np.empty((most, values.shape[1]), np.float32)
+                for name, values in features.items()
+            }
+            for name, values in taps.items():
+                values[count : count + rows.sum()] = features[name][rows]
+            count += rows.sum()
+    return Examples({name: values[:count] for name, values in taps.items()}, **joined(descriptions))
