@@ -36,9 +36,7 @@ class DetectorGraph(Builder):
         self._answer = self.column(self.op("Cast", ranking, to=onnx.TensorProto.INT32), 0)
         is_answer = self.op("Equal", self._answer, self.constant(np.arange(self.classes), np.int32))
         # Adding this to some logits takes the answer out of their softmax.
-        self._answer_mask = self.op(
-            "Mul", self.op("Cast", is_answer, to=onnx.TensorProto.FLOAT), LOWEST
-        )
+        self._answer_mask = self.op("Where", is_answer, LOWEST, 0)
         self.label = self.reshape(self._answer, -1, output="label")  # N
         self.log_odds = self.log_odds_under("logits")  # N x 1
         # Max, Relu and TopK can swallow a NaN, so a formula lists what it gives them here.
