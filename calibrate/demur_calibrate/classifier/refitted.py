@@ -63,7 +63,7 @@ class Layer:
         graph = Builder("refit")
         graph.op("Identity", self.add_to(graph, "x", "z"), output="refitted")
         widths = {"x": len(self.weights), "z": len(self.known)}
-        return Session(graph.model(widths, [onnx.ValueInfoProto(name="refitted")]), 4096)
+        return Session(graph.model(widths, [onnx.ValueInfoProto(name="refitted")]))
 
 
 def taps_of(features: Features) -> NDArray[np.floating]:

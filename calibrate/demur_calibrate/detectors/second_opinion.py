@@ -80,13 +80,13 @@ def fit_opinion(examples: Examples) -> Opinion | None:
     opinion = refit_last_layer(examples)
     if opinion is None or not opinion.layer.weights.any():
         return None
-    examples = examples[_is_labelled(examples)]
-    x, logits = _mean_of_looks(examples.features)
-    refitted = opinion.cross_fitted(x, logits, examples.fold)
-    labels, answers = examples.label, examples.features["logits"].argmax(1)
+    labelled = _is_labelled(examples)
+    x, logits = _mean_of_looks(examples[labelled].features)
+    refitted = opinion.cross_fitted(x, logits, examples.fold[labelled])
+    labels, answers = examples.label[labelled], examples.features["logits"].argmax(1)[labelled]
     was_right, is_right = answers == labels, refitted.argmax(1) == labels
     mended = is_right.astype(float) - was_right
-    opinion = replace(opinion, answers_better=is_clear(mended, examples.group))
+    opinion = replace(opinion, answers_better=is_clear(mended, examples.group[labelled]))
 
     known = opinion.layer.known
     if known.all():
@@ -121,17 +121,13 @@ def refit_last_layer(examples: Examples) -> Opinion | None:
     scaler = Scaler.of(x, QUIET_CHANNEL)
     x = scaler(x)
 
-    def ridges(rows: Mask) -> list[Linear]:
-        fits = [
-            Ridge(penalty * x.shape[1], copy_X=False).fit(x[rows], residuals[rows], weights[rows])
-            for penalty in PENALTIES
-        ]
-        return [Linear(fit.coef_.T, fit.intercept_) for fit in fits]
-
-    by_fold = [ridges(folds != fold) for fold in range(FOLDS)]
-    corrections = np.zeros((len(PENALTIES), *logits.shape))
+    by_fold = [_ridges(x, residuals, weights, folds != fold) for fold in range(FOLDS)]
+    of_all = _ridges(x, residuals, weights, np.ones(len(x), bool))
+    corrections = np.zeros((len(PENALTIES), *logits.shape), np.float32)
     for fold, own in enumerate(by_fold):
-        corrections[:, folds == fold] = [ridge(x[folds == fold]) for ridge in own]
+        for correction, ridge in zip(corrections, own, strict=True):
+            correction[folds == fold] = ridge(x[folds == fold])
+    del x, residuals  # a wide network needs that memory for the next step
     scale, *shares = _stack([logits, *corrections], labels, weights, groups)
 
     def layer_of(ridges: list[Linear]) -> Layer:
@@ -141,8 +137,16 @@ def refit_last_layer(examples: Examples) -> Opinion | None:
         ).after(scaler)
         return Layer(scale, correction.weights, correction.bias, known, own_scale)
 
-    whole = layer_of(ridges(np.ones(len(x), bool)))
-    return Opinion(whole, [*map(layer_of, by_fold)])
+    return Opinion(layer_of(of_all), [*map(layer_of, by_fold)])
+
+
+def _ridges(x: Matrix, residuals: Matrix, weights: Matrix, rows: Mask) -> list[Linear]:
+    """The ridge regression of these rows' residuals on x, at each penalty."""
+    fits = [
+        Ridge(penalty * x.shape[1], copy_X=False).fit(x[rows], residuals[rows], weights[rows])
+        for penalty in PENALTIES
+    ]
+    return [Linear(fit.coef_.T, fit.intercept_) for fit in fits]
 
 
 def teachable_classes(examples: Examples) -> Mask:
@@ -196,7 +200,7 @@ def _stack(logits: list[Matrix], labels: Indices, weights: Matrix, groups: int) 
     """
     parts = np.array(logits, np.float64)
     parts -= parts.mean(2, keepdims=True)
-    spreads = parts.std((1, 2)) + 1e-12  # some networks' logits run to thousands
+    spreads = np.array([part.std() for part in parts]) + 1e-12  # logits can run to thousands
     parts /= spreads[:, None, None]
     targets = np.full(parts.shape[1:], 1 / groups / parts.shape[2])
     targets[np.arange(len(labels)), labels] += 1 - 1 / groups
