@@ -18,6 +18,11 @@ def joined(batches: Sequence[Features]) -> Features:
     return {name: np.concatenate([batch[name] for batch in batches]) for name in shared}
 
 
+def finite_rows(features: Features) -> NDArray[np.bool_]:
+    """Which images have only finite values, in every one of these matrices."""
+    return np.asarray(np.all([np.isfinite(values).all(1) for values in features.values()], 0))
+
+
 def npz_bytes(arrays: Mapping[str, NDArray[Any]]) -> bytes:
     content = io.BytesIO()
     np.savez(content, allow_pickle=False, **arrays)

@@ -31,9 +31,8 @@ BATCH, SCRAMBLED_BATCH, STRANGER_BATCH = 32, 16, 8
 DISTILLING, STRANGERS = 2.0, 0.2
 # The last layer's factor is at least this times the error rate, since it may have far to go.
 HEAD_FACTOR = 0.3
-_MOST_SPREAD = (
-    5  # of an image's logits. Some networks' run to thousands, which no softmax can learn
-)
+# Of an image's logits. Some networks' run to thousands, which no softmax can learn.
+_MOST_SPREAD = 5
 TEMPERATURE = 2  # of distillation
 # A class with under this share of the usual number of groups would be unlearnt like an absent one.
 _COMMON, _FEWEST_GROUPS, _AMPLE_GROUPS = 1 / 3, 2, 20

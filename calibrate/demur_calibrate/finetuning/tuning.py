@@ -7,6 +7,7 @@ from every image. The folds' networks also show how it answers images that it ha
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.optimize import minimize_scalar
@@ -29,8 +30,9 @@ class Tuned:
     trainable: Trainable
     unaware: list[Weights]  # for each fold, the network that was trained without it
 
-    @property
+    @cached_property
     def weights(self) -> Weights:
+        """The tuned network's: the mean of the folds' weights."""
         return {
             name: sum(one[name] for one in self.unaware) / len(self.unaware)  # type: ignore[misc]
             for name in self.unaware[0]

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from demur_calibrate.activations.collection import Collection
-from demur_calibrate.arrays import Features, Indices, joined
+from demur_calibrate.arrays import Features, Indices, finite_rows, joined
 from demur_calibrate.data.split import FIT
 from demur_calibrate.detectors.examples import Examples
 from demur_calibrate.families.family import Family
@@ -40,7 +40,7 @@ def fit_examples(
             outcome = outcomes(family.kind, features["logits"].argmax(1), images.labels[sources])
             if family.kind == "misclassified":
                 outcome = np.where(outcome == IGNORED, CONFIRMED, outcome)
-            finite = np.all([np.isfinite(values).all(1) for values in features.values()], 0)
+            finite = finite_rows(features)
             columns = {
                 "outcome": outcome,
                 "member": np.where(outcome == "ood", "ood", family.member),

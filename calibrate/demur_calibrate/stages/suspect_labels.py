@@ -10,7 +10,7 @@ import numpy as np
 from scipy.special import log_softmax
 
 from demur_calibrate.activations.harvest import Harvest
-from demur_calibrate.arrays import Indices, joined
+from demur_calibrate.arrays import Indices, finite_rows, joined
 from demur_calibrate.classifier.refitted import taps_of
 from demur_calibrate.data.catalogue import Catalogue
 from demur_calibrate.data.split import group_folds
@@ -73,5 +73,5 @@ def _opinion(
     labels = images.labels[rows]
     outcome = outcomes(CLEAN, features["logits"].argmax(1), labels)
     examples = Examples(features, outcome, outcome, labels, images.groups[rows], folds[rows])
-    finite = np.all([np.isfinite(values).all(1) for values in features.values()], 0)
+    finite = finite_rows(features)
     return refit_last_layer(examples[finite]) if finite.any() else None

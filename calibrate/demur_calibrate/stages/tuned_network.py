@@ -1,14 +1,13 @@
 """`--finetune`: the network with its weights trained on the fit part, where that is better."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 import torch
 
 from demur.images.preparing import Pixels
 from demur_calibrate.activations.collection import Collection
-from demur_calibrate.arrays import Features, Indices, joined
+from demur_calibrate.arrays import Features, Indices, finite_rows, joined
 from demur_calibrate.classifier.gradients import NoGradientsError
 from demur_calibrate.classifier.lowered import lower
 from demur_calibrate.classifier.refitted import taps_of
@@ -64,12 +63,8 @@ class Tuning:
     def _cross_fit_shift(self, images: Pixels, folds: Indices) -> np.ndarray:
         """The fold networks' logits less their mean's. Adding only that keeps the shipping graph's
         own rounding."""
-        seen = self.tuned.trainable.logits(self._weights, images)
+        seen = self.tuned.trainable.logits(self.tuned.weights, images)
         return np.asarray(self.tuned.cross_fitted(images, folds) - seen)
-
-    @cached_property
-    def _weights(self) -> Weights:
-        return self.tuned.weights
 
 
 def fine_tune(
@@ -142,7 +137,7 @@ def _taught(given: Collection, seed: int) -> tuple[Indices, Examples]:
     examples = Examples(
         features, outcome, outcome, labels, images.groups[entries], given.folds()[entries]
     )
-    is_finite = np.all([np.isfinite(values).all(1) for values in features.values()], 0)
+    is_finite = finite_rows(features)
     return entries[is_finite], examples[is_finite]
 
 

@@ -9,6 +9,7 @@ one with most of the shares rejects nearly all that it would alone.
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,14 +26,18 @@ KNOTS = (0.5, 0.1, 0.3, 0.7, 0.9)  # quantiles of each signal. The first has a h
 # To every member but confidence, a class that DATA lacks looks like an error. For such an answer
 # they keep this much of their shares, which still rejects what is far out.
 UNFAMILIAR_SHARE = 0.02
-# Its scale jumps for answers of classes that DATA lacks, which an SVM would learn as errors.
-_ONLY_CONFIDENCE = (REFITTED_LOG_ODDS,)
+_Signal = TypeVar("_Signal")  # its values, or its tensor
+
+
+def _read_by_svms(signals: Mapping[str, _Signal]) -> dict[str, _Signal]:
+    """All signals but the refitted log-odds. Their scale jumps for answers of classes that DATA
+    lacks, which an SVM would learn as errors."""
+    return {name: signal for name, signal in signals.items() if name != REFITTED_LOG_ODDS}
 
 
 def for_the_svms(signals: Features) -> Matrix:
     """The signals that the learnt members read, side by side."""
-    read = [values for name, values in signals.items() if name not in _ONLY_CONFIDENCE]
-    return np.hstack(read).astype(np.float64)
+    return np.hstack([*_read_by_svms(signals).values()]).astype(np.float64)
 
 
 @dataclass(frozen=True)
@@ -73,15 +78,14 @@ class Score:
         shares[~is_familiar, 1:] *= UNFAMILIAR_SHARE
         columns = [
             name if signal.shape[1] == 1 else f"{name} {at}"
-            for name, signal in signals.items()
-            if name not in _ONLY_CONFIDENCE
+            for name, signal in _read_by_svms(signals).items()
             for at in range(signal.shape[1])
         ]
         return cls(columns, x.min(0), hinges, members, p_values, shares)
 
     def add_to(self, graph: DetectorGraph, signals: Mapping[str, str]) -> dict[str, str]:
         """The tensors `score`, N x 1; `terms`, each member's log(share / p); and HINGE_FEATURES."""
-        x = graph.concat([signals[name] for name in signals if name not in _ONLY_CONFIDENCE])
+        x = graph.concat([*_read_by_svms(signals).values()])
         graph.must_be_finite.append(x)
         # No SVM may run on below a signal's least cross-fitted value. The images that a distance
         # was fitted on lie down there, and would be rejected.
