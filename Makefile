@@ -10,7 +10,7 @@ COMMA := ,
 TEST := pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test lint floors platforms benchmarks-tiny install clean
+.PHONY: demo test lint floors platforms gpu-check benchmarks-tiny install clean
 
 demo: $(VENV)/.demo
 	$(BIN)/python examples/demo.py build/demo
@@ -21,6 +21,17 @@ test: $(VENV)/.dev
 platforms: $(VENV)/.dev
 	bash .ci/platforms build/platforms all
 	DEMUR_TEST_PLATFORMS=$(CURDIR)/build/platforms $(BIN)/python -m pytest --numprocesses auto tests/platforms
+
+# In an environment of its own, since the wheels of the `cpu` and the `gpu` extra overwrite each
+# other. Without an NVIDIA GPU: make gpu-check GPU_EXTRAS=cpu,webgpu
+GPU_EXTRAS ?= gpu,webgpu
+GPU_VENV ?= build/$(subst $(COMMA),-,$(GPU_EXTRAS))
+gpu-check: | $(GPU_VENV)/bin/demur
+	$(GPU_VENV)/bin/python examples/gpu_check.py
+
+$(GPU_VENV)/bin/demur:
+	$(PYTHON) -m venv $(GPU_VENV)
+	$(GPU_VENV)/bin/python -m pip install --no-compile -e ".[$(GPU_EXTRAS),workstation,video,demo]"
 
 # The tests at the lowest version of everything that pyproject.toml names. A workstation needs a
 # newer ONNX Runtime than a device, which an extra cannot say without choosing between its wheels.

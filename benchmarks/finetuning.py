@@ -40,11 +40,12 @@ class Guarded:
 
 def guarded(camera: Camera, seed: int, options: dict[str, Any], sets: dict[str, Arrays]) -> Guarded:
     with tempfile.TemporaryDirectory() as scratch:
-        data, ood, guard = (Path(scratch, name) for name in ("data.npz", "ood.npz", "guard.onnx"))
+        data, guard = Path(scratch, "data.npz"), Path(scratch, "guard.onnx")
         np.savez(data, allow_pickle=False, **camera.data)
-        if camera.unknown:
-            np.savez(ood, images=camera.unknown["images"])
-            options = options | {"ood": ood}
+        for option, given in {"ood": camera.unknown, "unlabelled": camera.unlabelled}.items():
+            if given:
+                np.savez(Path(scratch, option), images=given["images"])
+                options = options | {option: Path(scratch, f"{option}.npz")}
         made = calibrate(
             data=data,
             output=Path(scratch, "cal"),
@@ -106,7 +107,8 @@ def probed(pool: Arrays, labels: np.ndarray, test: Arrays, truth: np.ndarray) ->
 
 
 def figures(name: str, camera: Camera, cache: Cache, seed: int) -> list[float]:
-    """Wrong answers accepted by each way; then the shares accepted under --max-error."""
+    """Wrong answers accepted by each way; the shares accepted under --max-error; and, for
+    `--finetune`, the share of right answers rejected and whether the tuned network shipped."""
     labels, test = camera.data["labels"], {"test": camera.test}
     # A hundred labels can keep no promise of 5%.
     options: dict[str, Any] = {"group": ".*"} | ({"false_reject": 0.2} if len(labels) < 300 else {})
@@ -119,7 +121,9 @@ def figures(name: str, camera: Camera, cache: Cache, seed: int) -> list[float]:
         ways.append(probed(rows_of(pool, rows), labels[rows], taps, camera.test["labels"]))
         ways.append(cache(by_hand, camera.given(rows), BY_HAND[name], seed, test)["test"])
     ways += [taps, tuned.found["test"]]
-    return [*map(wrong_accepted, ways), refit.accepted, tuned.accepted, tuned.is_tuned]
+    own = tuned.found["test"]
+    rejected = float(own["reject"][~own["wrong"]].mean())
+    return [*map(wrong_accepted, ways), refit.accepted, tuned.accepted, rejected, tuned.is_tuned]
 
 
 def mistakes(run: Run, name: str, counts: Sequence[int], seeds: range) -> None:
@@ -128,17 +132,18 @@ def mistakes(run: Run, name: str, counts: Sequence[int], seeds: range) -> None:
     for count in sorted({min(count, len(camera.data["labels"])) for count in counts}):
         few = replace(camera.given(slice(count)), unknown=None)
         found = np.array([figures(name, few, run.cache, seed) for seed in seeds])
-        *wrong, by_refit, by_tuning, _ = found.mean(0)
+        *wrong, by_refit, by_tuning, _, _ = found.mean(0)
         rows.append([camera.title, f"{count:,}", *(f"{value:.1f}" for value in wrong)])
         rows[-1] += [
             f"{by_refit:.0%}",
             f"{by_tuning:.0%}",
+            percent(found[:, -2].max()),
             f"{found[:, -1].sum():.0f} of {len(seeds)}",
         ]
     peers = ["Probe", "By hand", "Probe, every label", "By hand, every label"]
     ours = ["`--refit`", "`--finetune`"]
     accepted = [f"Accepted, {way}" for way in ours]
-    header = ["Camera", "Labels", "Softmax", *peers, *ours, *accepted, "Tuned"]
+    header = ["Camera", "Labels", "Softmax", *peers, *ours, *accepted, "Rejected", "Tuned"]
     run.report("finetune", header, rows, keys=2)
 
 

@@ -20,6 +20,7 @@ from benchmarks.support.processes import python
 from benchmarks.support.run import Run, parser, processor
 from benchmarks.support.subjects import Subject
 from demur.format.guard_file import bare_classifier, read_guard
+from demur.format.rewriting import under_card
 from demur.images.preparing import Preparation, prepare
 from demur.jobs.latency import interleaved
 
@@ -31,22 +32,29 @@ _SENSOR_NOISE = 3
 _BY_HAND = """
 import sys, cv2, onnxruntime
 session, video = onnxruntime.InferenceSession(sys.argv[1]), cv2.VideoCapture(sys.argv[2])
-share, size = float(sys.argv[3]), int(sys.argv[4])
+share, size, method = float(sys.argv[3]), int(sys.argv[4]), int(sys.argv[5])
 while (frame := video.read()[1]) is not None:
     side = round(min(frame.shape[:2]) * share)
     top, left = ((length - side) // 2 for length in frame.shape[:2])
-    small = cv2.resize(frame[top : top + side, left : left + side], (size, size))
+    centre = frame[top : top + side, left : left + side]
+    small = cv2.resize(centre, (size, size), interpolation=method)
     print(session.run(None, {"image": cv2.cvtColor(small, cv2.COLOR_BGR2RGB)[None]})[0].argmax())
 """
 
 
-def by_hand(image: np.ndarray, form: Preparation) -> np.ndarray:
+def by_hand(image: np.ndarray, form: Preparation, method: int = cv2.INTER_LINEAR) -> np.ndarray:
     """As a user would write it: cut out the centre, resize with OpenCV, and swap the channels."""
     if form.resize == "crop":
         side = round(min(image.shape[:2]) * form.height / (form.cover or form.shape)[0])
         top, left = ((size - side) // 2 for size in image.shape[:2])
         image = image[top : top + side, left : left + side]
-    return cv2.cvtColor(cv2.resize(image, (form.width, form.height)), cv2.COLOR_BGR2RGB)
+    small = cv2.resize(image, (form.width, form.height), interpolation=method)
+    return cv2.cvtColor(small, cv2.COLOR_BGR2RGB)
+
+
+def _nearest_in_opencv(form: Preparation) -> int:
+    """Of its ways to resize, only INTER_AREA averages, as Pillow's filters do."""
+    return cv2.INTER_LINEAR if form.interpolation == "linear" else cv2.INTER_AREA
 
 
 def timed(
@@ -56,6 +64,7 @@ def timed(
     options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(bare_classifier(path.read_bytes()), options)
     frame, form = _filmed(photo, FRAME, 0), guard.card.preparation
+    method = _nearest_in_opencv(form)
     rng = np.random.default_rng(0)
     sizes = rng.integers(60, 400, (boxes, 2))
     corners = rng.integers(0, FRAME - sizes)
@@ -63,7 +72,7 @@ def timed(
 
     def theirs(images: Sequence[np.ndarray]) -> object:
         batches = (images[start : start + BATCH] for start in range(0, len(images), BATCH))
-        inputs = (np.stack([by_hand(image, form) for image in batch]) for batch in batches)
+        inputs = (np.stack([by_hand(image, form, method) for image in batch]) for batch in batches)
         return [session.run(None, {"image": batch})[0].argmax(1) for batch in inputs]
 
     jobs: dict[str, dict[str, Callable[[], object]]] = {
@@ -96,7 +105,7 @@ def video_row(title: str, path: Path, video: Path, run: Run) -> list[object]:
     bare.write_bytes(bare_classifier(path.read_bytes()))
     share = form.height / (form.cover or form.shape)[0]
     commands: dict[str, list[object]] = {
-        "theirs": ["-c", _BY_HAND, bare, video, share, form.height],
+        "theirs": ["-c", _BY_HAND, bare, video, share, form.height, _nearest_in_opencv(form)],
         "ours": ["-m", "demur", "run", path, video],
     }
     times: dict[str, list[float]] = {side: [] for side in commands}
@@ -131,6 +140,13 @@ def _filmed(photo: Path, size: tuple[int, int] | None, seed: int) -> np.ndarray:
     noise = np.empty((len(frame), frame[0].size), np.int16)
     cv2.randn(noise, np.zeros(1), np.full(1, _SENSOR_NOISE, float))
     return np.asarray((frame + noise.reshape(frame.shape)).clip(0, 255), np.uint8)
+
+
+def _with_linear(target: Path, guard: Path) -> None:
+    """The same graph behind the other resize, which is all that its time depends on."""
+    content, card = read_guard(guard)
+    preparation = replace(card.preparation, interpolation="linear")
+    target.write_bytes(under_card(content, replace(card, preparation=preparation)))
 
 
 def verdicts_by_way(path: Path, photos: Sequence[Path]) -> dict[str, Arrays]:
@@ -173,9 +189,13 @@ def main(argv: Sequence[str] | None = None) -> None:
         subject = Subject.named(name, run)
         path, seconds = guard_for(subject, run.cache), run.size(arguments.seconds, 0)
         photos = subject.photos()[0]
-        rows = timed(subject.title, path, photos[0], seconds, run.size(BOXES, 2), arguments.cpp)
         video = run.cache.file(".mp4", _write_video, photos[:20], run.size(VIDEO_FRAMES, 2))
-        rows.append(video_row(subject.title, path, video, run))
+        guards = {"": path, ", `linear`": run.cache.file(".onnx", _with_linear, path)}
+        rows = []
+        for suffix, guard in guards.items():
+            title = subject.title + suffix
+            rows += timed(title, guard, photos[0], seconds, run.size(BOXES, 2), arguments.cpp)
+            rows.append(video_row(title, guard, video, run))
         header = ["Model", "", "OpenCV and bare, ms", "demur, ms", "Ratio", "Processor"]
         run.report("frames", header, rows, keys=2)
         header = ["Model", "Resizing", "Top-1", "Same label as its own", "Right answers rejected"]

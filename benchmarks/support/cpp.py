@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 
 _HEADERS = Path(__file__).parents[2] / "runtime" / "cpp" / "include"
 _PROGRAM = """
@@ -31,10 +32,14 @@ def cpp_guard(prefix: Path, guard: Path, frame: np.ndarray) -> Iterator[Callable
         source, program, pixels = (Path(folder, name) for name in ("main.cpp", "main", "frame"))
         source.write_text(_PROGRAM)
         pixels.write_bytes(frame.tobytes())
-        headers, libraries = prefix.resolve() / "include", prefix.resolve() / "lib"
+        headers = prefix.resolve() / "include"
         searched = [_HEADERS, headers, *(f.parent for f in headers.rglob("onnxruntime_cxx_api.h"))]
         flags = ["-std=c++17", "-O3", "-march=native", *(f"-I{path}" for path in searched)]
-        linking = [f"-L{libraries}", f"-Wl,-rpath,{libraries}", "-lonnxruntime"]
+        # The build that Python's side of the comparison uses; others differ in speed.
+        wheel = Path(onnxruntime.__file__).with_name("capi")
+        library = Path(folder, "libonnxruntime.so.1")
+        library.symlink_to(next(wheel.glob("libonnxruntime.so.*")))
+        linking = [str(library), f"-Wl,-rpath,{folder}"]
         subprocess.run(["c++", *flags, source, "-o", program, *linking], check=True)
         command = [*map(str, (program, guard, pixels, *frame.shape[1::-1]))]
         with subprocess.Popen(command, 0, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:

@@ -25,7 +25,7 @@ from demur.errors import DemurError
 from demur.format.card import Precision
 from demur.format.card_text import class_notes, refit_note
 from demur.format.guard_file import read_guard
-from demur.images.preparing import Resize
+from demur.images.preparing import Interpolation, Resize
 from demur.promises.figures import Figures
 from demur.promises.promise import DEFAULT_RATE
 from demur_calibrate.options import DEGRADED_CHOICES
@@ -83,6 +83,11 @@ _no_thumbnails = click.option("--no-thumbnails", is_flag=True, help="Keep no ima
 @click.option(
     "--resize", type=click.Choice(get_args(Resize)), help="Default: the model's, or crop."
 )
+@click.option(
+    "--interpolation",
+    type=click.Choice(get_args(Interpolation)),
+    help="Pillow's filter, or `linear` for OpenCV and Keras. Default: the model's, or bilinear.",
+)
 @click.option("--mean", callback=_numbers, metavar="V[,V,V]", help="Taken from pixels in 0..1.")
 @click.option("--std", callback=_numbers, metavar="V[,V,V]", help="Divides them after that.")
 @click.option("--bgr/--no-bgr", default=None, help="The model takes blue first. Images stay RGB.")
@@ -101,6 +106,9 @@ _no_thumbnails = click.option("--no-thumbnails", is_flag=True, help="Keep no ima
 @click.option("--looks", default=1, metavar="1|2", help="2 also runs a changed view of each image.")
 @click.option("--refit", is_flag=True, help="Answer with a last layer that is refitted on DATA.")
 @click.option("--finetune", is_flag=True, help="Train the network on DATA, where that is better.")
+@click.option(
+    "--unlabelled", multiple=True, type=PATH, help="Images or video for --finetune to learn from."
+)
 @click.option("--reference", type=PATH, help="Training images, for `feinman`.")
 @click.option("--bandwidth", type=float, help="Of `feinman`'s density. Default: the likeliest.")
 @promise_options(str(DEFAULT_RATE))

@@ -6,7 +6,10 @@ import onnx
 import torch
 
 from demur.engine import providers
-from demur.errors import DemurError
+from demur.errors import DemurError, first_line
+from demur.format.card import Precision
+from demur.format.guard_file import INPUT
+from demur.images.preparing import Pixels
 from demur_calibrate.graph.running import Session
 
 
@@ -26,14 +29,17 @@ def torch_device(name: str) -> torch.device:
 
 
 def harvesting_session(
-    model: onnx.ModelProto, batch: int, device: torch.device
+    model: onnx.ModelProto, batch: int, precision: Precision, example: Pixels, device: torch.device
 ) -> tuple[Session, list[str]]:
     """On the same GPU as the attacks, where ONNX Runtime can use it; else with a note."""
     notes = []
     if device.type == "cuda":
         try:
-            return Session(model, batch, providers.candidates("cuda")[0], device.index or 0), []
-        except DemurError as error:
+            [cuda] = providers.candidates("cuda")
+            session = Session(model, batch, cuda, device.index or 0, precision)
+            session({INPUT: example})  # cuDNN is loaded only by the first convolution
+            return session, []
+        except Exception as error:  # ONNX Runtime's errors share no narrower base
             notes.append("Attacks use the GPU, but harvesting uses the CPU.")
-            warnings.warn(f"{notes[0]} {error}", stacklevel=2)
+            warnings.warn(f"{notes[0]} {first_line(error)}.", stacklevel=2)
     return Session(model, batch), notes

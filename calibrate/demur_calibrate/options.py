@@ -9,7 +9,7 @@ from typing import get_args
 import numpy as np
 
 from demur.errors import DemurError, require_choice
-from demur.images.preparing import Resize
+from demur.images.preparing import Interpolation, Resize
 from demur.limits import MAX_PIXELS
 
 PathLike = str | os.PathLike[str]
@@ -25,9 +25,11 @@ class InputOptions:
     mean: tuple[float, ...] | None = None
     std: tuple[float, ...] | None = None
     bgr: bool | None = None
+    interpolation: Interpolation | None = None
 
     def __post_init__(self) -> None:
         require_choice("--resize", self.resize or "crop", get_args(Resize))
+        require_choice("--interpolation", self.interpolation or "linear", get_args(Interpolation))
         if self.size and (min(self.size) < 1 or math.prod(self.size) > MAX_PIXELS):
             raise DemurError(f"--size {self.size} is unusable. Give the size the model takes.")
         if not all(math.isfinite(value) for value in self.mean or ()):
@@ -43,8 +45,10 @@ class InputOptions:
         mean: float | Sequence[float] | None,
         std: float | Sequence[float] | None,
         bgr: bool | None,
+        interpolation: Interpolation | None = None,
     ) -> "InputOptions":
         means, deviations = (
             None if v is None else tuple(np.ravel(v).tolist()) for v in (mean, std)
         )
-        return cls((size, size) if isinstance(size, int) else size, resize, means, deviations, bgr)
+        sides = (size, size) if isinstance(size, int) else size
+        return cls(sides, resize, means, deviations, bgr, interpolation)

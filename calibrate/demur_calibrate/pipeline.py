@@ -8,7 +8,7 @@ from typing import get_args
 from demur.arguments import coerce_arguments
 from demur.errors import require_choice
 from demur.format.card import Precision
-from demur.images.preparing import Resize
+from demur.images.preparing import Interpolation, Resize
 from demur.promises.promise import EscapeRates, Promise
 from demur.promises.refusal import RefusedError
 from demur_calibrate.activations.collection import Collection
@@ -37,11 +37,11 @@ from demur_calibrate.stages.network import check_precision, load_network
 from demur_calibrate.stages.parts import deal_groups, read_images, tell_time_left
 from demur_calibrate.stages.refusal import advice_on_labels, with_report
 from demur_calibrate.stages.report import calibration_report, settings_of
-from demur_calibrate.stages.request import DetectorChoice, check_seed, open_inputs
+from demur_calibrate.stages.request import DetectorChoice, check_seed, open_inputs, open_unlabelled
 from demur_calibrate.stages.scores import score_held_out
 from demur_calibrate.stages.shipping_graph import build_graph
 from demur_calibrate.stages.suspect_labels import suspect_labels
-from demur_calibrate.stages.tuned_network import TUNING_PASSES, fine_tune
+from demur_calibrate.stages.tuned_network import fine_tune, tuning_passes
 
 
 @coerce_arguments
@@ -55,6 +55,7 @@ def calibrate(
     group: str | None = None,
     size: int | tuple[int, int] | None = None,
     resize: Resize | None = None,
+    interpolation: Interpolation | None = None,
     mean: float | Sequence[float] | None = None,
     std: float | Sequence[float] | None = None,
     bgr: bool | None = None,
@@ -68,6 +69,7 @@ def calibrate(
     looks: int = 1,
     refit: bool = False,
     finetune: bool = False,
+    unlabelled: Data = (),
     reference: Data = None,
     bandwidth: float | None = None,
     false_reject: float | None = None,
@@ -88,7 +90,7 @@ def calibrate(
     earlier calibration in `output` whole, and the next one resumes.
     """
     folder = Path(output)
-    input_options = InputOptions.of(size, resize, mean, std, bgr)
+    input_options = InputOptions.of(size, resize, mean, std, bgr, interpolation)
     wanted = Wanted.of(attacks, skip)
     promise = Promise().changed(false_reject, max_error, per_class, confidence)
     processor = torch_device(device)
@@ -97,6 +99,7 @@ def calibrate(
     check_seed(seed)
     check_output(folder)
     sets, reference_sets = open_inputs(data, ood, errors, reference, group)
+    unlabelled_sets = open_unlabelled(unlabelled, finetune)
 
     labelled = sets[DATA][1]
     network = load_network(model, weights, classes, input_options, labelled, choice, seed, progress)
@@ -114,7 +117,7 @@ def calibrate(
         images, split, network.graph.multiply_adds, wanted, seed, choice.detector.learns_cameras
     )
     if progress:
-        tell_time_left(planner, seconds_an_image * looks, TUNING_PASSES if finetune else 0)
+        tell_time_left(planner, seconds_an_image * looks, tuning_passes(finetune, unlabelled_sets))
 
     with claimed(folder):
         harvests = Harvests(folder / WORK, images, processor, seed, progress)
@@ -127,7 +130,9 @@ def calibrate(
         tuning, tuning_notes = None, list[str]()
         if finetune:
             given = Collection(harvests.of(network.graph), split, given_families(images))
-            tuning, tuning_notes = fine_tune(network, given, choice, processor, seed, progress)
+            tuning, tuning_notes = fine_tune(
+                network, given, unlabelled_sets, group, choice, processor, seed, progress
+            )
         shipping = build_graph(
             network, tuning, harvests, planner, split, precision, refit or finetune, looks, progress
         )

@@ -56,7 +56,7 @@ def _sum_as_integers(
     channels, places = shape[0], shape[1] * shape[2]
     stored, *scale_and_zero = dequantising.input
     rows = builder.reshape(builder.op("Transpose", stored, perm=[0, 2, 3, 1]), -1, places, channels)
-    ones, zero = builder.constant(np.ones((1, places)), np.uint8), builder.constant(0, np.uint8)
+    ones, zero = builder.constant(np.ones((1, 1, places)), np.uint8), builder.constant(0, np.uint8)
     means = builder.op(
         "MatMul",
         builder.op("DequantizeLinear", ones, 1 / places, zero),

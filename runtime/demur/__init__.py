@@ -8,10 +8,11 @@ import os
 
 from demur.errors import DemurError, ImageError
 from demur.field.monitor import Alarm
-from demur.guard import Guard, load
+from demur.guard import Guard
 from demur.images.video import read_video
 from demur.jobs.retune import retune
 from demur.jobs.verify import verify
+from demur.loading import load
 from demur.verdict import Verdict
 from demur.version import __version__
 

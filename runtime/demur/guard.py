@@ -1,14 +1,12 @@
-"""Load a guard and ask it for verdicts."""
+"""A loaded guard, which gives verdicts."""
 
-import logging
 import math
 import os
-import warnings
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -16,24 +14,21 @@ from PIL.Image import Image
 
 from demur.arguments import coerce_arguments
 from demur.engine import providers
-from demur.engine.runners import make_runner
-from demur.engine.sessions import nodes_on_cpu, open_session
+from demur.engine.cuda import Batch, GpuImages, gpu_of
+from demur.engine.running import Engine, start_engine
 from demur.engine.settings import SessionSettings
-from demur.engine.tensorrt import on_tensorrt
-from demur.errors import DemurError, ImageError, first_line
+from demur.errors import DemurError, ImageError
 from demur.field.keeper import DEFAULT_MEGABYTES, RANDOM_SHARE, Keeper
 from demur.field.monitor import DEFAULT_FRAMES, Monitor
 from demur.field.tracks import Track
 from demur.format.card import Card, OperatingPoint
-from demur.format.guard_file import VERDICT_OUTPUTS, read_guard, with_threshold
+from demur.format.guard_file import VERDICT_OUTPUTS
 from demur.images.decoding import Encoded, ImageLike, is_empty
 from demur.images.preparing import Pixels, prepare
 from demur.images.regions import crops_of
 from demur.promises.promise import Promise
-from demur.self_test import run_self_test, synthetic_image
 from demur.verdict import Verdict
 
-_log = logging.getLogger("demur")
 _BYTES = np.dtype(np.uint8)
 
 
@@ -42,7 +37,7 @@ class Guard:
 
     def __init__(
         self,
-        session: Any,
+        engine: Engine,
         card: Card,
         settings: SessionSettings,
         point: OperatingPoint,
@@ -50,8 +45,7 @@ class Guard:
     ) -> None:
         self._card, self._settings, self._point, self._reread = card, settings, point, reread
         self._prepared_shape = card.preparation.shape if card.input == "uint8" else None
-        self._provider, self._cpu_nodes = session.get_providers()[0], nodes_on_cpu(session)
-        self._runner, self._process = make_runner(session, VERDICT_OUTPUTS, settings), os.getpid()
+        self._engine, self._process = engine, os.getpid()
 
     @property
     def card(self) -> Card:
@@ -63,11 +57,11 @@ class Guard:
 
     @property
     def provider(self) -> str:
-        return providers.short_name(self._provider)
+        return providers.short_name(self._engine.provider)
 
     @property
     def cpu_nodes(self) -> list[str] | None:
-        return self._cpu_nodes
+        return self._engine.cpu_nodes
 
     @property
     def threshold(self) -> float:
@@ -106,14 +100,22 @@ class Guard:
             logits[0], index.item(), confidence.item(), score.item(), rejected.item(), reason.item()
         )
 
-    def predict_batch(self, images: Iterable[ImageLike], *, bgr: bool = False) -> list[Verdict]:
-        """Judge any number of images, of any sizes, `max_batch` at a time."""
+    def predict_batch(
+        self, images: Iterable[ImageLike] | GpuImages, *, bgr: bool = False
+    ) -> list[Verdict]:
+        """Judge any number of images, of any sizes, `max_batch` at a time.
+
+        Prepared images that lie on the guard's GPU are read there, by DLPack.
+        """
+        if gpu_of(images) is not None:
+            return self._predict_on_gpu(cast(GpuImages, images), bgr)
         if not np.iterable(images) or self._could_be_one_image(images):
             raise ImageError("predict_batch takes several images. Use predict, or pass a list.")
         inputs = (None if is_empty(image) else self._graph_input(image, bgr) for image in images)
         verdicts: list[Verdict] = []
         while batch := list(islice(inputs, self._settings.max_batch)):
-            answers = self._answers([one for one in batch if one is not None])
+            with_pixels = [one for one in batch if one is not None]
+            answers = self._answers(np.stack(with_pixels)) if with_pixels else iter(())
             verdicts += [self._of_nothing() if one is None else next(answers) for one in batch]
         return verdicts
 
@@ -157,25 +159,45 @@ class Guard:
         share of all frames at `random`."""
         return Keeper(Path(folder), megabytes, random, self._card, self.threshold)
 
-    def _answers(self, inputs: list[NDArray[Any]]) -> Iterator[Verdict]:
-        *answer, logits = self._run(np.stack(inputs))
+    def _predict_on_gpu(self, images: GpuImages, bgr: bool) -> list[Verdict]:
+        settings, gpu = self._settings, gpu_of(images)
+        if self._engine.provider not in providers.NVIDIA or gpu != settings.gpu:
+            raise ImageError(
+                f"These images are on GPU {gpu}, where this guard does not run. Copy them to the "
+                f'host, or load the guard with provider="cuda" or "tensorrt", and gpu={gpu}.'
+            )
+        if tuple(images.shape[1:]) != settings.input_shape or bgr:
+            sides = " x ".join(map(str, settings.input_shape))
+            raise ImageError(
+                f"Images on a GPU must be prepared already: N x {sides}, in RGB. These are "
+                f"{' x '.join(map(str, images.shape))}{', in BGR' if bgr else ''}."
+            )
+        verdicts: list[Verdict] = []
+        while left := images.shape[0] - len(verdicts):
+            # Padding would take them through the host, so what fills no batch runs singly.
+            size = 1 if self._engine.pads and left < settings.max_batch else settings.max_batch
+            verdicts += self._answers(images[len(verdicts) : len(verdicts) + size])
+        return verdicts
+
+    def _answers(self, batch: Batch) -> Iterator[Verdict]:
+        *answer, logits = self._run(batch)
         yield from map(self._verdict, logits, *(output.tolist() for output in answer))
 
-    def _run(self, batch: NDArray[Any]) -> list[NDArray[Any]]:
+    def _run(self, batch: Batch) -> list[NDArray[Any]]:
         if self._process != os.getpid():
             self._start_in_this_process()
-        return self._runner(batch)
+        return self._engine.run(batch)
 
     def _start_in_this_process(self) -> None:
         """A fork copies no threads, and no GPU context."""
-        if self._provider != providers.CPU:
+        if self._engine.provider != providers.CPU:
             raise DemurError(
                 f"The {self.provider} provider cannot be used across a fork. "
                 "Load the guard in the child process."
             )
         if self._settings.threads != 1:
-            session = open_session(self._reread(), self._provider, self._settings)
-            self._runner = make_runner(session, VERDICT_OUTPUTS, self._settings)
+            content = self._reread()
+            self._engine = start_engine(content, VERDICT_OUTPUTS, providers.CPU, self._settings)
         self._process = os.getpid()
 
     def _of_nothing(self) -> Verdict:
@@ -222,102 +244,3 @@ class Guard:
             kinds[reason] if 0 <= reason < len(kinds) else None,
             logits,
         )
-
-
-@coerce_arguments
-def load(
-    path: str | os.PathLike[str],
-    provider: str = "auto",
-    *,
-    false_reject: float | None = None,
-    max_error: float | None = None,
-    threads: int | None = None,
-    spin: bool = True,
-    max_batch: int = 8,
-    cache_dir: str | os.PathLike[str] | None = None,
-    cuda_graph: bool = False,
-    self_test: bool = True,
-) -> Guard:
-    """Load a guard file, warm it up and check its numbers. docs/runtime.md has the options.
-
-    `auto` takes TensorRT, then CUDA, then the CPU, and warns of each installed one that failed.
-    A provider given by name is used, or `DemurError` says why not.
-    """
-    if max_batch < 1 or (threads is not None and threads < 1):
-        raise DemurError(f"max_batch ({max_batch}) and threads ({threads}) must be 1 or more.")
-    file, asked = Path(path).absolute(), Promise.asked(false_reject, max_error)
-    content, card = read_guard(Path(path))
-    point = card.operating_point(asked)
-
-    def at_the_point(content: bytes) -> bytes:
-        return content if asked is None else with_threshold(content, point.threshold)
-
-    def reread() -> bytes:
-        content, again = read_guard(file)
-        if again != card:
-            raise DemurError(f"{path} changed before this process was forked. Load it again here.")
-        return at_the_point(content)
-
-    settings = replace(
-        SessionSettings.for_guard(card, max_batch),
-        threads=threads,
-        spin=spin,
-        cuda_graph=cuda_graph,
-        cache_dir=None if cache_dir is None else Path(cache_dir),
-    )
-
-    guard = start_guard(at_the_point(content), card, point, settings, provider, self_test, reread)
-    _log.info("Loaded %s on the %s provider.", path, guard.provider)
-    return guard
-
-
-def start_guard(
-    content: bytes,
-    card: Card,
-    point: OperatingPoint,
-    settings: SessionSettings,
-    provider: str,
-    self_test: bool,
-    reread: Callable[[], bytes],
-) -> Guard:
-    def start(name: str) -> Guard:
-        if name == providers.TENSORRT and card.precision == "int8":
-            raise DemurError(
-                "TensorRT cannot run this guard's form of INT8. "
-                "Calibrate with --precision int8-tensorrt."
-            )
-
-        def attempt(own: SessionSettings) -> Guard:
-            guard = Guard(open_session(content, name, own), card, own, point, reread)
-            _warm_up(guard, self_test or own.half)
-            return guard
-
-        if name == providers.TENSORRT:
-            return on_tensorrt(attempt, content, settings, card.precision == "fp16")
-        return attempt(settings)
-
-    *preferred, last = providers.candidates(provider)
-    if provider == "auto" and not preferred and (conflict := providers.wheel_conflict()):
-        warnings.warn(f"No GPU provider is available. {conflict}", RuntimeWarning, stacklevel=4)
-    for name in preferred:
-        try:
-            return start(name)
-        except DemurError as error:
-            warnings.warn(f"{error} Trying the next provider.", RuntimeWarning, stacklevel=4)
-    return start(last)
-
-
-def _warm_up(guard: Guard, self_test: bool) -> None:
-    """The first run builds engines and captures graphs; it should not be a real frame."""
-    try:
-        if self_test:
-            run_self_test(guard.card, guard.predict, guard.provider)
-        elif guard.provider != "cpu":
-            guard.predict(synthetic_image(0, guard.card.preparation))
-    except DemurError:
-        raise
-    except Exception as error:  # ONNX Runtime's errors share no narrower base
-        raise DemurError(
-            f"The {guard.provider} provider cannot run this guard ({first_line(error)}). "
-            "Use another provider, or export the guard again."
-        ) from error

@@ -25,6 +25,7 @@ RUNS = {
         "own-camera own-camera-changes strangers refit absent",
     ),
     "finetuning": ("--cameras blur --counts 300 --absent blur", "finetune finetune-absent"),
+    "unlabelled": ("--cameras blur", "unlabelled"),
     "few_labels": ("", "few-labels"),
     "ablation": ("", "ablation"),
     "parity": ("--models resnet20 resnet18", "parity"),

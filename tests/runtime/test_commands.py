@@ -10,8 +10,9 @@ from click.testing import CliRunner
 from PIL import Image
 
 from demur.cli import main
-from demur.guard import Guard, load
+from demur.guard import Guard
 from demur.jobs import latency, survey
+from demur.loading import load
 from demur.self_test import synthetic_image
 from tests.helpers import run_plainly, scores, write_folders
 

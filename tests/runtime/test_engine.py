@@ -2,40 +2,67 @@ import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
+from dataclasses import asdict, replace
+from pathlib import Path
 
 import numpy as np
 import onnxruntime
 import pytest
 
 import demur
-from demur.engine import providers
-from demur.engine.runners import BoundRunner
+from demur.engine import providers, running
+from demur.engine.cuda import GraphRunner
 from demur.engine.sessions import open_session
-from demur.engine.settings import SessionSettings, engine_folder, provider_chain
-from demur.engine.tensorrt import on_tensorrt
+from demur.engine.settings import SessionSettings, engine_folder, provider_options
 from demur.format.guard_file import VERDICT_OUTPUTS
+from demur.format.packing import PACKED, unpacked, with_one_output
 from tests.helpers import run_plainly, scores
 
 
-@pytest.mark.parametrize("padded", [False, True])
-def test_io_binding_on_the_cpu(guard, guard_path, digits, padded):
-    settings = replace(SessionSettings.for_guard(guard.card, 4), cuda_graph=padded)
-    session = open_session(guard_path.read_bytes(), providers.CPU, settings)
-    run = BoundRunner(session, VERDICT_OUTPUTS, settings, "cpu")
-    batches = np.split(digits["fresh"][0][:12], [1, 2, 6, 9])
+def test_one_output_holds_all_six(guard_path, digits):
+    images = np.r_[digits["fresh"][0][:6], 255 - digits["fresh"][0][:3]]
+    session = onnxruntime.InferenceSession(
+        with_one_output(guard_path.read_bytes()), providers=[providers.CPU]
+    )
+    [rows], plain = session.run(None, {"image": images}), run_plainly(guard_path, images)
+    assert set(plain["reject"]) == {True, False}
+    for name, values in zip(VERDICT_OUTPUTS, unpacked(rows), strict=True):
+        assert values.dtype == plain[name].dtype
+        np.testing.assert_allclose(values, plain[name], atol=1e-5)
+
+
+def test_threads_share_a_cuda_graphs_buffers_safely(guard, guard_path, digits):
+    settings = replace(SessionSettings.for_guard(guard.card, 2), only_batch=2)
+    session = open_session(with_one_output(guard_path.read_bytes()), providers.CPU, settings)
+    batches = np.split(digits["fresh"][0][:24], 12)
     with ThreadPoolExecutor(4) as pool:
-        results = list(pool.map(run, batches))
-    for batch, result in zip(batches, results, strict=True):
-        plain = run_plainly(guard_path, batch)
-        for name, values in zip(VERDICT_OUTPUTS, result, strict=True):
-            np.testing.assert_allclose(values, plain[name], atol=1e-3)
+        results = list(pool.map(GraphRunner(session, [PACKED], settings, "cpu"), batches))
+    for batch, [rows] in zip(batches, results, strict=True):
+        np.testing.assert_allclose(rows[:, 2], run_plainly(guard_path, batch)["score"], atol=1e-3)
+
+
+@pytest.mark.parametrize("max_batch", [1, 2, 8])
+def test_the_cuda_path_gives_each_image_its_own_verdict(
+    guard, guard_path, digits, monkeypatch, max_batch
+):
+    """Its sessions run on the CPU here, so that padding and unpacking meet real numbers."""
+    monkeypatch.setattr(providers, "candidates", lambda name: [providers.CUDA])
+    monkeypatch.setattr(
+        running, "open_session", lambda graph, _, own: open_session(graph, providers.CPU, own)
+    )
+    on_cuda = demur.load(guard_path, "cuda", max_batch=max_batch, spin=False)
+    images = np.r_[digits["fresh"][0][:9], 255 - digits["fresh"][0][:9]][::-1]
+    for count in (1, 2, 3, 8, 9, 18):
+        found, expected = (one.predict_batch(images[:count]) for one in (on_cuda, guard))
+        for ours, theirs in zip(found, expected, strict=True):
+            assert asdict(ours) == pytest.approx(asdict(theirs), abs=1e-3)
+            np.testing.assert_allclose(ours.logits, theirs.logits, atol=1e-3)
 
 
 def test_the_engine_cache_follows_the_files_content(guard, tmp_path):
     def options(content):
         settings = replace(SessionSettings.for_guard(guard.card, 8), cache_dir=tmp_path)
-        return provider_chain(providers.TENSORRT, content, settings)[0][1]
+        return provider_options(providers.TENSORRT, content, settings)
 
     folders = [options(content)["trt_engine_cache_path"] for content in (b"a", b"a", b"b")]
     assert folders[0] == folders[1] != folders[2]
@@ -50,22 +77,34 @@ def test_tf32_is_part_of_the_engines_key(guard, tmp_path, monkeypatch):
     assert engine_folder(b"a", settings) != before
 
 
-def test_a_bad_engine_is_rebuilt_once_and_float16_is_allowed_last(tmp_path):
-    """TensorRT is pretended: it builds only with float16 allowed, and fails on a cut engine."""
-    settings, tried = SessionSettings("image", (1,), cache_dir=tmp_path), []
+def test_a_bad_engine_is_rebuilt_once(guard_path, tmp_path, monkeypatch):
+    """TensorRT is pretended: it fails on any engine that it finds, as on one that is cut short."""
+    found = []
 
-    def start(own):
-        engine = engine_folder(b"a", own) / "a.engine"
-        tried.append((own.half, engine.exists()))
-        if not own.half or engine.exists():
+    def pretended(graph, provider, settings):
+        options = provider_options(provider, graph, settings)
+        assert "trt_fp16_enable" not in options
+        engine = Path(options["trt_engine_cache_path"], "a.engine")
+        found.append(engine.exists())
+        if engine.exists():
             raise demur.DemurError("no engine")
         engine.touch()
-        return engine
+        return open_session(graph, providers.CPU, settings)
 
-    assert on_tensorrt(start, b"a", settings, True) == on_tensorrt(start, b"a", settings, True)
-    assert tried == [(False, False), (True, False), (False, False), (True, True), (True, False)]
-    with pytest.raises(demur.DemurError, match="no engine"):
-        on_tensorrt(start, b"a", settings, False)
+    monkeypatch.setattr(providers, "candidates", lambda name: [providers.TENSORRT])
+    monkeypatch.setattr(running, "open_session", pretended)
+    for _ in range(2):
+        demur.load(guard_path, "tensorrt", cache_dir=tmp_path, spin=False)
+    assert found == [False, True, False]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [({"gpu": -1}, "0 or more"), ({"stream": 0, "cuda_graph": True}, "its default stream")],
+)
+def test_impossible_gpu_options_are_refused(guard_path, options, message):
+    with pytest.raises(demur.DemurError, match=message):
+        demur.load(guard_path, **options)
 
 
 def test_an_onnx_runtime_that_cannot_be_imported_says_why(guard_path, tmp_path):

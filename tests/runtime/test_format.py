@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import demur
-from demur.format.card import parse_card
+from demur.format.card import FORMAT, parse_card
 from demur.format.guard_file import bare_classifier, read_guard
 from demur.limits import MAX_CARD_BYTES
 from tests.helpers import run_plainly
@@ -31,7 +31,9 @@ def test_each_bad_file_has_its_own_error(guard_path, files, tmp_path):
         tmp_path / "empty.onnx": "truncated",
         tmp_path / "absent.onnx": "Cannot read",
         files / "net.onnx": "plain ONNX model",
-        with_card(guard_path, tmp_path / "newer.onnx", format=5, classes=None): "Upgrade demur",
+        with_card(
+            guard_path, tmp_path / "newer.onnx", format=FORMAT + 1, classes=None
+        ): "Upgrade demur",
         with_card(guard_path, tmp_path / "damaged.onnx", classes=[]): "card is damaged",
     }
     for path, message in expected.items():

@@ -4,14 +4,15 @@ import pickle
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import FrozenInstanceError, asdict
+from dataclasses import FrozenInstanceError, asdict, replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from PIL import Image
 
 import demur
-from demur.self_test import run_self_test
+from demur.self_test import run_self_test, synthetic_image
 from tests.helpers import scores
 
 
@@ -59,15 +60,47 @@ def test_the_self_test_refuses_other_numbers(guard_path, tmp_path):
     assert demur.load(tmp_path / "drifted.onnx", "cpu", self_test=False).provider == "cpu"
 
 
-def test_the_self_test_notices_a_stale_buffer(guard):
-    answers = []
+def _first_again(verdicts):
+    return [verdicts[0]] * len(verdicts)
 
-    def always_the_first(image):
-        answers.append(guard.predict(image))
-        return answers[0]
 
-    with pytest.raises(demur.DemurError, match="self-test failed"):
-        run_self_test(guard.card, always_the_first, "cuda")
+def _with(**fields):
+    return lambda verdicts: [replace(verdict, **fields) for verdict in verdicts]
+
+
+def _last_with(**fields):
+    return lambda verdicts: [*verdicts[:-1], replace(verdicts[-1], **fields)]
+
+
+@pytest.mark.parametrize("in_a_batch", [False, True])
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (_first_again, "where calibration gave"),  # a stale buffer
+        (_with(rejected=False), "it accepted a score"),
+        (_last_with(score=65504.0), "dead frame"),  # the largest float16
+        (_last_with(reason="ood"), "dead frame"),
+    ],
+)
+def test_the_self_test_notices_each_fault(guard, spoil, message, in_a_batch):
+    images = [
+        synthetic_image(vector.seed, guard.card.preparation) for vector in guard.card.self_test
+    ]
+    right = guard.predict_batch([*images, np.full_like(images[0], guard.card.dead_level)])
+    singly, together = (
+        iter(right if in_a_batch else spoil(right)),
+        spoil(right) if in_a_batch else right,
+    )
+    faulty = SimpleNamespace(
+        card=guard.card,
+        provider="cuda",
+        threshold=guard.threshold,
+        predict=lambda _: next(singly),
+        predict_batch=lambda _: together,
+    )
+    with pytest.raises(demur.DemurError, match=message) as refusal:
+        run_self_test(faulty)
+    assert ("in a batch" in str(refusal.value)) == in_a_batch
 
 
 @pytest.mark.parametrize("shape", [(28, 28, 1), (28, 28, 3), (40, 30, 4)])

@@ -160,7 +160,7 @@ def test_text_in_an_unknown_encoding_is_refused(tmp_path):
         read_text(tmp_path / "a.csv")
 
 
-@pytest.mark.parametrize("interpolation", direct.INTERPOLATIONS)
+@pytest.mark.parametrize("interpolation", ["bilinear", "bicubic", "lanczos"])
 def test_pic_scale_still_gives_the_pixels_that_guards_were_calibrated_on(interpolation):
     """Its kernels for other processors may round a level apart."""
     stored = np.load(Path(__file__).parents[1] / "fixtures" / "pic-scale.npz")[interpolation]

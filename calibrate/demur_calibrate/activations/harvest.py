@@ -58,7 +58,10 @@ class Harvest:
         progress: bool,
     ) -> None:
         self.images, self._batch, self._progress = images, lowered.batch, progress
-        self._session, self.notes = harvesting_session(lowered.model, lowered.session_batch, device)
+        example = np.zeros((1, *images.preparation.shape), np.uint8)
+        self._session, self.notes = harvesting_session(
+            lowered.model, lowered.session_batch, lowered.precision, example, device
+        )
         self.provider = self._session.provider
         data = images.entries(DATA)
         self.folder = work / _digest(

@@ -43,6 +43,8 @@ def settle_input(
         preparation = Preparation(*size, chosen, source.resize, staged=True, direct=True)
     if options.resize and options.resize != preparation.resize:
         preparation = replace(preparation, resize=options.resize, cover=None)
+    if options.interpolation:
+        preparation = replace(preparation, interpolation=options.interpolation)
 
     height, width, count = preparation.shape
     bgr = own.bgr if options.bgr is None else options.bgr

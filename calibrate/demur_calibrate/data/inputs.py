@@ -30,9 +30,14 @@ def open_data(data: Data, labelled: bool) -> ImageSet:
     return images
 
 
+def as_list(data: Data) -> list[Data]:
+    """An option that may be repeated takes one set too."""
+    return [*data] if isinstance(data, list | tuple) else [data]
+
+
 def open_sets(data: Data, ood: Data, errors: Errors) -> list[tuple[str, ImageSet]]:
     """DATA first, then each set of errors, each with its kind."""
-    pairs = [("ood", one) for one in (ood if isinstance(ood, list | tuple) else [ood])]
+    pairs = [("ood", one) for one in as_list(ood)]
     for pair in errors.items() if isinstance(errors, Mapping) else errors:
         if not (isinstance(pair, tuple | list) and len(pair) == 2):
             raise DemurError('`errors` needs a kind for each set. Pass {"corrupted": path}.')

@@ -6,7 +6,7 @@ from typing import Any
 
 from demur.arguments import coerce_arguments
 from demur.files import write_atomically
-from demur.guard import load
+from demur.loading import load
 from demur_calibrate.data.catalogue import catalogue
 from demur_calibrate.data.inputs import Data, Errors, open_sets
 from demur_calibrate.evaluation.comparison import catalogue_for, comparison

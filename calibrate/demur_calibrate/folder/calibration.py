@@ -23,7 +23,7 @@ from demur.format.card import Card
 from demur_calibrate.arrays import Features, npz_bytes
 from demur_calibrate.folder.scores import Scores
 
-FORMAT = 4
+FORMAT = 5
 MANIFEST, REPORT, WORK = "calibration.json", "report.html", "demur-work"
 CLASSIFIER, DETECTOR, SCORES, CHECKS = (
     "classifier.onnx",
@@ -31,7 +31,7 @@ CLASSIFIER, DETECTOR, SCORES, CHECKS = (
     "scores.npz",
     "checks.npz",
 )
-FITTED = "fitted.npz"  # from release 0.4.0 on
+FITTED = "fitted.npz"  # from format 5 on
 _REFUSAL = "refusal.txt"
 _OURS = re.compile(r"(classifier|detector|scores|fitted|checks)-[0-9a-f]{16}\.\w+")
 

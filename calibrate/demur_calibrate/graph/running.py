@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from demur.engine import providers
 from demur.engine.sessions import open_session
 from demur.engine.settings import SessionSettings
+from demur.format.card import Precision
 from demur_calibrate.arrays import Features
 from demur_calibrate.graph.editing import replace_all
 
@@ -19,10 +20,15 @@ class Session:
     """A graph that runs on any number of rows, a batch at a time."""
 
     def __init__(
-        self, model: onnx.ModelProto, batch: int = 256, provider: str = providers.CPU, gpu: int = 0
+        self,
+        model: onnx.ModelProto,
+        batch: int = 256,
+        provider: str = providers.CPU,
+        gpu: int = 0,
+        precision: Precision = "fp32",
     ) -> None:
         # Spinning workers would take the cores from torch and scikit-learn between runs.
-        settings = SessionSettings(model.graph.input[0].name, (), spin=False, gpu=gpu)
+        settings = SessionSettings(model.graph.input[0].name, (), precision, spin=False, gpu=gpu)
         self._session = open_session(model.SerializeToString(), provider, settings)
         self._inputs = [value.name for value in self._session.get_inputs()]
         self._outputs = [value.name for value in self._session.get_outputs()]

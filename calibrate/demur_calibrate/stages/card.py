@@ -38,6 +38,7 @@ from demur_calibrate.stages.refitted_layer import lessons_note, refit_gain, tuni
 from demur_calibrate.stages.shipping_graph import Shipping
 
 _SELF_TEST_CANDIDATES, _SELF_TEST_VECTORS = 24, 3
+_FLAT_LEVELS = (0, 128, 255)  # black first, where no rounding can add a variance
 # The score may move by this share of (the good scores' spread + its distance from the threshold),
 # and the confidence by as much outright.
 TOLERANCES = {"fp32": 0.02, "fp16": 0.08, "int8": 0.2, "int8-tensorrt": 0.2}
@@ -82,6 +83,7 @@ def make_card(
         provider=short_name(collection.harvest.provider),
         notes=(*notes, *lessons),
         self_test=offset_self_test(self_test, (), promised["class_offsets"]),
+        dead_level=_dead_level(collection.harvest, fitted.model),
         fingerprints=fingerprints.pack(images.fingerprints),
         view=graph.view,
         refit="answer" if shipping.refit else "confidence" if fitted.opinion else None,
@@ -94,6 +96,14 @@ def make_card(
     if len(card.to_json().encode()) > MAX_CARD_BYTES:
         raise DemurError("The class names make the card too large. Give shorter --classes.")
     return card, judged
+
+
+def _dead_level(harvest: Harvest, detector: onnx.ModelProto) -> int | None:
+    """The level of a flat frame that the detector takes for dead, if it takes any."""
+    shape = harvest.images.preparation.shape
+    frames = np.stack([np.full(shape, level, np.uint8) for level in _FLAT_LEVELS])
+    is_dead = Session(detector)(harvest.run(frames))["score"] >= ALWAYS_REJECTED / 2
+    return _FLAT_LEVELS[is_dead.argmax()] if is_dead.any() else None
 
 
 def _self_test(

@@ -10,7 +10,8 @@ import click
 
 from demur.addresses import without_passwords
 from demur.errors import DemurError
-from demur.guard import Guard, load
+from demur.guard import Guard
+from demur.loading import load
 
 PATH = click.Path(path_type=Path)
 RATE = click.FloatRange(0, 1, min_open=True, max_open=True)

@@ -15,7 +15,7 @@ from demur.cli.common import (
     rate_options,
 )
 from demur.format.card_text import class_notes, refit_note, shown_name, whose_answer
-from demur.guard import load
+from demur.loading import load
 
 
 @click.command("inspect")
@@ -23,6 +23,7 @@ from demur.guard import load
 @provider_option
 @rate_options
 @click.option("--max-batch", default=8, type=click.IntRange(1), help="As the app will load it.")
+@click.option("--gpu", default=0, type=click.IntRange(0), help="As the app will load it.")
 @click.option("--cuda-graph", is_flag=True, help="As the app will load it.")
 @click.option("--cache-dir", type=PATH, help="Where TensorRT engines are kept.")
 @json_option
@@ -34,13 +35,14 @@ def inspect_command(guard_path: Path, as_json: bool, **options: Any) -> None:
         session = {"provider": guard.provider, "self_test": "passed", "cpu_nodes": guard.cpu_nodes}
         click.echo(json.dumps({**session, "card": json.loads(card.to_json())}))
         return
-    size = " x ".join(map(str, card.preparation.shape))
+    form = card.preparation
+    size = " x ".join(map(str, form.shape))
     on_cpu = "unknown" if guard.cpu_nodes is None else ", ".join(guard.cpu_nodes) or "none"
     lines = {
         "Format": f"{card.format}, written by demur {card.demur_version}, opset {card.opset}",
         "Classes": f"{len(card.classes)}: {', '.join(card.classes[:5])}"
         + (", ..." if len(card.classes) > 5 else ""),
-        "Input": f"{card.input}, {size}, {card.preparation.resize}",
+        "Input": f"{card.input}, {size}, {form.resize}, {form.interpolation}",
         "Detector": f"{card.detector}, {card.precision}, calibrated on {card.provider}",
         "Answer": whose_answer(card),
         "Looks": f"2, the second at the view {card.view!r}" if card.view else "1",

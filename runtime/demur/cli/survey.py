@@ -1,7 +1,6 @@
 """`demur survey`."""
 
 import platform
-from collections import Counter
 from itertools import islice
 from pathlib import Path
 
@@ -11,25 +10,12 @@ from demur.cli.common import guard_argument, paths_argument, printable, threads_
 from demur.cli.stream import Stream
 from demur.engine.providers import onnx_runtime
 from demur.errors import DemurError
-from demur.guard import load
-from demur.jobs import survey
 from demur.jobs.machine import hardware
+from demur.jobs.survey import COLUMNS, markdown_row, survey
+from demur.loading import load
 from demur.version import __version__
 
 _MOST_IMAGES = 1000
-_MAY_DIFFER = 0.01  # an image at the threshold can fall either way
-_COLUMNS = (
-    "Provider",
-    "Self-test",
-    "Same label",
-    "Same decision",
-    "Largest score difference",
-    "Left to the CPU",
-    "p50 ms",
-    "p99 ms",
-    "Guard / bare",
-    "Load, s",
-)
 
 
 @click.command("survey")
@@ -53,39 +39,14 @@ def survey_command(
         f"{printable(hardware('cuda'))}; threads: {threads or 'all'}\n"
         f"`{card.detector}`, `{card.precision}`, {'two looks' if card.view else 'one look'}, "
         f"{' x '.join(map(str, card.preparation.shape))}; verdicts beside the CPU provider's\n\n"
-        f"{_row(*_COLUMNS)}\n|{'---|' * len(_COLUMNS)}"
+        f"{markdown_row(COLUMNS)}\n|{'---|' * len(COLUMNS)}"
     )
-    faults = []
-    for way in survey.ways(card.precision):
-        try:
-            found = survey.try_out(guard_path, way, images, expected, threads, seconds)
-        except DemurError as error:
-            click.echo(_row(str(way), "failed", *[""] * (len(_COLUMNS) - 2)))
-            faults.append(f"{way}: {error}")
-            continue
-        click.echo(_row(str(way), "passed", *_cells(found, len(images))))
-        if min(found.same_labels, found.same_decisions) < (1 - _MAY_DIFFER) * len(images):
-            faults.append(
-                f"{way}: over {_MAY_DIFFER:.0%} of its verdicts differ. Run `demur verify` on it, "
-                "and `demur retune` if the promise fails."
-            )
-    if faults:
-        click.echo("".join(f"\n- {printable(fault)}" for fault in faults))
+    rows = []
+    for row in survey(guard_path, card.precision, images, expected, threads, seconds):
+        rows.append(row)
+        if row.cells:
+            click.echo(printable(markdown_row(row.cells)))
+    if remarks := [row.summary for row in rows if row.remark]:
+        click.echo("".join(f"\n- {printable(remark)}" for remark in remarks))
+    if any(row.is_faulty for row in rows):
         raise SystemExit(1)
-
-
-def _cells(found: survey.Finding, count: int) -> list[str]:
-    operators = Counter(node.split()[0] for node in found.cpu_nodes or [])
-    left = ", ".join(f"{times} {operator}" for operator, times in operators.items()) or "none"
-    return [
-        f"{found.same_labels} of {count}",
-        f"{found.same_decisions} of {count}",
-        f"{found.score_difference:.1g}",
-        "unknown" if found.cpu_nodes is None else printable(left),
-        *(f"{value:.3f}" for value in (found.median_ms, found.slow_ms, found.ratio)),
-        f"{found.load_seconds:.1f}",
-    ]
-
-
-def _row(*cells: str) -> str:
-    return f"| {' | '.join(cells)} |"

@@ -3,13 +3,23 @@
 import contextlib
 import os
 import platform
+from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
+from demur.engine import plugins
 from demur.errors import DemurError, first_line
 
 TENSORRT, CUDA, CPU = "TensorrtExecutionProvider", "CUDAExecutionProvider", "CPUExecutionProvider"
+WEBGPU, OPENVINO = "WebGpuExecutionProvider", "OpenVINOExecutionProvider"
 AUTO_ORDER = (TENSORRT, CUDA, CPU)
+NVIDIA = (TENSORRT, CUDA)
+GPUS = (*NVIDIA, WEBGPU)
+_NOT_LOCAL = "AzureExecutionProvider"  # the CPU wheel lists it; it calls remote models
+
+
+class NotInstalledError(DemurError):
+    """ONNX Runtime lists this provider, but the user never installed its library."""
 
 
 @cache
@@ -34,21 +44,40 @@ def short_name(provider: str) -> str:
     return provider.removesuffix("ExecutionProvider").lower()
 
 
+def installed() -> list[str]:
+    """Those of ONNX Runtime itself, from the CPU up, and then the plugins."""
+    own = reversed(onnx_runtime().get_available_providers())
+    return [name for name in dict.fromkeys([*own, *plugins.installed()]) if name != _NOT_LOCAL]
+
+
 def candidates(name: str) -> list[str]:
     """The installed providers to try for this name, best first."""
-    installed = onnx_runtime().get_available_providers()
+    own = onnx_runtime().get_available_providers()
     if name == "auto":
-        return [provider for provider in AUTO_ORDER if provider in installed]
-    matching = [provider for provider in installed if short_name(provider) == short_name(name)]
-    if not matching:
-        raise DemurError(
-            f"This ONNX Runtime has no {name} provider, only "
-            f"{', '.join(map(short_name, installed))}. {wheel_conflict() or _install_advice(name)}"
-        )
-    return matching
+        return [provider for provider in AUTO_ORDER if provider in own]
+
+    def matching(providers: Iterable[str]) -> list[str]:
+        return [provider for provider in providers if short_name(provider) == short_name(name)][:1]
+
+    if found := matching(own) or matching(plugins.installed()):
+        return found
+    raise DemurError(
+        f"This ONNX Runtime has no {name} provider, only "
+        f"{', '.join(map(short_name, installed()))}. {wheel_conflict() or _install_advice(name)}"
+    )
+
+
+def why_unfit(provider: str, precision: str) -> str | None:
+    if (provider, precision) != (TENSORRT, "int8"):
+        return None
+    return (
+        "TensorRT cannot run this guard's form of INT8. Calibrate with --precision int8-tensorrt."
+    )
 
 
 def _install_advice(provider: str) -> str:
+    if short_name(provider) == "webgpu":
+        return "Install demur with its `webgpu` extra."
     if short_name(provider) not in ("cuda", "tensorrt"):
         return "Choose one of those, or install a build that has it."
     if platform.machine() == "aarch64":

@@ -16,7 +16,7 @@ from demur.limits import MAX_CARD_BYTES, MAX_CLASSES
 from demur.promises.figures import Figures, Interval, frozen
 from demur.promises.promise import Promise
 
-FORMAT = 4
+FORMAT = 5
 KINDS = ("misclassified", "ood", "corrupted", "adversarial")
 Precision = Literal["fp32", "fp16", "int8", "int8-tensorrt"]
 Layout = Literal["nchw", "nhwc"]
@@ -152,7 +152,9 @@ class Card:
     grouped: bool | None = None  # whether most of the calibration's images shared a group
     origin: Origin | None = None  # once it has been retuned
     skipped: tuple[str, ...] = ()  # kinds of error that were not to be made
+    # From format 5 on:
     finetuned: bool = False  # then `refit_gain` is the fine-tuned network's
+    dead_level: int | None = None  # the self-test's flat frame, which must be taken for dead
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "figures", frozen(self.figures))
@@ -168,6 +170,8 @@ class Card:
             raise ValueError("its baseline does not match its classes")
         if len({vector.seed for vector in self.self_test}) < 2:
             raise ValueError("its self-test needs two different inputs")
+        if self.dead_level is not None and not 0 <= self.dead_level <= 255:
+            raise ValueError("its dead frame's level is out of range")
         if not self.operating_points or not self.kinds:
             raise ValueError("it lists no operating points or no kinds")
 

@@ -9,11 +9,17 @@ from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
+FLOAT, INT64 = 1, 7  # of a tensor's elements
 # message: field -> (its number in onnx.proto, its message type, "int" or None for bytes, repeated)
 _SCHEMA: dict[str, dict[str, tuple[int, str | None, bool]]] = {
     "Entry": {"key": (1, None, False), "value": (2, None, False)},
     "Header": {"metadata": (14, "Entry", True), "opsets": (8, None, True)},
-    "Attribute": {"body": (6, "Graph", False)},
+    "Attribute": {
+        "name": (1, None, False),
+        "integer": (3, "int", False),
+        "body": (6, "Graph", False),
+        "kind": (20, "int", False),
+    },
     "Node": {
         "inputs": (1, None, True),
         "outputs": (2, None, True),

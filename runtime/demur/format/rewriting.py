@@ -9,13 +9,12 @@ from demur.errors import DemurError
 from demur.format.card import Card
 from demur.format.digest import sealed
 from demur.format.guard_file import CARD_KEY, with_threshold
-from demur.format.messages import message_types, reads
+from demur.format.messages import FLOAT, message_types, reads
 
 # Guards from format 2 on hold their offsets under the first name.
 _OFFSETS, _OFFSET, _OWN_SCORE = (
     b"demur/classes/" + n for n in (b"constant0", b"Gather0", b"score")
 )
-_FLOAT = 1
 
 
 def check_target(path: Path) -> None:
@@ -58,4 +57,4 @@ def _add_offsets(graph: Any, offsets: Sequence[float]) -> Any:
     nodes = [node.FromString(n.SerializeToString()) for n in (*before, gather, subtract, *after)]
     del graph.nodes[:]
     graph.nodes.extend(nodes)
-    return graph.initializers.add(name=_OFFSETS, sizes=[len(offsets)], element=_FLOAT)
+    return graph.initializers.add(name=_OFFSETS, sizes=[len(offsets)], element=FLOAT)

@@ -10,9 +10,6 @@ import pic_scale
 from numpy.typing import NDArray
 from PIL import Image
 
-# Only these are the same filters as Pillow's, and only where they shrink.
-INTERPOLATIONS = ("bilinear", "bicubic", "lanczos")
-
 
 @dataclass(frozen=True)
 class _AsImage:
@@ -33,6 +30,7 @@ class _AsImage:
 
 
 def shrunk(pixels: NDArray[Any], size: tuple[int, int], interpolation: str) -> Image.Image:
+    """Only bilinear, bicubic and lanczos are Pillow's filters here, and only where they shrink."""
     method = getattr(pic_scale.Resampling, interpolation.upper())
     picture: Image.Image = pic_scale.resize(_AsImage(pixels), size, method)
     return picture

@@ -1,6 +1,8 @@
 """Bring an image to the classifier's size."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -8,7 +10,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from demur.errors import DemurError
-from demur.images import direct, staged
+from demur.images import direct, linear, staged
 from demur.images.decoding import ImageLike, check_image, decode, from_array, without_padding
 from demur.images.files import check_size
 from demur.images.video_pictures import Frame
@@ -17,7 +19,8 @@ from demur.limits import MAX_PIXELS
 Pixels = NDArray[np.uint8]
 Size = tuple[int, int]  # width and height
 Resize = Literal["crop", "stretch", "pad"]
-Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos", "box", "hamming"]
+# Pillow's filters, and `linear`, which is OpenCV's INTER_LINEAR.
+Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos", "box", "hamming", "linear"]
 Rounding = Literal["round", "floor"]
 
 
@@ -61,21 +64,25 @@ def prepare(image: ImageLike, preparation: Preparation, *, bgr: bool = False) ->
         return np.ascontiguousarray(image[..., ::-1] if bgr else image, np.uint8)
     check_image(image, bgr)
     image = without_padding(image) if isinstance(image, np.ndarray) else image
-    mode = "L" if preparation.channels == 1 else "RGB"
-    swaps_last = bool(bgr) and mode == "RGB"  # the same bytes, from far fewer to swap
     original = _Original(
         image if isinstance(image, np.ndarray | Frame) else decode(image),
-        mode,
-        bgr and not swaps_last,
+        "L" if preparation.channels == 1 else "RGB",
+        bool(bgr),
         image.plain_size if isinstance(image, Frame) else None,
     )
-    content = _resized(original, preparation).tobytes("raw", "BGR" if swaps_last else mode)
-    return np.frombuffer(bytearray(content), np.uint8).reshape(preparation.shape)
+    check_size(*(size := original.size))
+    if size == (preparation.width, preparation.height):
+        return original.finished(original.picture(0, 0, *size), (0, 0), preparation)
+    job = _Job(original, preparation, *_placed(size, preparation))
+    return next(resize for applies, resize in _WAYS if applies(job))(job)
 
 
 @dataclass(frozen=True)
 class _Original:
-    """An image of which only the part that is asked for is converted to `mode`."""
+    """An image of which only the part that is asked for is converted to `mode`.
+
+    In colour, BGR stays as it is until it is `finished`, when there are far fewer bytes to swap.
+    """
 
     image: NDArray[Any] | Image.Image | Frame
     mode: str
@@ -89,14 +96,16 @@ class _Original:
         whole = self._whole
         return whole.size if isinstance(whole, Image.Image) else (whole.shape[1], whole.shape[0])
 
-    @property
+    @cached_property
     def _whole(self) -> NDArray[Any] | Image.Image:
-        return self.image.pixels if isinstance(self.image, Frame) else self.image
+        if not isinstance(self.image, Frame):
+            return self.image
+        return self.image.as_decoded() if self.plain_size else self.image.pixels
 
     def picture(self, left: int, top: int, right: int, bottom: int) -> Image.Image:
         whole = self._whole
         if isinstance(whole, np.ndarray):
-            part = from_array(whole[top:bottom, left:right], self.bgr)
+            part = from_array(whole[top:bottom, left:right], self.bgr and self.mode == "L")
         elif (right - left, bottom - top) == whole.size:
             part = whole
         else:
@@ -109,46 +118,97 @@ class _Original:
             return whole[top:bottom, left:right]
         return np.asarray(self.picture(left, top, right, bottom))
 
-    def shrunk(self, across: staged.Stage, down: staged.Stage, interpolation: str) -> Image.Image:
-        (left, right), (top, bottom), size = across.kept, down.kept, (across.count, down.count)
-        if isinstance(self.image, Frame) and self.plain_size:
-            small = self.image.shrunk((left, top, right, bottom), size, interpolation)
-            return Image.fromarray(small).convert(self.mode)
-        return direct.shrunk(self.pixels(left, top, right, bottom), size, interpolation)
+    def finished(self, picture: Image.Image, corner: Size, preparation: Preparation) -> Pixels:
+        """The guard's bytes, cut out of a scaled picture of this image at that corner."""
+        (left, top), height, width = corner, preparation.height, preparation.width
+        if (left, top, *picture.size) != (0, 0, width, height):
+            # Pillow fills what lies outside the image with black: that is the padding.
+            picture = picture.crop((left, top, left + width, top + height))
+        content = picture.tobytes("raw", "BGR" if self.bgr and self.mode == "RGB" else self.mode)
+        return np.frombuffer(bytearray(content), np.uint8).reshape(preparation.shape)
 
 
-def _resized(original: _Original, preparation: Preparation) -> Image.Image:
-    size, height, width = original.size, preparation.height, preparation.width
-    check_size(*size)
-    if size == (width, height):
-        return original.picture(0, 0, *size)
-    scaled, (left, top) = _placed(size, preparation)
-    # The two filters with a hard edge would move by a pixel at a rounding error.
-    if preparation.staged and preparation.interpolation not in ("nearest", "box"):
-        across, down = map(staged.Stage.of, size, scaled, (left, top), (width, height))
-        picture = _kept_part(original, across, down, preparation)
-        left, top = -across.padding, -down.padding
-    else:
-        method = Image.Resampling[preparation.interpolation.upper()]
-        picture = original.picture(0, 0, *size).resize(scaled, method)
-    if (left, top, *picture.size) == (0, 0, width, height):
-        return picture
-    # Pillow fills what lies outside the image with black: that is the padding.
-    return picture.crop((left, top, left + width, top + height))
+@dataclass(frozen=True)
+class _Job:
+    original: _Original
+    preparation: Preparation
+    scaled: Size
+    corner: Size  # of what is cut out of the scaled image; below 0 where that is padded
+
+    @property
+    def filter(self) -> Interpolation:
+        return self.preparation.interpolation
+
+    @cached_property
+    def stages(self) -> tuple[staged.Stage, ...]:
+        """Across, and down."""
+        wanted = self.preparation.width, self.preparation.height
+        return (*map(staged.Stage.of, self.original.size, self.scaled, self.corner, wanted),)
+
+    @property
+    def is_large(self) -> bool:
+        return min(stage.block for stage in self.stages) > 1
+
+    def padded(self, kept: Image.Image) -> Pixels:
+        across, down = self.stages
+        return self.original.finished(kept, (-across.padding, -down.padding), self.preparation)
 
 
-def _kept_part(
-    original: _Original, across: staged.Stage, down: staged.Stage, preparation: Preparation
-) -> Image.Image:
-    interpolation, is_large = preparation.interpolation, min(across.block, down.block) > 1
-    if preparation.direct and is_large and interpolation in direct.INTERPOLATIONS:
-        return original.shrunk(across, down, interpolation)
+def _from_two_pixels(job: _Job) -> Pixels:
+    height, width, _ = job.preparation.shape
+    (left, top), original = job.corner, job.original
+    across, down = (
+        linear.taps(size, scaled, max(start, 0), min(start + count, scaled))
+        for size, scaled, start, count in zip(
+            original.size, job.scaled, job.corner, (width, height), strict=True
+        )
+    )
+    part = original.pixels(across.first, down.first, across.end, down.end)
+    kept = linear.resized(part, across, down, original.bgr)
+    if kept.shape == job.preparation.shape:
+        return kept
+    padded = np.zeros(job.preparation.shape, np.uint8)
+    padded[max(-top, 0) :, max(-left, 0) :][: len(kept), : kept.shape[1]] = kept
+    return padded
+
+
+def _whole_by_pillow(job: _Job) -> Pixels:
+    whole = job.original.picture(0, 0, *job.original.size)
+    scaled = whole.resize(job.scaled, Image.Resampling[job.filter.upper()])
+    return job.original.finished(scaled, job.corner, job.preparation)
+
+
+def _cut_by_pic_scale(job: _Job) -> Pixels:
+    (across, down), original = job.stages, job.original
+    (left, right), (top, bottom), size = across.kept, down.kept, (across.count, down.count)
+    if isinstance(original.image, Frame) and original.plain_size:
+        small = original.image.shrunk((left, top, right, bottom), size, job.filter)
+        return job.padded(Image.fromarray(small).convert(original.mode))
+    return job.padded(direct.shrunk(original.pixels(left, top, right, bottom), size, job.filter))
+
+
+def _cut_by_pillow(job: _Job) -> Pixels:
+    across, down = job.stages
     read = across.first, down.first, across.end, down.end
     if across.block == down.block == 1:
-        part = original.picture(*read)
+        part = job.original.picture(*read)
     else:
-        part = staged.in_blocks(original.pixels(*read), across.block, down.block)
-    return staged.resized(part, across, down, Image.Resampling[interpolation.upper()])
+        part = staged.in_blocks(job.original.pixels(*read), across.block, down.block)
+    return job.padded(staged.resized(part, across, down, Image.Resampling[job.filter.upper()]))
+
+
+# Which guard resizes which image in which way: the first row that applies. runtime/cpp follows it.
+_WAYS: list[tuple[Callable[[_Job], bool], Callable[[_Job], Pixels]]] = [
+    (lambda job: job.filter == "linear", _from_two_pixels),
+    # Formats 1 and 2.
+    (lambda job: not job.preparation.staged, _whole_by_pillow),
+    # On a cut, these two hard-edged filters would move by a pixel at a rounding error.
+    (lambda job: job.filter in ("nearest", "box"), _whole_by_pillow),
+    # Format 3, and the filter that pic-scale has otherwise. Large images are averaged in blocks.
+    (lambda job: not job.preparation.direct or job.filter == "hamming", _cut_by_pillow),
+    (lambda job: job.is_large, _cut_by_pic_scale),
+    (lambda job: True, _cut_by_pillow),
+]
 
 
 def _placed(size: Size, preparation: Preparation) -> tuple[Size, Size]:

@@ -119,6 +119,10 @@ class Frame:
             and not _display_matrix(decoded)
         )
 
+    def as_decoded(self) -> NDArray[np.uint8]:
+        """A plain frame in RGB, without the checksum that `pixels` takes longer over."""
+        return self.pixels if "pixels" in vars(self) else self._pictures.in_rgb(self._decoded, True)
+
     def __getstate__(self) -> dict[str, Any]:
         """A copy, as for another process, holds only the pixels."""
         lacking = dict.fromkeys(("_decoded", "_pictures", "_converted"))

@@ -10,15 +10,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from demur.engine import providers
-from demur.engine.runners import make_runner
+from demur.engine.running import start_engine
 from demur.engine.sessions import open_session
 from demur.engine.settings import SessionSettings
 from demur.errors import DemurError
 from demur.format.card import Card
 from demur.format.guard_file import bare_classifier
-from demur.guard import Guard, load
+from demur.guard import Guard
 from demur.images.preparing import Pixels
 from demur.jobs.machine import hardware, peak_megabytes
+from demur.loading import load
 from demur.self_test import synthetic_image
 
 
@@ -83,7 +84,12 @@ def bench(
 
 
 def beside_bare(
-    guard: Guard, bare: bytes, pixels: Pixels, threads: int | None, seconds: float
+    guard: Guard,
+    bare: bytes,
+    pixels: Pixels,
+    threads: int | None,
+    seconds: float,
+    cuda_graph: bool = False,
 ) -> dict[str, NDArray[np.float64]]:
     """Milliseconds of the `guard` and of the `bare` classifier, on one batch."""
     card = guard.card
@@ -92,7 +98,7 @@ def beside_bare(
     def run_guard() -> object:
         return guard.predict(inputs[0]) if len(inputs) == 1 else guard.predict_batch(inputs)
 
-    calls = {"guard": run_guard, "bare": bare_call(bare, guard, pixels, threads)}
+    calls = {"guard": run_guard, "bare": bare_call(bare, guard, pixels, threads, cuda_graph)}
     return interleaved(calls, seconds)
 
 
@@ -113,19 +119,17 @@ def _frame_to_verdict(guard: Guard, size: tuple[int, int], seconds: float) -> di
 
 
 def bare_call(
-    model: bytes, guard: Guard, pixels: Pixels, threads: int | None
+    model: bytes, guard: Guard, pixels: Pixels, threads: int | None, cuda_graph: bool = False
 ) -> Callable[[], object]:
     """One run of a classifier, as a guard that does not spin would run it."""
     [provider] = providers.candidates(guard.provider)
     settings = SessionSettings.for_guard(guard.card, len(pixels))
-    settings = replace(settings, threads=threads, spin=False)
+    settings = replace(settings, threads=threads, spin=False, cuda_graph=cuda_graph)
     session = open_session(model, providers.CPU, settings)
-    declared = session.get_inputs()
+    declared, outputs = session.get_inputs(), [output.name for output in session.get_outputs()]
     inputs = _input_for(declared, guard.card, pixels)
     settings = replace(settings, input_name=declared[0].name, input_shape=inputs.shape[1:])
-    if provider != providers.CPU:
-        session = open_session(model, provider, settings)
-    run = make_runner(session, [output.name for output in session.get_outputs()], settings)
+    run = start_engine(model, outputs, provider, settings).run
     return lambda: run(inputs)
 
 

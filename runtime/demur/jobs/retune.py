@@ -21,8 +21,9 @@ from demur.format import fingerprints
 from demur.format.card import FORMAT, Card, OperatingPoint, Origin, SelfTestVector, offset_self_test
 from demur.format.guard_file import read_guard
 from demur.format.rewriting import check_target, under_card
-from demur.guard import Guard, start_guard
+from demur.guard import Guard
 from demur.jobs.labelled import Judged, judge_labelled, was_grouped
+from demur.loading import start_guard
 from demur.promises.figures import Interval
 from demur.promises.intervals import share
 from demur.promises.measuring import clean_figures, unused_rate

@@ -1,8 +1,9 @@
 """Try a guard on every installed provider, beside the CPU's verdicts."""
 
 import time
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -10,13 +11,26 @@ import numpy as np
 from demur.engine import providers
 from demur.errors import DemurError, first_line
 from demur.format.guard_file import bare_classifier
-from demur.guard import Guard, load
+from demur.guard import Guard
 from demur.images.preparing import Pixels
 from demur.jobs.latency import beside_bare
+from demur.loading import load
 from demur.promises.threshold import ALWAYS_REJECTED
 from demur.verdict import Verdict
 
-_NOT_LOCAL = "AzureExecutionProvider"  # the CPU wheel lists it; it calls remote models
+_MAY_DIFFER = 0.01  # an image at the threshold can fall either way
+COLUMNS = (
+    "Provider",
+    "Self-test",
+    "Same label",
+    "Same decision",
+    "Largest score difference",
+    "Left to the CPU",
+    "p50 ms",
+    "p99 ms",
+    "Guard / bare",
+    "Load, s",
+)
 
 
 @dataclass(frozen=True)
@@ -40,15 +54,83 @@ class Finding:
     load_seconds: float
 
 
-def ways(precision: str) -> Iterator[Way]:
-    for provider in reversed(providers.onnx_runtime().get_available_providers()):
-        if provider != _NOT_LOCAL and (provider, precision) != (providers.TENSORRT, "int8"):
-            yield Way(providers.short_name(provider))
-            if provider in (providers.CUDA, providers.TENSORRT):
-                yield Way(providers.short_name(provider), cuda_graph=True)
+@dataclass(frozen=True)
+class Row:
+    way: Way
+    cells: list[str]  # under COLUMNS; none if it was skipped
+    remark: str = ""  # why it was skipped, or what is wrong
+
+    @property
+    def is_faulty(self) -> bool:
+        return bool(self.cells and self.remark)
+
+    @property
+    def summary(self) -> str:
+        return f"{self.way}{'' if self.cells else ' was skipped'}: {self.remark}"
 
 
-def try_out(
+def survey(
+    path: Path,
+    precision: str,
+    images: Sequence[Pixels],
+    expected: Sequence[Verdict],
+    threads: int | None,
+    seconds: float,
+) -> Iterator[Row]:
+    """A row for each provider, and for NVIDIA's another with a CUDA graph."""
+    for provider in providers.installed():
+        way = Way(providers.short_name(provider))
+        if refusal := providers.why_unfit(provider, precision):
+            yield Row(way, [], refusal)
+            continue
+        try:
+            yield _row(path, way, images, expected, threads, seconds)
+        except providers.NotInstalledError as error:
+            yield Row(way, [], str(error))
+            continue
+        if provider in providers.NVIDIA:
+            yield _row(path, replace(way, cuda_graph=True), images, expected, threads, seconds)
+
+
+def _row(
+    path: Path,
+    way: Way,
+    images: Sequence[Pixels],
+    expected: Sequence[Verdict],
+    threads: int | None,
+    seconds: float,
+) -> Row:
+    try:
+        found = _try_out(path, way, images, expected, threads, seconds)
+    except providers.NotInstalledError:
+        raise
+    except DemurError as error:
+        return Row(way, [str(way), "failed", *[""] * (len(COLUMNS) - 2)], str(error))
+    cells = [str(way), "passed", *_cells(found, len(images))]
+    if min(found.same_labels, found.same_decisions) >= (1 - _MAY_DIFFER) * len(images):
+        return Row(way, cells)
+    advice = "Run `demur verify` on it, and `demur retune` if the promise fails."
+    return Row(way, cells, f"over {_MAY_DIFFER:.0%} of its verdicts differ. {advice}")
+
+
+def _cells(found: Finding, count: int) -> list[str]:
+    operators = Counter(node.split()[0] for node in found.cpu_nodes or [])
+    left = ", ".join(f"{times} {operator}" for operator, times in operators.items()) or "none"
+    return [
+        f"{found.same_labels} of {count}",
+        f"{found.same_decisions} of {count}",
+        f"{found.score_difference:.1g}",
+        "unknown" if found.cpu_nodes is None else left,
+        *(f"{value:.3f}" for value in (found.median_ms, found.slow_ms, found.ratio)),
+        f"{found.load_seconds:.1f}",
+    ]
+
+
+def markdown_row(cells: Iterable[str]) -> str:
+    return f"| {' | '.join(cells)} |"
+
+
+def _try_out(
     path: Path,
     way: Way,
     images: Sequence[Pixels],
@@ -57,16 +139,12 @@ def try_out(
     seconds: float,
 ) -> Finding:
     start = time.perf_counter()
-    # A CUDA graph pads every run to the whole batch, which would be timed too.
-    batch = 1 if way.cuda_graph else 8
-    guard = load(
-        path, way.provider, threads=threads, spin=False, max_batch=batch, cuda_graph=way.cuda_graph
-    )
+    guard = load(path, way.provider, threads=threads, spin=False, cuda_graph=way.cuda_graph)
     load_seconds = time.perf_counter() - start
     try:
         pairs = list(zip(_verdicts(guard, images), expected, strict=True))
         bare = bare_classifier(path.read_bytes())
-        times = beside_bare(guard, bare, images[0][None], threads, seconds)
+        times = beside_bare(guard, bare, images[0][None], threads, seconds, way.cuda_graph)
     except Exception as error:  # ONNX Runtime's errors share no narrower base
         raise DemurError(f"It loaded, but a run failed ({first_line(error)}).") from error
     # Dead frames score in the millions, where float32 is coarse; their decision is what counts.

@@ -11,8 +11,9 @@ from demur.data.kept import like_the_stream
 from demur.data.opening import open_images
 from demur.format.card import Card
 from demur.format.fingerprints import overlap_warning
-from demur.guard import Guard, load
+from demur.guard import Guard
 from demur.jobs.labelled import judge_labelled
+from demur.loading import load
 from demur.promises.checking import Finding, Outcome, check, together
 from demur.promises.figures import EscapeFigures, Interval
 from demur.promises.intervals import share

@@ -3,8 +3,10 @@
 import json
 import warnings
 from pathlib import Path
+from typing import Any
 
 import torch
+from torch.export.passes import move_to_device_pass
 
 from demur.errors import DemurError, first_line
 from demur_calibrate.classifier.sources.source import SourceModel
@@ -16,7 +18,8 @@ def from_program(path: Path) -> SourceModel:
         program = torch.export.load(path)
     except Exception as error:  # a damaged archive can raise nearly anything
         raise DemurError(
-            f"Cannot load {path} ({first_line(error)}). Save it again with torch.export.save."
+            f"Cannot load {path} ({first_line(error)}). Save it again with torch.export.save. One "
+            "that was exported on a GPU opens only beside one, so export it from the CPU."
         ) from error
     names = program.graph_signature.user_inputs
     if len(names) != 1:
@@ -26,7 +29,24 @@ def from_program(path: Path) -> SourceModel:
         raise DemurError(f"{path} was exported in training mode. Call model.eval(), then export.")
     shape = next(node for node in nodes if node.name == names[0]).meta["val"].shape
     sizes = [size if isinstance(size, int) else None for size in shape]
-    return SourceModel(program.module(), input_shape=sizes)
+    module = move_to_device_pass(program, "cpu").module()
+    return SourceModel(_following_its_input(module), input_shape=sizes)
+
+
+def _following_its_input(module: torch.fx.GraphModule) -> torch.fx.GraphModule:
+    """An export names the device of each tensor that it makes, which `to` would not change."""
+    graph = module.graph
+    [image] = graph.find_nodes(op="placeholder")
+    with graph.inserting_after(image):
+        device = graph.call_function(getattr, (image, "device"))
+
+    def followed(value: Any) -> Any:
+        return device if isinstance(value, str) and value == "cpu" else value
+
+    for node in graph.nodes:
+        node.args, node.kwargs = torch.fx.node.map_aggregate((node.args, node.kwargs), followed)
+    module.recompile()
+    return module
 
 
 def from_script(path: Path) -> SourceModel:

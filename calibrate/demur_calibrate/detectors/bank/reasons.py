@@ -66,17 +66,16 @@ class Reasons:
         margins = [graph.linear(values[HINGE_FEATURES], svm) for svm in self.margins.values()]
         largest, winner = graph.top(graph.concat(margins), 1)
         graph.must_be_finite.append(largest)
-        is_strange = graph.op(
-            "Or",
-            graph.op("Less", values[TOP_LOGIT], self.least_top_logit),
-            graph.op("Greater", values[CLASS_DISTANCE], self.most_distance),
-        )
+        is_weak = graph.op("Less", values[TOP_LOGIT], self.least_top_logit)
+        is_far = graph.op("Greater", values[CLASS_DISTANCE], self.most_distance)
 
         def winning(kinds: list[str]) -> str:
             return graph.op("Gather", graph.constant([*map(KINDS.index, kinds)], np.int32), winner)
 
-        if_strange = ["ood" if kind == "misclassified" else kind for kind in self.margins]
-        return graph.op("Where", is_strange, winning(if_strange), winning([*self.margins]))
+        if_strange = winning(["ood" if kind == "misclassified" else kind for kind in self.margins])
+        # Two choices instead of an Or, which WebGPU lacks.
+        unless_weak = graph.op("Where", is_far, if_strange, winning([*self.margins]))
+        return graph.op("Where", is_weak, if_strange, unless_weak)
 
 
 def _one_against_rest(x: Matrix, outcomes: NDArray[np.str_]) -> dict[str, Linear]:

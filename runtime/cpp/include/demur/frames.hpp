@@ -71,6 +71,16 @@ struct Frame {
   }
 };
 
+// Prepared images, one after another, in the memory of the guard's GPU.
+struct GpuImages {
+  const std::uint8_t* pixels = nullptr;
+  const float* tensors = nullptr;  // for a guard exported with --input float
+  std::size_t count;
+
+  explicit GpuImages(const std::uint8_t* data, std::size_t images) : pixels(data), count(images) {}
+  explicit GpuImages(const float* data, std::size_t images) : tensors(data), count(images) {}
+};
+
 namespace detail {
 
 // Where a pixel's bytes hold each colour.

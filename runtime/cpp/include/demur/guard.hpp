@@ -7,18 +7,19 @@
 #include <cmath>
 #include <cstdint>
 #include <filesystem>
-#include <iterator>
 #include <nlohmann/json.hpp>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "engine.hpp"
 #include "frames.hpp"
 #include "guard_file.hpp"
 #include "monitor.hpp"
 #include "preparing.hpp"
 #include "promise.hpp"
 #include "providers.hpp"
+#include "self_test.hpp"
 #include "track.hpp"
 #include "verdict.hpp"
 
@@ -28,8 +29,8 @@ namespace demur {
 class Guard {
  public:
   explicit Guard(const std::filesystem::path& path, const Options& options = {})
-      : max_batch_(options.max_batch) {
-    if (max_batch_ < 1) throw Error("Options::max_batch must be 1 or more.");
+      : options_(options) {
+    if (options.max_batch < 1) throw Error("Options::max_batch must be 1 or more.");
     const std::string content = detail::read_file(path);
     const bool sealed = detail::check_digest(content, path);
     read_card(content, path);
@@ -37,14 +38,13 @@ class Guard {
     const std::vector<Provider> order = detail::candidates(options.provider);
     for (const Provider provider : order) {
       try {
-        provider == Provider::TensorRT ? start_tensorrt(content, options)
-                                       : start(content, provider, options);
+        provider == Provider::TensorRT ? start_rebuilding_once(content) : start(content, provider);
         return;
       } catch (const std::exception& error) {
-        const std::string message =
-            "The " + detail::name(provider) + " provider cannot run this guard: " + error.what();
+        const std::string message = detail::failure(provider, error.what());
         if (provider == order.back()) throw Error(message);
-        warnings_.push_back(message);
+        // A GPU build of ONNX Runtime lists TensorRT whether or not that is installed.
+        if (!detail::mentions(message, "nvinfer")) warnings_.push_back(message);
       }
     }
   }
@@ -69,7 +69,7 @@ class Guard {
     for (std::size_t next = 0; next < frames.size();) {
       std::vector<std::size_t> places;
       std::vector<std::uint8_t> pixels;
-      for (; next < frames.size() && places.size() < static_cast<std::size_t>(max_batch_); ++next) {
+      for (; next < frames.size() && places.size() < max_batch(); ++next) {
         if (frames[next].empty()) continue;
         const std::vector<std::uint8_t> prepared = prepare(frames[next]);
         pixels.insert(pixels.end(), prepared.begin(), prepared.end());
@@ -80,6 +80,16 @@ class Guard {
       for (std::size_t row = 0; row < places.size(); ++row) verdicts[places[row]] = answers[row];
     }
     return verdicts;
+  }
+
+  // Prepared images that lie on the guard's GPU are read there.
+  std::vector<Verdict> predict_batch(const GpuImages& images) const {
+    if (images.count && !(takes_float_ ? images.tensors != nullptr : images.pixels != nullptr)) {
+      throw Error(std::string("This guard needs a pointer to ") +
+                  (takes_float_ ? "floats." : "uint8 pixels."));
+    }
+    return verdicts_of(takes_float_ ? engine_.run_on_gpu(images.tensors, images.count)
+                                    : engine_.run_on_gpu(images.pixels, images.count));
   }
 
   std::vector<Verdict> predict_regions(const Frame& frame, const std::vector<Box>& boxes) const {
@@ -115,7 +125,9 @@ class Guard {
   const nlohmann::json& card() const { return card_; }
 
  private:
-  static constexpr int kFormat = 4;
+  static constexpr int kFormat = 5;
+
+  std::size_t max_batch() const { return static_cast<std::size_t>(options_.max_batch); }
 
   // TensorRT needs the card's shape before its session exists, so a plain session reads it.
   void read_card(const std::string& content, const std::filesystem::path& path) {
@@ -138,10 +150,10 @@ class Guard {
       card_.at("kinds").get_to(kinds_);
       preparation_ = detail::Preparation(card_.at("preparation"));
       takes_float_ = card_.at("input") == "float";
-      shape_ = {height(), width(), channels()};
-      if (takes_float_) card_.at("tensor").at("shape").get_to(shape_);
-      if (card_.at("one_at_a_time")) max_batch_ = 1;
-      for (const std::int64_t size : shape_) input_size_ *= static_cast<std::size_t>(size);
+      model_ = {card_.at("precision"), {height(), width(), channels()}, classes_.size()};
+      if (takes_float_) card_.at("tensor").at("shape").get_to(model_.shape);
+      if (card_.at("one_at_a_time")) options_.max_batch = 1;
+      input_size_ = model_.values();
     } catch (const Ort::Exception& error) {
       throw Error(path.string() + " is truncated, or not a model for this ONNX Runtime (" +
                   error.what() + "). Copy the guard again.");
@@ -150,70 +162,36 @@ class Guard {
     }
   }
 
-  // TensorRT 8 builds a float16 graph only if it may use float16 anywhere, so that comes second.
-  void start_tensorrt(const std::string& content, const Options& options) {
-    try {
-      start_rebuilding_once(content, options, false);
-    } catch (const std::exception&) {
-      if (card_.at("precision") != "fp16") throw;
-      start_rebuilding_once(content, options, true);
-    }
-  }
-
   // A cached engine may be cut short, or be for another GPU or driver.
-  void start_rebuilding_once(const std::string& content, const Options& options, bool half) {
-    const auto folder = detail::engine_folder(content, options, half);
+  void start_rebuilding_once(const std::string& content) {
+    const auto folder = detail::engine_folder(content, options_);
     if (std::filesystem::exists(folder) && !std::filesystem::is_empty(folder)) {
       try {
-        return start(content, Provider::TensorRT, options, half);
+        return start(content, Provider::TensorRT);
       } catch (const std::exception&) {
         std::filesystem::remove_all(folder);
       }
     }
-    start(content, Provider::TensorRT, options, half);
+    start(content, Provider::TensorRT);
   }
 
-  void start(const std::string& content, Provider provider, const Options& options,
-             bool half = false) {
-    Ort::SessionOptions settings;
-    settings.SetIntraOpNumThreads(options.threads);
-    settings.AddConfigEntry("session.intra_op.allow_spinning", options.spin ? "1" : "0");
-    // Unlike Python's binding, these calls throw rather than fall back.
-    if (provider == Provider::TensorRT)
-      detail::append_tensorrt(settings, card_.at("precision"), shape_, max_batch_,
-                              detail::engine_folder(content, options, half), half);
-    if (provider != Provider::CPU) detail::append_cuda(settings);
-    session_ = Ort::Session(detail::environment(), content.data(), content.size(), settings);
+  // The self-test is also the warm-up. Each image runs alone, since a stale device buffer answers
+  // them all like the first; and then all run as a batch, which takes another path.
+  void start(const std::string& content, Provider provider) {
+    engine_ = detail::Engine(content, provider, model_, options_);
     provider_ = detail::name(provider);
-    for (const auto& vector : card_.at("self_test")) {
-      const Verdict verdict = predict_synthetic(vector.at("seed"));  // also the warm-up
-      const auto within = [&](float value, const std::string& key) {
-        return std::abs(value - vector.at(key).get<double>()) <=
-               vector.at(key + "_tolerance").get<double>();
-      };
-      const bool passed = verdict.index == vector.at("index").get<int>() &&
-                          within(verdict.score, "score") &&
-                          within(verdict.confidence, "confidence");
-      if ((options.self_test || half) && !passed) {
-        throw Error("the self-test failed, so the promise would not hold. Use another provider.");
-      }
-    }
-  }
-
-  // The self-test's image, as docs/file-format.md defines it.
-  Verdict predict_synthetic(std::uint32_t seed) const {
-    std::vector<std::uint8_t> pixels;
-    for (int y = 0; y < height(); ++y) {
-      for (int x = 0; x < width(); ++x) {
-        for (int channel = 0; channel < channels(); ++channel) {
-          const int cell = (y * 8 / height() * 8 + x * 8 / width()) * channels() + channel;
-          std::uint32_t mixed = (static_cast<std::uint32_t>(cell) + seed * 1009u) * 2654435761u;
-          mixed = (mixed ^ (mixed >> 15)) * 2246822519u;
-          pixels.push_back(static_cast<std::uint8_t>(mixed >> 24));
+    const std::vector<detail::Pixels> images = detail::self_test_images(card_, preparation_);
+    std::vector<Frame> frames;
+    const Order order = channels() == 1 ? Order::Grey : Order::RGB;
+    for (const auto& image : images) frames.push_back({image.data(), width(), height(), order});
+    const std::vector<Verdict> together = predict_batch(frames);
+    for (std::size_t place = 0; place < frames.size(); ++place) {
+      for (const Verdict& verdict : {predict(frames[place]), together[place]}) {
+        if (options_.self_test && !detail::passes(card_, place, verdict)) {
+          throw Error("the self-test failed, so the promise would not hold. Use another provider.");
         }
       }
     }
-    return run_pixels(pixels).front();
   }
 
   std::vector<Verdict> run_pixels(const std::vector<std::uint8_t>& pixels) const {
@@ -243,27 +221,17 @@ class Guard {
     return run(data, size).front();
   }
 
-  // The input is wrapped where it lies, so that threads share nothing of ours.
   template <class T>
   std::vector<Verdict> run(const T* data, std::size_t size) const {
-    static constexpr const char* kInput = "image";
-    static constexpr const char* kOutputs[] = {"label",  "confidence", "score",
-                                               "reject", "reason",     "logits"};
-    const std::size_t count = size / input_size_;
-    std::vector<std::int64_t> shape{static_cast<std::int64_t>(count)};
-    shape.insert(shape.end(), shape_.begin(), shape_.end());
-    const Ort::Value input =
-        Ort::Value::CreateTensor(memory_, const_cast<T*>(data), size, shape.data(), shape.size());
-    const std::vector<Ort::Value> outputs =
-        session_.Run(Ort::RunOptions{nullptr}, &kInput, &input, 1, kOutputs, std::size(kOutputs));
+    return verdicts_of(engine_.run(data, size / input_size_));
+  }
+
+  std::vector<Verdict> verdicts_of(const std::vector<detail::Answer>& answers) const {
     std::vector<Verdict> verdicts;
-    for (std::size_t row = 0; row < count; ++row) {
-      const std::int32_t index = outputs[0].GetTensorData<std::int32_t>()[row];
-      const float score = outputs[2].GetTensorData<float>()[row];
-      verdicts.push_back({entry(classes_, index), index, outputs[1].GetTensorData<float>()[row],
-                          score, outputs[3].GetTensorData<bool>()[row] || !std::isfinite(score),
-                          entry(kinds_, outputs[4].GetTensorData<std::int32_t>()[row]),
-                          outputs[5].GetTensorData<float>()[row * classes_.size()]});
+    for (const detail::Answer& one : answers) {
+      verdicts.push_back({entry(classes_, one.index), one.index, one.confidence, one.score,
+                          one.reject || !std::isfinite(one.score), entry(kinds_, one.reason),
+                          one.first_logit});
     }
     return verdicts;
   }
@@ -273,17 +241,16 @@ class Guard {
     return known ? std::string_view(names[static_cast<std::size_t>(index)]) : std::string_view();
   }
 
-  int max_batch_;
+  Options options_;
   nlohmann::json card_;
   Promise promise_{};
   std::vector<std::string> classes_, kinds_, warnings_;
   std::string provider_;
   detail::Preparation preparation_;
   bool takes_float_ = false;
-  std::vector<std::int64_t> shape_;  // of one input
+  detail::Model model_;
   std::size_t input_size_ = 1;
-  Ort::MemoryInfo memory_ = Ort::MemoryInfo::CreateCpu(OrtDeviceAllocator, OrtMemTypeDefault);
-  mutable Ort::Session session_{nullptr};  // Run is thread-safe, but not declared const
+  detail::Engine engine_;
 };
 
 }  // namespace demur

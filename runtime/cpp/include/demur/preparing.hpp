@@ -12,6 +12,7 @@
 
 #include "direct.hpp"
 #include "frames.hpp"
+#include "linear.hpp"
 #include "resampling.hpp"
 #include "staged.hpp"
 #include "verdict.hpp"
@@ -43,6 +44,11 @@ class Preparation {
     frame.check();
     const auto [scaled_height, scaled_width] = scaled_size(frame);
     const int top = margin(scaled_height, height), left = margin(scaled_width, width);
+    // These are the rows of Python's table in images/preparing.py, in its order.
+    if (method_ == "linear") {
+      return linear(frame, taps(frame.width, scaled_width, left, width, frame.pixel_bytes()),
+                    taps(frame.height, scaled_height, top, height, frame.row_bytes()), channels);
+    }
     if (!staged_) {
       return resampled(frame, windows(method_, Span(frame.width), scaled_width, left, width),
                        windows(method_, Span(frame.height), scaled_height, top, height));

@@ -7,8 +7,10 @@
 #include <cstdint>
 #include <cstdlib>
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <memory>
+#include <numeric>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -26,9 +28,22 @@ struct Options {
   bool spin = true;
   bool self_test = true;
   std::filesystem::path cache_dir;  // for TensorRT engines; empty: build at every start
+  int gpu = 0;
+  void* stream = nullptr;  // a cudaStream_t to run on. For the default one, give cudaStreamLegacy
 };
 
 namespace detail {
+
+// What a session must know of the guard.
+struct Model {
+  std::string precision;
+  std::vector<std::int64_t> shape;  // of one input
+  std::size_t classes = 0;
+
+  std::size_t values() const {  // in one input
+    return std::accumulate(shape.begin(), shape.end(), std::size_t{1}, std::multiplies<>());
+  }
+};
 
 inline Ort::Env& environment() {
   static Ort::Env env = [] {
@@ -65,20 +80,21 @@ inline std::vector<Provider> candidates(Provider asked) {
 }
 
 // TensorRT's own cache key ignores weights, so a new threshold would reuse an old engine.
-inline std::filesystem::path engine_folder(const std::string& content, const Options& options,
-                                           bool half) {
+inline std::filesystem::path engine_folder(const std::string& content, const Options& options) {
   if (options.cache_dir.empty()) return {};
   const char* tf32 = std::getenv("NVIDIA_TF32_OVERRIDE");
-  const std::string built_with = std::string(tf32 ? tf32 : "unset") + (half ? " half " : " ") +
-                                 std::to_string(options.max_batch);
+  const std::string built_with = std::string(tf32 ? tf32 : "unset") + " " +
+                                 std::to_string(options.max_batch) + " " +
+                                 std::to_string(options.gpu);
   return options.cache_dir / (std::to_string(std::hash<std::string>{}(content + built_with)) + "-" +
                               OrtGetApiBase()->GetVersionString());
 }
 
 // Makes one provider's options, sets them, and appends the provider.
-template <class Handle, class Create, class Update, class Release, class Append>
-inline void append(const std::map<std::string, std::string>& entries, Create create, Update update,
-                   Release release, Append attach) {
+template <class Handle, class Create, class Update, class Point, class Release, class Append>
+inline void append(std::map<std::string, std::string> entries, const Options& options,
+                   Create create, Update update, Point point, Release release, Append attach) {
+  entries["device_id"] = std::to_string(options.gpu);
   std::vector<const char*> keys, values;
   for (const auto& [key, value] : entries) {
     keys.push_back(key.c_str());
@@ -88,36 +104,43 @@ inline void append(const std::map<std::string, std::string>& entries, Create cre
   Ort::ThrowOnError(create(&raw));
   const std::unique_ptr<Handle, Release> handle(raw, release);
   Ort::ThrowOnError(update(raw, keys.data(), values.data(), keys.size()));
+  if (options.stream) Ort::ThrowOnError(point(raw, "user_compute_stream", options.stream));
   attach(*raw);
 }
 
-inline void append_cuda(Ort::SessionOptions& settings) {
+inline void append_cuda(Ort::SessionOptions& settings, const Model& model, const Options& options) {
   std::map<std::string, std::string> entries{{"cudnn_conv_algo_search", "HEURISTIC"}};
-  if (ORT_API_VERSION >= 20) entries["use_tf32"] = "0";
+  // Or each run would end with a wait for the default stream, and so for other work on the GPU.
+  if (ORT_API_VERSION >= 20) entries["use_ep_level_unified_stream"] = "1";
+  // Turning TF32 off also takes the tensor cores from float16 convolutions.
+  if (ORT_API_VERSION >= 20 && model.precision != "fp16") entries["use_tf32"] = "0";
+  // CUDA computes INT8 in floats anyway. This dequantises the weights once, and also the biases,
+  // which it cannot.
+  settings.AddConfigEntry("session.disable_quant_qdq", "1");
   const OrtApi& api = Ort::GetApi();
   append<OrtCUDAProviderOptionsV2>(
-      entries, api.CreateCUDAProviderOptions, api.UpdateCUDAProviderOptions,
-      api.ReleaseCUDAProviderOptions,
+      entries, options, api.CreateCUDAProviderOptions, api.UpdateCUDAProviderOptions,
+      api.UpdateCUDAProviderOptionsWithValue, api.ReleaseCUDAProviderOptions,
       [&](const auto& made) { settings.AppendExecutionProvider_CUDA_V2(made); });
 }
 
-// `image` is the shape of one input.
-inline void append_tensorrt(Ort::SessionOptions& settings, const std::string& precision,
-                            const std::vector<std::int64_t>& image, int max_batch,
-                            const std::filesystem::path& folder, bool half) {
-  if (precision == "int8") {
+// It is never free to choose float16, in which the detector's sums of squares would overflow.
+inline void append_tensorrt(Ort::SessionOptions& settings, const Model& model,
+                            const Options& options, const std::filesystem::path& folder) {
+  if (model.precision == "int8") {
     throw Error("its form of INT8 is for CPUs. Calibrate with --precision int8-tensorrt.");
   }
   std::string sides;
-  for (const std::int64_t side : image) sides += "x" + std::to_string(side);
+  for (const std::int64_t side : model.shape) sides += "x" + std::to_string(side);
   std::map<std::string, std::string> entries{
       {"trt_profile_min_shapes", "image:1" + sides},
       {"trt_profile_opt_shapes", "image:1" + sides},
-      {"trt_profile_max_shapes", "image:" + std::to_string(max_batch) + sides},
-      {"trt_int8_enable", precision == "int8-tensorrt" ? "1" : "0"}};
-  entries["trt_fp16_enable"] = half ? "1" : "0";
+      {"trt_profile_max_shapes", "image:" + std::to_string(options.max_batch) + sides},
+      {"trt_int8_enable", model.precision == "int8-tensorrt" ? "1" : "0"}};
   // That pass adds int32 biases, which TensorRT cannot parse.
   settings.AddConfigEntry("optimization.disable_specified_optimizers", "WeightBiasQuantization");
+  // Or ONNX Runtime would give what TensorRT declines to another provider, and only log it.
+  settings.AddConfigEntry("session.disable_cpu_ep_fallback", "1");
   if (!folder.empty()) {
     std::filesystem::create_directories(folder);
     entries["trt_engine_cache_enable"] = entries["trt_timing_cache_enable"] = "1";
@@ -125,9 +148,34 @@ inline void append_tensorrt(Ort::SessionOptions& settings, const std::string& pr
   }
   const OrtApi& api = Ort::GetApi();
   append<OrtTensorRTProviderOptionsV2>(
-      entries, api.CreateTensorRTProviderOptions, api.UpdateTensorRTProviderOptions,
-      api.ReleaseTensorRTProviderOptions,
+      entries, options, api.CreateTensorRTProviderOptions, api.UpdateTensorRTProviderOptions,
+      api.UpdateTensorRTProviderOptionsWithValue, api.ReleaseTensorRTProviderOptions,
       [&](const auto& made) { settings.AppendExecutionProvider_TensorRT_V2(made); });
+}
+
+// Unlike Python's binding, these calls throw rather than fall back.
+inline Ort::SessionOptions session_options(Provider provider, const std::string& content,
+                                           const Model& model, const Options& options) {
+  Ort::SessionOptions settings;
+  settings.SetIntraOpNumThreads(options.threads);
+  settings.AddConfigEntry("session.intra_op.allow_spinning", options.spin ? "1" : "0");
+  if (provider == Provider::CUDA) append_cuda(settings, model, options);
+  if (provider == Provider::TensorRT)
+    append_tensorrt(settings, model, options, engine_folder(content, options));
+  return settings;
+}
+
+inline bool mentions(std::string_view text, std::string_view part) {
+  return text.find(part) != std::string_view::npos;
+}
+
+// ONNX Runtime's reason why a provider did not start, in the user's terms.
+inline std::string failure(Provider provider, const std::string& reason) {
+  const bool declined = mentions(reason, "assigned to the default CPU EP") ||
+                        mentions(reason, "associated profiles");
+  const char* plainly = "TensorRT cannot run every node of it. Use CUDA, or a newer TensorRT.";
+  return "The " + name(provider) + " provider cannot run this guard: " +
+         (declined ? plainly : reason);
 }
 
 }  // namespace detail
