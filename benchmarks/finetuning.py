@@ -24,10 +24,12 @@ from demur_calibrate.options import InputOptions
 from demur_calibrate.pipeline import calibrate
 from demur_export.exporting import export
 
-CAMERAS, COUNTS, SEEDS = ("usps", "boards", "blur", "cartoons"), (100, 300, 1000, 3000), 3
+CAMERAS = ("usps", "digits", "belgium", "cartoons", "boards", "blur")
+COUNTS, SEEDS = (100, 300, 1000, 3000), 3
+IN_THE_README = {"usps": 300, "digits": 300, "belgium": 1000, "cartoons": 1000}  # the real ones
 REJECTED, MAX_ERROR = 0.1, 0.02
 # The learning-rate factor of fine-tuning by hand, as one who had tried a few would set it.
-BY_HAND = {"blur": 0.003, "cartoons": 0.003, "usps": 0.01, "boards": 0.01, "belgium": 0.01}
+BY_HAND = dict.fromkeys(CAMERAS, 0.01) | {"blur": 0.003, "cartoons": 0.003}
 
 
 @dataclass(frozen=True)
@@ -134,6 +136,10 @@ def mistakes(run: Run, name: str, counts: Sequence[int], seeds: range) -> None:
         found = np.array([figures(name, few, run.cache, seed) for seed in seeds])
         *wrong, by_refit, by_tuning, _, _ = found.mean(0)
         rows.append([camera.title, f"{count:,}", *(f"{value:.1f}" for value in wrong)])
+        if count == IN_THE_README.get(name) or run.tiny:
+            shown = [rows[-1][at] for at in (0, 1, 2, 5, 6, 8)]
+            ways = ["Softmax", "Probe", "Fine-tuned by hand", "demur `--finetune`"]
+            run.report("headline", ["Camera", "Labels", *ways], [shown])
         rows[-1] += [
             f"{by_refit:.0%}",
             f"{by_tuning:.0%}",

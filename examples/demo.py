@@ -18,7 +18,7 @@ def run(command: str, folder: Path, status: int = 0) -> None:
 def main(folder: Path) -> None:
     print("A network learns MNIST's digits, and then meets other handwriting ...", flush=True)
     write_job(folder)
-    run("calibrate digits.pt2 labelled --refit -o cal", folder)
+    run("calibrate digits.pt2 labelled --finetune -o cal", folder)
     run("export cal -o guard.onnx", folder)
     run("run guard.onnx new", folder)
     print(f"\nNow a stream, in which the lens gets dirty at frame {DIRTY_FROM}.")

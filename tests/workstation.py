@@ -159,7 +159,7 @@ def behind_a_body(source, target, kind):
 def without_report():
     """Drawing takes most of a small calibration's time. This still differs between them."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(pipeline, "calibration_report", lambda *values: values[4].to_json())
+        patch.setattr(pipeline, "calibration_report", lambda *values: values[5].to_json())
         yield
 
 

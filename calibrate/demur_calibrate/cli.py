@@ -23,7 +23,6 @@ from demur.cli.common import (
 )
 from demur.errors import DemurError
 from demur.format.card import Precision
-from demur.format.card_text import class_notes, refit_note
 from demur.format.guard_file import read_guard
 from demur.images.preparing import Interpolation, Resize
 from demur.promises.figures import Figures
@@ -125,17 +124,13 @@ def calibrate_command(no_thumbnails: bool, **arguments: Any) -> None:
     a CSV of path and label, Parquet, or an .npz.
     """
     with workstation_imports("calibrate"):
+        from demur_calibrate.figures.summary import calibration_summary
         from demur_calibrate.folder.calibration import REPORT
         from demur_calibrate.folder.suspects import SUSPECTS
         from demur_calibrate.pipeline import calibrate
-        from demur_calibrate.report.summary import summary
 
     result = calibrate(thumbnails=not no_thumbnails, **arguments)
-    for note in (*result.notes, *class_notes(result.card)):
-        click.echo(f"Note: {printable(note)}")
-    card = result.card
-    lines = summary(card.figures, card.promise, card.skipped)
-    click.echo("\n".join(map(printable, [*lines, *filter(None, [refit_note(card)])])))
+    click.echo("\n".join(map(printable, calibration_summary(result.card))))
     kept = "" if no_thumbnails else " (with thumbnails of your images)"
     click.echo(f"Labels to check: {result.path / SUSPECTS}", err=True)
     click.echo(f"Report: {result.path / REPORT}{kept}", err=True)
@@ -161,19 +156,18 @@ def evaluate_command(
     """Score a guard on new labelled images, through the runtime. It makes the corruptions."""
     with workstation_imports("evaluate"):
         from demur_calibrate.evaluation.pipeline import evaluate
+        from demur_calibrate.figures.summary import summary
         from demur_calibrate.report.comparison import comparison_lines
-        from demur_calibrate.report.summary import summary
 
     report = report or guard_path.with_name(f"{guard_path.stem}-evaluation.html")
     figures = evaluate(guard_path, report=report, thumbnails=not no_thumbnails, **arguments)
     if as_json:
         click.echo(json.dumps(figures))
     else:
-        promise = read_guard(guard_path)[1].promise
-        lines = summary(
-            cast(Figures, figures), replace(promise, rate=figures["promised"]), figures["skipped"]
-        )
-        click.echo("\n".join(map(printable, lines)))
+        card = read_guard(guard_path)[1]
+        rate = replace(card.promise, rate=figures["promised"]).as_fields
+        measured = replace(card, figures=cast(Figures, figures), skipped=figures["skipped"], **rate)
+        click.echo("\n".join(map(printable, summary(measured))))
         rejected = [
             f"{c['class']} {c['rejected']}/{c['good']}" for c in figures["most_rejected_classes"]
         ]

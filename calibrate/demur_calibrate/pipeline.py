@@ -1,6 +1,7 @@
 """`calibrate`: from a model and labelled images to a calibration folder, stage by stage."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import get_args
@@ -15,7 +16,7 @@ from demur_calibrate.activations.collection import Collection
 from demur_calibrate.activations.harvest import Harvests
 from demur_calibrate.classifier.loading import ClassNames
 from demur_calibrate.classifier.sources.table import ModelLike
-from demur_calibrate.data.inputs import Data, Errors, notes_without_paths
+from demur_calibrate.data.inputs import Data, Errors, error_pairs, notes_without_paths
 from demur_calibrate.devices import torch_device
 from demur_calibrate.families.family import DEAD_FRAMES, given_families
 from demur_calibrate.families.plan import Planner, Wanted
@@ -35,10 +36,11 @@ from demur_calibrate.stages.errors import make_errors
 from demur_calibrate.stages.input_check import check_accuracy, check_input
 from demur_calibrate.stages.network import check_precision, load_network
 from demur_calibrate.stages.parts import deal_groups, read_images, tell_time_left
+from demur_calibrate.stages.provenance import provenance
 from demur_calibrate.stages.refusal import advice_on_labels, with_report
 from demur_calibrate.stages.report import calibration_report, settings_of
 from demur_calibrate.stages.request import DetectorChoice, check_seed, open_inputs, open_unlabelled
-from demur_calibrate.stages.scores import score_held_out
+from demur_calibrate.stages.scores import own_answers, score_held_out
 from demur_calibrate.stages.shipping_graph import build_graph
 from demur_calibrate.stages.suspect_labels import suspect_labels
 from demur_calibrate.stages.tuned_network import fine_tune, tuning_passes
@@ -89,7 +91,8 @@ def calibrate(
     `nn.Module`, which is left unchanged, and any data a torch `Dataset`. A run that fails leaves an
     earlier calibration in `output` whole, and the next one resumes.
     """
-    folder = Path(output)
+    errors = error_pairs(errors)
+    made_from, folder = provenance(calibrate, locals()), Path(output)
     input_options = InputOptions.of(size, resize, mean, std, bgr, interpolation)
     wanted = Wanted.of(attacks, skip)
     promise = Promise().changed(false_reject, max_error, per_class, confidence)
@@ -127,9 +130,9 @@ def calibrate(
         write_suspects(folder, suspects, names)  # at once, so that a refusal leaves it too
         split = split.widened(answers, images.labels, promise)
 
+        given = Collection(harvests.of(network.graph), split, given_families(images))
         tuning, tuning_notes = None, list[str]()
         if finetune:
-            given = Collection(harvests.of(network.graph), split, given_families(images))
             tuning, tuning_notes = fine_tune(
                 network, given, unlabelled_sets, group, choice, processor, seed, progress
             )
@@ -144,12 +147,18 @@ def calibrate(
         spared = promise if DEAD_FRAMES in wanted.families else None
         fitted = fit_detector(choice, shipping, collection, references, spared, seed, progress)
         scores, checks = score_held_out(collection, fitted.model, progress)
+        if shipping.refit or shipping.tuning:
+            scores = replace(scores, own=own_answers(given))
 
         notes = [*notes_without_paths(sets + reference_sets), *input_notes, *images.notes]
         notes += [*harvest.notes, *tuning_notes, *shipping.notes, *attack_notes, *fitted.notes]
-        settings = settings_of(choice, list(network.graph.taps), group, seed)
-        card_of = partial(make_card, shipping, detector, fitted, collection, scores, wanted, notes)
-        report_of = partial(calibration_report, collection, settings, suspects, thumbnails)
+        settings = settings_of(choice, list(network.graph.taps))
+        card_of = partial(
+            make_card, shipping, detector, fitted, collection, scores, wanted, notes, made_from
+        )
+        report_of = partial(
+            calibration_report, collection, settings, suspects, thumbnails, scores.own
+        )
         try:
             card, judged = card_of(promise)
         except RefusedError as refusal:

@@ -47,6 +47,10 @@ class Guard:
         self._prepared_shape = card.preparation.shape if card.input == "uint8" else None
         self._engine, self._process = engine, os.getpid()
 
+    def __repr__(self) -> str:
+        what = f"{len(self.classes):,} classes, on {self.provider}"
+        return f"<demur.Guard of {what}, that promises {str(self.promise)!r}>"
+
     @property
     def card(self) -> Card:
         return self._card

@@ -24,7 +24,10 @@ RUNS = {
         "--cameras boards",
         "own-camera own-camera-changes strangers refit absent",
     ),
-    "finetuning": ("--cameras blur --counts 300 --absent blur", "finetune finetune-absent"),
+    "finetuning": (
+        "--cameras blur --counts 300 --absent blur",
+        "headline finetune finetune-absent",
+    ),
     "unlabelled": ("--cameras blur", "unlabelled"),
     "few_labels": ("", "few-labels"),
     "ablation": ("", "ablation"),

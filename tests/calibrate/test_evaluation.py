@@ -1,14 +1,14 @@
 import json
 import re
+from dataclasses import replace
 from html.parser import HTMLParser
 
 import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from demur.promises.promise import Promise
 from demur_calibrate import evaluate
-from demur_calibrate.report.summary import summary
+from demur_calibrate.figures.summary import summary
 from tests.helpers import filmed, run_plainly, write_folders
 from tests.workstation import with_card
 
@@ -58,7 +58,7 @@ def test_evaluate_agrees_with_a_plain_session(cli, guard_path, files, digits, tm
     assert list(found["reasons"]["ood"].values()) == reasons.tolist()
     text = Page(tmp_path / "r.html").text
     through = 1000 * (~good & ~clean["reject"]).mean()
-    assert f"{1000 * clean['reject'].mean():.0f} are rejected and {through:.0f} wrong" in text
+    assert f"{1000 * clean['reject'].mean():.0f} go to a person, and {through:.0f} wrong" in text
     assert re.search(r"adversarial\s*(skipped|none to test)", text)
 
 
@@ -86,7 +86,7 @@ def test_frames_with_no_group_get_the_intervals_of_their_tracks(cli, guard_path,
 def test_the_summary_gives_softmaxs_false_alarms_too(calibration):
     share = calibration.figures["msp"]["degraded_rejected"]
     line = rf"still correct images rejected: .*; softmax {share:.1%}"
-    assert re.search(line, "\n".join(summary(calibration.figures, Promise(), ())))
+    assert re.search(line, "\n".join(summary(calibration.card)))
 
 
 def test_the_report_is_one_file_that_answers_first(calibration):
@@ -94,7 +94,7 @@ def test_the_report_is_one_file_that_answers_first(calibration):
     assert all(source.startswith("data:image/") for source in page.sources)
     assert not {"script", "link"} & {tag for tag, _ in page.tags}
     assert re.search(
-        r"Of 1,000 of your images, \d+ are rejected and \d+ wrong answers get through \(with soft",
+        r"In every 1,000 of your images, \d+ go to a person, and \d+ wrong answers get through",
         page.text,
     )
     assert sum("image/svg" in source for source in page.sources) == 3
@@ -123,8 +123,10 @@ def test_figures_from_few_errors_are_called_rough(small_calibration):
     figures = small_calibration.figures
     count = figures["kinds"]["misclassified"]["count"]
     assert f"Few errors were tested (misclassified: {count}" in "".join(
-        summary(figures, Promise(), ())
+        summary(small_calibration.card)
     )
     assert f"(misclassified: {count}" in Page(small_calibration.path / "report.html").text
     enough = {name: kind | {"count": 30} for name, kind in figures["kinds"].items()}
-    assert "Few errors" not in "".join(summary(figures | {"kinds": enough}, Promise(), ()))
+    assert "Few errors" not in "".join(
+        summary(replace(small_calibration.card, figures=figures | {"kinds": enough}))
+    )

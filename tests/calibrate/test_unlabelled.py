@@ -18,7 +18,7 @@ def kept_of(data, sets, held_out, group=None):
         [("clean", open_images(data, labelled=True))], FORM, CLASSES, {}, group, False
     )
     opened = [open_images(path, labelled=False) for path in sets]
-    read = unlabelled.read_unlabelled(opened, FORM, group, False)
+    read = unlabelled.read_unlabelled(opened, given, group, False)
     return {image.tobytes() for image in read.without_held_out(given, held_out(given), group)}
 
 
@@ -51,13 +51,34 @@ def test_a_name_finds_what_the_pixels_cannot(digits, tmp_path):
     assert share_kept(kept, images[100:150]) == 0 and share_kept(kept, images[150:300]) > 0.8
 
 
+@pytest.mark.parametrize("pattern", [r"thing(\d+)", "(.*)/"])
+def test_a_pattern_finds_a_thing_outside_its_class_folder(digits, tmp_path, pattern):
+    images, labels = digits["data"]
+    write_folders(tmp_path / "d", images[:50], [f"{labels[at]}/thing{at}" for at in range(50)])
+    write_folders(tmp_path / "u", images[100:200], [f"thing{at}" for at in range(100)])
+    kept = kept_of(tmp_path / "d", [tmp_path / "u"], lambda given: given.row_of >= 0, pattern)
+    assert share_kept(kept, images[100:150]) == 0 and share_kept(kept, images[150:200]) > 0.7
+
+
+def test_a_columns_name_is_no_pattern_for_a_folder(digits, tmp_path):
+    images, labels = digits["data"]
+    np.savez(tmp_path / "d.npz", images=images[:100], labels=labels[:100], clip=np.arange(100))
+    write_folders(tmp_path / "u", images[99:200], ["clips"] * 101)
+    kept = kept_of(tmp_path / "d.npz", [tmp_path / "u"], lambda one: one.row_of >= 50, "clip")
+    assert share_kept(kept, images[99:100]) == 0 and share_kept(kept, images[100:200]) > 0.8
+
+
 def test_a_sample_spans_every_set_and_passes_over_repeats_and_damage(digits, tmp_path, monkeypatch):
     monkeypatch.setattr(unlabelled, "MOST_UNLABELLED", 30)
     images = digits["data"][0]
     np.savez(tmp_path / "a.npz", images=np.r_[images[:100], np.zeros_like(images[:100])])
     (write_folders(tmp_path / "b", images[100:199], ["c"] * 99) / "z.png").write_bytes(b"cut")
     sets = [open_images(tmp_path / name, labelled=False) for name in ("a.npz", "b")]
-    read = unlabelled.read_unlabelled(sets, FORM, None, False)
+    np.savez(tmp_path / "d.npz", images=images[:5], labels=range(5))
+    given = catalogue(
+        [("clean", open_images(tmp_path / "d.npz", labelled=True))], FORM, CLASSES, {}, None, False
+    )
+    read = unlabelled.read_unlabelled(sets, given, None, False)
     kept = {image.tobytes() for image in read.images}
     assert (len(read.images), read.unreadable) == (10 + 1 + 9, 1)
     assert share_kept(kept, images[:100]) == 0.1 and share_kept(kept, images[100:200]) == 0.09

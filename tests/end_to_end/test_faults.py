@@ -128,7 +128,7 @@ def test_a_damaged_or_newer_calibration_is_named(calibration, tmp_path):
     detector.write_bytes(detector.read_bytes()[:-1])
     with pytest.raises(demur.DemurError, match=f"{detector.name} is missing or damaged"):
         export(folder, tmp_path / "g.onnx")
-    (folder / "calibration.json").write_text('{"format": 5}')
+    (folder / "calibration.json").write_text('{"format": 99}')
     with pytest.raises(demur.DemurError, match="Upgrade demur"):
         Calibration(folder)
 

@@ -87,7 +87,7 @@ def test_the_walkthrough_runs_from_start_to_end(cli, tmp_path, monkeypatch):
 def test_the_manual_stays_short_and_its_links_lead_somewhere():
     pages = {page: page.read_text("utf-8") for page in (*PAGES, WALKTHROUGH)}
     assert len(pages[CHECKOUT / "README.md"].split()) < 1000
-    assert sum(len(text.split()) for text in pages.values()) < 13_000
+    assert sum(len(text.split()) for text in pages.values()) < 12_500
     for page in (*pages, CHECKOUT / "CHANGELOG.md", *CHECKOUT.glob("benchmarks/*.md")):
         for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
             target = page.parent / path if path else page

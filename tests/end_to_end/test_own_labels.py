@@ -11,7 +11,7 @@ from demur_calibrate import Calibration, calibrate
 from demur_calibrate.classifier.tensors import to_unit
 from demur_calibrate.figures.confusion import confusion
 from demur_calibrate.figures.scored import Scored
-from demur_calibrate.report.summary import summary
+from demur_calibrate.figures.summary import summary
 from demur_export import export
 from tests.helpers import run_plainly, tilted, write_kept
 from tests.workstation import QUICK
@@ -99,12 +99,12 @@ def test_refit_with_nothing_to_gain_says_so(quick, digits, network, tmp_path):
 
 def test_the_summary_leads_with_the_users_images(by_default):
     card, figures = by_default.card, by_default.figures
-    text = "\n".join(summary(figures, card.promise, card.skipped))
-    rows = re.findall(r"^(?:no guard|softmax|demur) +(\d+) +(\d+) +(\d+)$", text, re.M)
+    text = "\n".join(summary(card))
+    rows = re.findall(r"^(?:your network[a-z ]*?|demur) +(\d+) +(\d+) +(\d+)$", text, re.M)
     bare, softmax, own = np.array(rows, int)
-    assert text.startswith("Of 1,000 of your images") and "good" not in text
+    assert text.startswith("In every 1,000 of your images") and "good" not in text
     assert bare.tolist() == [0, 0, round(1000 * (1 - figures["accuracy"]["value"]))]
-    assert own[1] == softmax[1] and own[2] < softmax[2] < bare[2]
+    assert own[0] == softmax[0] and own[2] < softmax[2] < bare[2]
     assert own[0] == round(1000 * (1 - figures["coverage"]))
     assert re.search(
         r"(?s)misclassified.*generated.*corrupted +skipped\n +adversarial +skipped", text

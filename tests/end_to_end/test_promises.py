@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -10,13 +11,14 @@ import onnx
 import pytest
 
 import demur
+from demur.format.card import FORMAT
 from demur.promises.promise import Promise
 from demur.promises.refusal import setting_for
 from demur.promises.sample import Sample
 from demur_calibrate import Calibration, calibrate, evaluate
 from demur_calibrate.classifier.tensors import to_unit
+from demur_calibrate.figures.summary import summary
 from demur_calibrate.folder.calibration import CLASSIFIER, DETECTOR
-from demur_calibrate.report.summary import summary
 from demur_export import export
 from tests.helpers import filmed, run_plainly, write_kept
 from tests.workstation import QUICK
@@ -166,7 +168,8 @@ def test_a_format_1_folder_gives_its_own_thresholds_and_says_what_it_lacks(tmp_p
     new = demur.load(
         export(folder / "calibration", tmp_path / "g.onnx", false_reject=old.false_reject)
     ).card
-    assert new.operating_points == old.operating_points and new.format == 4
+    as_in_format_1 = [replace(one, accepted=None, error=None) for one in new.operating_points]
+    assert as_in_format_1 == [*old.operating_points] and new.format == FORMAT
     assert {name: new.figures[name] for name in ("caught", "coverage")} == {
         name: old.figures[name] for name in ("caught", "coverage")
     }
@@ -260,6 +263,4 @@ def test_a_class_that_pays_several_times_the_rate_is_named(quick, digits, networ
     np.savez(tmp_path / "d.npz", images=images[rows], labels=answers[rows])
     made = quick(data=tmp_path / "d.npz", detector="msp", skip=["corrupted", "ood", "adversarial"])
     assert [one["class"] for one in made.figures["overcharged"]] == ["8"]
-    assert re.search(
-        r'\d+% for "8". --per-class', "".join(summary(made.figures, made.card.promise, ()))
-    )
+    assert re.search(r'\d+% for "8". --per-class', "".join(summary(made.card)))

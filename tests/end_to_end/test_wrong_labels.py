@@ -138,7 +138,9 @@ def test_a_mislabelled_track_cannot_vouch_for_itself_or_fill_the_report(quick, s
     options = {"group": "track", "detector": "msp", "skip": SKIPPED, "report": True}
     folder = quick(data=tmp_path / "d.npz", **options).path
     assert set(tracks[rows_of(suspects_of(folder))[:30]]) == set(flips)
-    gallery = (folder / "report.html").read_text("utf-8").split("<h2>")[1]
+    gallery = (
+        (folder / "report.html").read_text("utf-8").split("Labels to check")[1].split("<h2>")[0]
+    )
     shown = tracks[[*map(int, re.findall(r'alt="d.npz\[(\d+)\]"', gallery))]]
     assert set(flips) <= set(shown) and len(set(shown)) == len(shown)
 

@@ -114,9 +114,16 @@ def test_it_takes_the_callers_gpu_and_stream_and_reads_images_where_they_lie(run
 
 
 @in_both_languages
+@pytest.mark.parametrize("options", [{}, {"stream": 4096}])
+def test_kernels_go_to_the_guards_gpu_from_any_thread(run, language, options):
+    found = run(language, "threads", gpu=1, **options)
+    assert found.count(1, "__cudaLaunchKernel gpu=1") == found.count(1, "__cudaLaunchKernel") > 0
+
+
+@in_both_languages
 def test_without_a_stream_it_waits_until_images_on_the_gpu_are_ready(run, language):
-    calls = run(language, "8 on GPU 0").calls[1]
-    assert calls.index("cudaDeviceSynchronize ") < calls.index("__cudaLaunchKernel ")
+    calls = run(language, "8 on GPU 1", gpu=1).calls[1]
+    assert calls.index("cudaDeviceSynchronize gpu=1") < calls.index("__cudaLaunchKernel gpu=1")
 
 
 def test_torchs_default_stream_and_a_cuda_graph_take_images_on_the_gpu(run):

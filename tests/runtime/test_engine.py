@@ -4,6 +4,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import onnxruntime
@@ -11,7 +12,7 @@ import pytest
 
 import demur
 from demur.engine import providers, running
-from demur.engine.cuda import GraphRunner
+from demur.engine.cuda import GraphRunner, StreamRunner
 from demur.engine.sessions import open_session
 from demur.engine.settings import SessionSettings, engine_folder, provider_options
 from demur.format.guard_file import VERDICT_OUTPUTS
@@ -39,6 +40,21 @@ def test_threads_share_a_cuda_graphs_buffers_safely(guard, guard_path, digits):
         results = list(pool.map(GraphRunner(session, [PACKED], settings, "cpu"), batches))
     for batch, [rows] in zip(batches, results, strict=True):
         np.testing.assert_allclose(rows[:, 2], run_plainly(guard_path, batch)["score"], atol=1e-3)
+
+
+def test_tensorrt_needs_the_stream_of_images_on_the_gpu():
+    session = SimpleNamespace(get_providers=lambda: [providers.TENSORRT])
+    with pytest.raises(demur.DemurError, match="Give `load` the `stream`"):
+        StreamRunner(session, [PACKED], SessionSettings("image", ()))(object())
+
+
+def test_a_broken_plugin_fails_by_itself(guard_path, tmp_path):
+    (tmp_path / "onnxruntime_ep_abacus").mkdir()
+    (tmp_path / "onnxruntime_ep_abacus" / "__init__.py").write_text("raise OSError('no beads')")
+    np.savez(tmp_path / "d.npz", images=np.zeros((2, 28, 28, 1), np.uint8))
+    words = [sys.executable, "-m", "demur", "survey", guard_path, "d.npz", "--seconds=0"]
+    done = subprocess.run(words, capture_output=True, text=True, cwd=tmp_path)
+    assert "| cpu | passed |" in done.stdout and "abacus is broken (no beads)" in done.stderr
 
 
 @pytest.mark.parametrize("max_batch", [1, 2, 8])

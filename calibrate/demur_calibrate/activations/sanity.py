@@ -59,7 +59,8 @@ def misnamed_classes_note(
     if not found:
         return []
     return [
-        f"Some classes may be misnamed: {'; '.join(found[:_MISNAMED_SHOWN])}. "
-        "Check the labels, that --classes is in the order of the model's outputs, and that "
-        "--mean and --std are those of its training."
+        f"Your network takes one class for another: {'; '.join(found[:_MISNAMED_SHOWN])}. "
+        "If your labels are right, your camera is unlike its training set's, which --finetune "
+        "mends. If classes are misnamed, correct the labels or the order of --classes. Wrong "
+        "--mean and --std can also cause it."
     ]

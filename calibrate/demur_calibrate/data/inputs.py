@@ -32,18 +32,24 @@ def open_data(data: Data, labelled: bool) -> ImageSet:
 
 def as_list(data: Data) -> list[Data]:
     """An option that may be repeated takes one set too."""
-    return [*data] if isinstance(data, list | tuple) else [data]
+    return [*data] if isinstance(data, list | tuple) else [] if data is None else [data]
 
 
-def open_sets(data: Data, ood: Data, errors: Errors) -> list[tuple[str, ImageSet]]:
-    """DATA first, then each set of errors, each with its kind."""
-    pairs = [("ood", one) for one in as_list(ood)]
+def error_pairs(errors: Errors) -> list[tuple[str, Data]]:
+    """Each set of errors, after its kind."""
+    pairs = []
     for pair in errors.items() if isinstance(errors, Mapping) else errors:
         if not (isinstance(pair, tuple | list) and len(pair) == 2):
             raise DemurError('`errors` needs a kind for each set. Pass {"corrupted": path}.')
         require_choice("The kind of --errors", str(pair[0]), KINDS)
         pairs.append((pair[0], pair[1]))
-    return [(kind, open_data(one, kind != "ood")) for kind, one in [(CLEAN, data), *pairs]]
+    return pairs
+
+
+def open_sets(data: Data, ood: Data, errors: Errors) -> list[tuple[str, ImageSet]]:
+    """DATA first, then each set of errors, each with its kind."""
+    pairs = [(CLEAN, data), *(("ood", one) for one in as_list(ood)), *error_pairs(errors)]
+    return [(kind, open_data(one, kind != "ood")) for kind, one in pairs]
 
 
 def for_a_promise(sets: list[tuple[str, ImageSet]]) -> list[tuple[str, ImageSet]]:

@@ -13,9 +13,10 @@ from demur.data.alike import distances_between, find_alike, sketch
 from demur.data.group_names import group_names
 from demur.data.image_set import ImageSet
 from demur.data.linking import Indices, linked, united
+from demur.data.text import header_key
 from demur.errors import DemurError, ImageError
 from demur.format.fingerprints import fingerprint
-from demur.images.preparing import Pixels, Preparation, prepare
+from demur.images.preparing import Pixels, prepare
 from demur.promises.promise import Mask
 from demur_calibrate.data.catalogue import Catalogue, in_parallel
 from demur_calibrate.progress import progress_bar
@@ -37,14 +38,8 @@ class Unlabelled:
     def without_held_out(self, given: Catalogue, held_out: Mask, group: str | None) -> Pixels:
         """The distinct images that show no held-out thing, by name or by their pixels."""
         entries = np.flatnonzero(held_out)
-        of_sets = [_links(images, group) for _, images in given.sets]
         theirs = {given.fingerprints[entry] for entry in entries}
-        their_groups = {
-            (column, name)
-            for entry in entries
-            for column, name in enumerate(of_sets[given.set_of[entry]][given.row_of[entry]])
-            if name
-        }
+        their_groups = _groups_of(given, entries, group)
         fingerprints = [*map(fingerprint, self.images)]
         sketches = np.array([*map(sketch, self.images)])
         is_shown = _is_near(sketches, given, entries)
@@ -58,17 +53,23 @@ class Unlabelled:
 
 
 def read_unlabelled(
-    sets: Sequence[ImageSet], preparation: Preparation, group: str | None, progress: bool
+    sets: Sequence[ImageSet], given: Catalogue, group: str | None, progress: bool
 ) -> Unlabelled:
     """Evenly spaced through all the sets, and in their order. A repeated picture counts once."""
     places = [(index, row) for index, images in enumerate(sets) for row in range(len(images))]
     chosen = np.unique(np.linspace(0, len(places) - 1, MOST_UNLABELLED).round().astype(int))
-    links, unreadable = [_links(images, group) for images in sets], 0
+    # The name of a column is no pattern, for a set that lacks that column.
+    column = header_key(group or "")
+    is_column = column in given.data.images.columns
+    links = [
+        _links(one, None if is_column and column not in one.columns else group) for one in sets
+    ]
+    unreadable = 0
     found: dict[bytes, tuple[Pixels, Link]] = {}
     with progress_bar("Reading unlabelled images", len(chosen), progress) as bar:
         for index, row in (places[at] for at in chosen):
             try:
-                pixels = prepare(sets[index].read(row), preparation)
+                pixels = prepare(sets[index].read(row), given.preparation)
                 found.setdefault(fingerprint(pixels), (pixels, links[index][row]))
             except ImageError:
                 unreadable += 1
@@ -82,6 +83,17 @@ def read_unlabelled(
 def _links(images: ImageSet, group: str | None) -> list[Link]:
     own = images.groups or [""] * len(images)
     return list(zip(group_names(images, group, required=False), own, strict=True))
+
+
+def _groups_of(given: Catalogue, entries: Indices, group: str | None) -> set[tuple[int, str]]:
+    """Each name of these entries' groups, after its place in a Link."""
+    links, names = [_links(images, group) for _, images in given.sets], set[tuple[int, str]]()
+    for entry in entries:
+        named, own = links[given.set_of[entry]][given.row_of[entry]]
+        # Unlabelled images lie in no class folder, which a pattern may have taken in.
+        class_folder = given.name(entry).partition("/")[0]
+        names |= {(0, named), (0, named.removeprefix(f"{class_folder}/")), (1, own)}
+    return {(place, name) for place, name in names if name}
 
 
 def _is_near(sketches: np.ndarray, given: Catalogue, held_out: Indices) -> Mask:

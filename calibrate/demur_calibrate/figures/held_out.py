@@ -22,12 +22,15 @@ _TAILS = (2.5, 97.5)
 _SEVERAL = 2.5
 
 
-def held_out_figures(scored: Scored, classes: Sequence[str], promise: Promise) -> Figures:
+def held_out_figures(
+    scored: Scored, classes: Sequence[str], promise: Promise, own: Scored | None = None
+) -> Figures:
+    """`own` has the classifier's answers to the user's images, where the guard's are learnt."""
     clean, good, degraded = scored.clean, scored.only(GOOD), scored.only(DEGRADED)
     figures, strangers = clean_figures(clean.as_sample, clean.rejected, promise), scored.only("ood")
-    for escape, own in zip(promise.escapes, figures["escapes"], strict=True):
+    for escape, of_escape in zip(promise.escapes, figures["escapes"], strict=True):
         passed = ~strangers.rejected & (strangers.predicted == escape.index)
-        own["ood"] = share(passed, strangers.group)
+        of_escape["ood"] = share(passed, strangers.group)
     # Softmax confidence is always allowed to reject just as many good images as the guard does.
     msp_limit = limit_rejecting(good.rejected.mean(), good.msp_score)
     kinds = {k: _kind_figures(scored.only(GOOD, k), k, msp_limit) for k in scored.error_kinds}
@@ -36,11 +39,8 @@ def held_out_figures(scored: Scored, classes: Sequence[str], promise: Promise) -
     return {
         **figures,
         "caught": _mean([kind["caught"]["value"] for kind in real]),
-        "per_thousand": {
-            "no guard": _per_thousand(clean, np.zeros(len(clean), bool)),
-            "softmax": _per_thousand(clean, clean.msp_score > msp_limit),
-            "demur": _per_thousand(clean, clean.rejected),
-        },
+        "per_thousand": _beside_the_network(scored, own or scored),
+        "before_learning": own is not None,
         "degraded_rejected": share(degraded.rejected, degraded.group),
         "augrc": augrc(clean.score, clean.outcome != GOOD),
         "msp": {
@@ -69,10 +69,22 @@ def _mean(values: ArrayLike) -> float | None:
     return float(np.mean(np.asarray(values))) if np.size(values) else None
 
 
-def _per_thousand(clean: Scored, rejected: NDArray[np.bool_]) -> dict[str, float]:
-    right = clean.outcome == GOOD
+def _beside_the_network(guarded: Scored, own: Scored) -> dict[str, dict[str, float]]:
+    """The threshold on softmax sends as many images to a person as the guard does."""
+    limit = limit_rejecting(guarded.clean.rejected.mean(), own.clean.msp_score)
+    return {
+        "no guard": _per_thousand(own.by_softmax(np.inf)),
+        "softmax": _per_thousand(own.by_softmax(limit)),
+        "demur": _per_thousand(guarded),
+    }
+
+
+def _per_thousand(scored: Scored) -> dict[str, float]:
+    rejected, right = scored.clean.rejected, scored.clean.outcome == GOOD
     shares = {"rejected": rejected, "right_rejected": rejected & right}
     shares["wrong_accepted"] = ~rejected & ~right
+    if strangers := scored.only("ood"):
+        shares["strangers_accepted"] = ~strangers.rejected
     return {name: 1000 * float(rows.mean()) for name, rows in shares.items()}
 
 
@@ -186,7 +198,10 @@ def _by_class(clean: Scored, classes: Sequence[str]) -> list[dict[str, Any]]:
 def operating_point(scored: Scored, promise: Promise, threshold: float) -> OperatingPoint:
     present = [GOOD, *scored.error_kinds, *([DEGRADED] if DEGRADED in scored.outcome else [])]
     shares = {name: float(scored.rejected[scored.outcome == name].mean()) for name in present}
-    return OperatingPoint(threshold=threshold, rejected=shares, **promise.as_fields)
+    clean = scored.clean
+    return OperatingPoint.measured(
+        promise, threshold, shares, clean.outcome != GOOD, ~clean.rejected
+    )
 
 
 def track_figures(clean: Scored) -> dict[str, Any] | None:

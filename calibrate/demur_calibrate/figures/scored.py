@@ -1,7 +1,7 @@
 """Held-out images with their scores: what every figure and chart is computed from."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -41,6 +41,10 @@ class Scored:
 
     def only(self, *wanted: str) -> "Scored":
         return self[np.isin(self.outcome, wanted)]
+
+    def by_softmax(self, limit: float) -> "Scored":
+        """The same answers, judged by a threshold on softmax confidence."""
+        return replace(self, score=self.msp_score, limit=np.full(len(self), limit))
 
     @property
     def rejected(self) -> NDArray[np.bool_]:

@@ -17,10 +17,12 @@ import msgspec
 import onnx
 
 from demur.arguments import coerce_arguments
+from demur.cli.common import printable
 from demur.errors import DemurError
 from demur.files import write_atomically
 from demur.format.card import Card
 from demur_calibrate.arrays import Features, npz_bytes
+from demur_calibrate.figures.summary import calibration_summary
 from demur_calibrate.folder.scores import Scores
 
 FORMAT = 5
@@ -60,6 +62,12 @@ class Calibration:
         self.threshold: float = card.threshold
         self.figures = card.figures
         self.notes: tuple[str, ...] = card.notes
+
+    def __repr__(self) -> str:
+        """A notebook shows this. Earlier formats lack some of the summary's figures."""
+        card = self.card
+        lines = calibration_summary(card) if card.format >= 5 else [f"Promised: {card.promise}"]
+        return "\n".join(map(printable, lines))
 
     def read(self, name: str) -> bytes:
         digest = self._manifest.sha256.get(name, "")

@@ -19,6 +19,11 @@ from demur_calibrate.figures.outcomes import DATA, GOOD
 from demur_calibrate.figures.scored import Scored
 
 _OF_FITTED = "answer", "group", "truth"
+_OWN = "own/"  # before the names of that part's arrays
+
+
+def _unjudged(columns: Features) -> Scored:
+    return Scored(**columns, limit=np.full(len(columns["score"]), np.nan))
 
 
 @dataclass(frozen=True)
@@ -28,6 +33,7 @@ class Scores:
     test: Scored
     sample: Sample  # what sets the threshold
     has_mistakes: bool = True  # in the sample
+    own: Scored | None = None  # the classifier's answers, where those of `test` are learnt
 
     @classmethod
     def of(cls, test: Scored, fitted: Features) -> "Scores":
@@ -43,15 +49,25 @@ class Scores:
         return npz_bytes({name: getattr(fitted, name) for name in _OF_FITTED})
 
     def to_bytes(self) -> bytes:
-        return npz_bytes({k: v for k, v in asdict(self.test).items() if k != "limit"})
+        parts = {"": self.test} | ({_OWN: self.own} if self.own else {})
+        return npz_bytes(
+            {
+                prefix + name: column
+                for prefix, part in parts.items()
+                for name, column in asdict(part).items()
+                if name != "limit"
+            }
+        )
 
     @classmethod
     def from_bytes(cls, content: bytes, fitted: bytes | None = None) -> "Scores":
         arrays = npz_arrays(content)
         apart, _ = arrays.pop("promise", None), arrays.pop("msp_promise", None)
-        test = Scored(**arrays, limit=np.full(len(arrays["score"]), np.nan))
+        own = {name.removeprefix(_OWN): arrays.pop(name) for name in [*arrays] if _OWN in name}
+        test = _unjudged(arrays)
         if apart is None:
-            return cls.of(test, npz_arrays(fitted) if fitted else {})
+            scores = cls.of(test, npz_arrays(fitted) if fitted else {})
+            return replace(scores, own=_unjudged(own) if own else None)
         # Format 1 set the threshold on a part of its own, and kept one good image of each group.
         nothing = np.zeros(len(apart), np.int64)
         sample = Sample(apart, nothing, -1 - np.arange(len(apart)), nothing)
@@ -82,7 +98,7 @@ class Scores:
         return judged, setting.as_fields(classes) | {
             "operating_points": tuple(points),
             "figures": {
-                **held_out_figures(judged, classes, promise),
+                **held_out_figures(judged, classes, promise, self.own),
                 "unused_rate": unused or None,
             },
             "baseline": baseline_of(clean, float(judged.clean.rejected.mean()), len(classes)),

@@ -1,12 +1,12 @@
 """The report's charts, as SVG. No user's text is drawn in them."""
 
 import io
+from collections.abc import Sequence
 
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
 
 from demur.format.card_text import shown_name
 from demur.promises.threshold import rankable
@@ -41,7 +41,7 @@ def _share_axes(x_label: str, y_label: str) -> tuple[Figure, Axes]:
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25)
     for axis in (axes.xaxis, axes.yaxis):
-        axis.set_major_formatter(PercentFormatter(1))
+        axis.set_major_formatter("{x:.0%}")
     return figure, axes
 
 
@@ -84,15 +84,24 @@ def roc_curves(scored: Scored) -> bytes:
     return _svg(figure)
 
 
-def risk_coverage_curve(clean: Scored) -> bytes:
-    figure, axes = _share_axes("clean images accepted (coverage)", "wrong among them (risk)")
-    wrong, accepted = clean.outcome != GOOD, ~clean.rejected
-    axes.plot(*risk_coverage(clean.score, wrong, 200), color=_COLOURS["ood"], label="this detector")
-    axes.plot(*risk_coverage(clean.msp_score, wrong, 200), color="grey", label="softmax")
-    if accepted.any():
-        axes.plot(
-            accepted.mean(), wrong[accepted].mean(), "o", color="black", label="the threshold"
-        )
-    axes.set_ylim(bottom=0)
-    axes.legend(frameon=False, loc="upper left")
+def trade_off(guarded: Scored, own: Scored, names: Sequence[str]) -> bytes:
+    """Wrong answers accepted against the share rejected, of the clean images.
+
+    `names` are those of the network alone, with softmax, and of the guard.
+    """
+    figure, axes = _share_axes("images sent to a person", "wrong answers accepted, in 1,000")
+    figure.set_size_inches(5.4, 3.6)
+    axes.yaxis.set_major_formatter("{x:g}")
+    axes.locator_params("x", steps=[1, 2, 5, 10])
+    own_wrong, wrong = own.outcome != GOOD, guarded.outcome != GOOD
+    alone, colour = 1000 * own_wrong.mean(), _COLOURS["ood"]
+    axes.plot(0, alone, "s", color="grey", label=names[0], clip_on=False)
+    curves = (own.msp_score, own_wrong, "grey"), (guarded.score, wrong, colour)
+    for name, (scores, mistakes, line) in zip(names[1:], curves, strict=True):
+        accepted, error = risk_coverage(scores, mistakes, 500)
+        axes.plot(1 - accepted, 1000 * accepted * error, color=line, label=name)
+    point = guarded.rejected.mean(), 1000 * np.mean(wrong & ~guarded.rejected)
+    axes.plot(*point, "o", color=colour, markeredgecolor="black", label="this guard", clip_on=False)
+    axes.set(xlim=(0, np.clip(2 * point[0], 0.3, 1)), ylim=(0, None))
+    figure.legend(frameon=False, loc="outside upper center", ncols=2, columnspacing=1)
     return _svg(figure)

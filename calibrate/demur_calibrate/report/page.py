@@ -25,18 +25,27 @@ from demur_calibrate.families.family import Family
 from demur_calibrate.figures.confusion import confusion
 from demur_calibrate.figures.outcomes import GOOD, SYNTHETIC_OOD
 from demur_calibrate.figures.scored import Scored
-from demur_calibrate.folder.suspects import Suspect, shown
-from demur_calibrate.report import charts
-from demur_calibrate.report.comparison import conclusion, in_points, in_words
-from demur_calibrate.report.summary import (
+from demur_calibrate.figures.summary import (
     by_origin,
     few_errors_caution,
     headline,
+    outcome_table,
     overcharged_caution,
     with_a_class,
 )
+from demur_calibrate.folder.suspects import Suspect, shown
+from demur_calibrate.report import charts
+from demur_calibrate.report.comparison import conclusion, in_points, in_words
 
 _THUMBNAILS_A_ROW, _THUMBNAIL_SIZE = 7, 112
+_HANDFUL = 10  # fewer images are no evidence
+_GALLERY_TITLES = {
+    "misclassified": "Wrong answers that got through",
+    "ood": "Strangers that got through",
+    GOOD: "Right answers that were rejected",
+    "corrupted": "Corrupted images that got through",
+    "adversarial": "Attacks that got through",
+}
 
 
 def render_report(
@@ -50,9 +59,10 @@ def render_report(
     fair: bool = True,
     suspects: Sequence[Suspect] | None = None,
     refusal: RefusedError | None = None,
+    own: Scored | None = None,
 ) -> str:
     """Without `images`, the report holds no thumbnail and no file name. Only a `fair` sample
-    can show that the promise is broken."""
+    can show that the promise is broken. `own` is the classifier, where the answer is learnt."""
     loader = jinja2.PackageLoader("demur_calibrate", "report")
     environment = jinja2.Environment(
         loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
@@ -60,15 +70,17 @@ def render_report(
     environment.filters |= {"interval": with_interval, "percent": "{:.1%}".format}
     environment.filters |= {
         "named": shown_name,
-        "class_notes": class_notes,
         "refit_note": refit_note,
     }
     environment.filters |= {"points": in_points, "words": in_words, "conclusion": conclusion}
+    outcomes = outcome_table(card.figures, card)
+    names = [row[0] for row in outcomes[1:]]
     drawn = {
         "histograms": charts.histograms(scored, card.threshold),
         "roc": charts.roc_curves(scored),
-        "risk": charts.risk_coverage_curve(scored.clean),
+        "trade_off": charts.trade_off(scored.clean, (own or scored).clean, names),
     }
+    cautions = overcharged_caution(card.figures), few_errors_caution(card.figures)
     page = environment.get_template("report.html").render(
         title=title,
         version=__version__,
@@ -76,9 +88,9 @@ def render_report(
         figures=card.figures,
         promised=card.figures["promised_share"],
         headline=headline(card.figures),
-        cautions=filter(
-            None, (overcharged_caution(card.figures), few_errors_caution(card.figures))
-        ),
+        outcomes=outcomes,
+        notes=[*filter(None, cautions), *card.notes, *class_notes(card)],
+        handful=_HANDFUL,
         promise_lines=promise_lines(card.figures),
         tables=by_origin(card.figures, card.skipped),
         confusion=confusion(scored, card.classes),
@@ -90,6 +102,7 @@ def render_report(
         ),
         charts={name: _data_address("svg+xml", svg) for name, svg in drawn.items()},
         corruptions=_corruption_map(scored),
+        gallery_titles=_GALLERY_TITLES,
         galleries=_galleries(scored, card, images, families) if images else None,
         with_a_class=with_a_class(card.figures),
         suspects=suspects,
@@ -149,6 +162,7 @@ def _galleries(
             "address": _thumbnail(family.render(position)),
             "name": images.name(family.sources[position]),
             "made": made + (", shown before the attack" if family.attack else ""),
+            "generated": rows.generated[row],
             "truth": card.classes[rows.label[row]] if rows.label[row] >= 0 else None,
             "answer": card.classes[rows.predicted[row]],
             "score": rows.score[row],
@@ -159,10 +173,5 @@ def _galleries(
         rows = scored.only(kind)
         rows = rows[rows.rejected == (kind == GOOD)]
         worst = np.argsort(-rows.score if kind == GOOD else rows.score, kind="stable")
-        title = (
-            "False alarms: right answers with the highest scores"
-            if kind == GOOD
-            else f"Missed: {kind}"
-        )
-        galleries[title] = [thumbnail(rows, row) for row in worst[:_THUMBNAILS_A_ROW]]
+        galleries[kind] = [thumbnail(rows, row) for row in worst[:_THUMBNAILS_A_ROW]]
     return galleries

@@ -14,6 +14,7 @@ from demur.format.card import (
     KINDS,
     Card,
     Precision,
+    Provenance,
     RefitGain,
     SelfTestVector,
     offset_self_test,
@@ -52,6 +53,7 @@ def make_card(
     scores: Scores,
     wanted: Wanted,
     notes: Sequence[str],
+    made_from: Provenance,
     promise: Promise,
 ) -> tuple[Card, Scored]:
     """The card under this promise, and the held-out images, each with the threshold that judges
@@ -85,6 +87,7 @@ def make_card(
         self_test=offset_self_test(self_test, (), promised["class_offsets"]),
         dead_level=_dead_level(collection.harvest, fitted.model),
         fingerprints=fingerprints.pack(images.fingerprints),
+        made_from=made_from,
         view=graph.view,
         refit="answer" if shipping.refit else "confidence" if fitted.opinion else None,
         refit_gain=gain,

@@ -15,16 +15,14 @@ from demur_calibrate.stages.request import DetectorChoice
 from demur_calibrate.stages.second_view import forecast
 
 
-def settings_of(
-    choice: DetectorChoice, taps: Sequence[str], group: str | None, seed: int
-) -> dict[str, str]:
-    """The options that made a calibration, as rows of its report."""
-    settings = {"Groups": group or "each video, or found from the images"}
+def settings_of(choice: DetectorChoice, taps: Sequence[str]) -> dict[str, str]:
+    """The detector's settings, as rows of the report."""
+    settings = {}
     if "tap" in choice.detector.options:
         settings["Taps"] = ", ".join([*taps, "the penultimate layer"])
     if "degraded" in choice.detector.options:
         settings["Degraded images"] = "keep" if choice.keeps_degraded else "reject"
-    return settings | {"Seed": str(seed)}
+    return settings
 
 
 def calibration_report(
@@ -32,6 +30,7 @@ def calibration_report(
     settings: dict[str, str],
     suspects: Sequence[Suspect],
     thumbnails: bool,
+    own: Scored | None,
     card: Card,
     judged: Scored,
     refusal: RefusedError | None = None,
@@ -54,4 +53,5 @@ def calibration_report(
         forecast(collection) if could_look_twice else None,
         suspects=suspects,
         refusal=refusal,
+        own=own,
     )

@@ -50,3 +50,21 @@ def score_held_out(
     columns = {"answer": answers, "group": images.groups, "truth": images.labels}
     scores = Scores.of(test, {name: column[entries] for name, column in columns.items()})
     return scores, joined(checks)
+
+
+def own_answers(given: Collection) -> Scored:
+    """The classifier's own answers to the held-out images and strangers that the user gave."""
+    families = {
+        index: family
+        for index, family in enumerate(given.families)
+        if index == DATA or (given.images.labels[family.sources] < 0).any()
+    }
+    given.harvest.gather("Classifying", [*families.values()])
+    parts = []
+    for index, family in families.items():
+        for positions, features in given.harvest.read(family, given.in_part(family, HELD_OUT)):
+            logits, count = features["logits"], len(positions)
+            unguarded = {"score": np.zeros(count), "reason": np.full(count, -1)}
+            verdicts = {"logits": logits, "label": logits.argmax(1), **unguarded}
+            parts.append(scored_rows(given.images, given.families, index, positions, verdicts))
+    return Scored.joined(parts)

@@ -16,7 +16,7 @@ from demur_calibrate.data.unlabelled import read_unlabelled
 from demur_calibrate.detectors.examples import Examples
 from demur_calibrate.detectors.heads import Scaler
 
-_FAMILIAR = 0.9  # the share of new labelled images that would be kept
+_FAMILIAR = 0.99  # the share of new labelled images that would be kept
 
 
 def usable_unlabelled(
@@ -29,7 +29,7 @@ def usable_unlabelled(
     """Those that training may see, if there are any; and notes that count the rest."""
     if not sets:
         return None, []
-    read = read_unlabelled(sets, given.images.preparation, group, progress)
+    read = read_unlabelled(sets, given.images, group, progress)
     apart = read.without_held_out(given.images, given.split.parts != FIT, group)
     usable = apart[_are_familiar(given.harvest.run(apart), labelled)] if len(apart) else apart
     note = (
@@ -37,6 +37,12 @@ def usable_unlabelled(
         f"{len(read.images) - len(apart):,} may show the same thing as a held-out image, and "
         f"{len(apart) - len(usable):,} are unlike the labelled ones."
     )
+    unnamed = sum(not named for named, _ in read.links)
+    if group is not None and unnamed:
+        note += (
+            f" --group names no group for {unnamed:,}, so only their pixels were compared. "
+            "If they show held-out objects, the promise is too kind."
+        )
     if read.unreadable:
         note += f" Another {read.unreadable:,} could not be read."
     return (usable if len(usable) else None), [note]

@@ -49,6 +49,8 @@ def inspect_command(guard_path: Path, as_json: bool, **options: Any) -> None:
         "Promise": f"{guard.promise} (threshold {guard.threshold:.4f})",
         "Self-test": f"passed on {guard.provider}",
     }
+    if made := card.made_from:
+        lines["Made from"] = f"{made.model}, {made.data} {made.options}".strip()
     if guard.provider != "cpu":
         lines["On the CPU"] = on_cpu
     for name, text in lines.items():

@@ -4,13 +4,13 @@ import weakref
 from collections.abc import Callable
 from concurrent.futures import Future
 from queue import SimpleQueue
-from threading import Lock, Thread
+from threading import Thread
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from demur.engine.providers import onnx_runtime
+from demur.engine.providers import TENSORRT, onnx_runtime
 from demur.engine.settings import DEFAULT_STREAM, SessionSettings
 from demur.errors import DemurError, ImageError, first_line
 
@@ -42,23 +42,32 @@ class StreamRunner:
 
     def __init__(self, session: Any, outputs: list[str], settings: SessionSettings) -> None:
         self._session, self._outputs, self._settings = session, outputs, settings
-        self._lock = Lock()  # a stream has one cuDNN handle, which threads must not share
+        self._thread = _OneThread()
 
     def __call__(self, batch: Batch) -> list[NDArray[Any]]:
-        name, stream = self._settings.input_name, self._settings.stream
-        if not isinstance(batch, np.ndarray):
-            batch = _in_place(batch, self._session, stream or DEFAULT_STREAM)
-            if not stream:  # the session's own has no handle for DLPack, so wait for the device
-                binding = self._session.io_binding()
-                binding.bind_ortvalue_input(name, batch)
-                binding.synchronize_inputs()
-        with self._lock:
-            outputs: list[NDArray[Any]] = self._session.run(self._outputs, {name: batch})
+        stream = self._settings.stream
+        if isinstance(batch, np.ndarray):
+            return self._thread.call(lambda: self._run(batch, is_ready=True))
+        if not stream and self._session.get_providers()[0] == TENSORRT:
+            raise DemurError(
+                "TensorRT cannot tell when images on the GPU are ready. Give `load` the `stream` "
+                "that makes them, such as torch.cuda.current_stream().cuda_stream."
+            )
+        source = _in_place(batch, self._session, stream or DEFAULT_STREAM)
+        return self._thread.call(lambda: self._run(source, is_ready=bool(stream)))
+
+    def _run(self, source: Any, is_ready: bool) -> list[NDArray[Any]]:
+        name = self._settings.input_name
+        if not is_ready:  # the session's own stream has no handle for DLPack, so wait for the GPU
+            binding = self._session.io_binding()
+            binding.bind_ortvalue_input(name, source)
+            binding.synchronize_inputs()
+        outputs: list[NDArray[Any]] = self._session.run(self._outputs, {name: source})
         return outputs
 
 
 class GraphRunner:
-    """Replays a CUDA graph, which needs one batch size, fixed buffers and one calling thread.
+    """Replays a CUDA graph, which needs one batch size and fixed buffers.
 
     ONNX Runtime fills and reads such buffers on the default stream.
     """
@@ -113,7 +122,12 @@ _Job = tuple[Callable[[], list[NDArray[Any]]], Future[list[NDArray[Any]]]]
 
 
 class _OneThread:
-    """A ThreadPoolExecutor would refuse work once the main thread has returned."""
+    """Makes every call to one session.
+
+    ONNX Runtime chooses the GPU only at a thread's first run, and a caller may choose another
+    later. Nor may threads share the stream's cuDNN handle. A ThreadPoolExecutor would do, but it
+    refuses work once the main thread has returned.
+    """
 
     def __init__(self) -> None:
         self._jobs: SimpleQueue[_Job | None] = SimpleQueue()

@@ -2,6 +2,7 @@
 
 import importlib
 import pkgutil
+import warnings
 from functools import cache
 from types import ModuleType
 from typing import Any
@@ -21,10 +22,8 @@ def installed() -> dict[str, ModuleType]:
                 module = importlib.import_module(package.name)
                 found[module.get_ep_name()] = module
             except Exception as error:  # anything that a package can raise
-                raise DemurError(
-                    f"The plugin {package.name} is broken ({first_line(error)}). "
-                    "Install it again, or uninstall it."
-                ) from error
+                broken = f"The plugin {package.name} is broken ({first_line(error)})"
+                warnings.warn(f"{broken}. Install it again.", RuntimeWarning, stacklevel=2)
     return found
 
 

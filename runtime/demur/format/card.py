@@ -14,7 +14,7 @@ from demur.errors import DemurError
 from demur.images.preparing import Pixels, Preparation
 from demur.limits import MAX_CARD_BYTES, MAX_CLASSES
 from demur.promises.figures import Figures, Interval, frozen
-from demur.promises.promise import Promise
+from demur.promises.promise import Mask, Promise
 
 FORMAT = 5
 KINDS = ("misclassified", "ood", "corrupted", "adversarial")
@@ -58,6 +58,18 @@ class OperatingPoint:
     # Held out: the share of good images, and of each kind of error, rejected.
     rejected: dict[str, float]
     max_error: float | None = None
+    # From format 5 on: the share of the clean images that is accepted, and of those that is wrong.
+    accepted: float | None = None
+    error: float | None = None
+
+    @classmethod
+    def measured(
+        cls, promise: Promise, threshold: float, shares: dict[str, float], wrong: Mask, passed: Mask
+    ) -> "OperatingPoint":
+        """`wrong` and `passed` are of each clean image."""
+        error = float(wrong[passed].mean()) if passed.any() else None
+        outcome = {"accepted": float(passed.mean()), "error": error}
+        return cls(threshold=threshold, rejected=shares, **promise.as_fields, **outcome)
 
     def __post_init__(self) -> None:
         _stored_promise(self.false_reject, self.max_error)
@@ -97,6 +109,15 @@ class RefitGain:
 
     own: float
     refitted: float
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """What `calibrate` was given. A file or folder has only its own name here."""
+
+    model: str
+    data: str
+    options: str
 
 
 @dataclass(frozen=True)
@@ -155,6 +176,7 @@ class Card:
     # From format 5 on:
     finetuned: bool = False  # then `refit_gain` is the fine-tuned network's
     dead_level: int | None = None  # the self-test's flat frame, which must be taken for dead
+    made_from: Provenance | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "figures", frozen(self.figures))

@@ -152,7 +152,7 @@ def _card(old: Card, loaded: Guard, judged: Judged, setting: Setting) -> Card:
     def point(one: Setting, rejected: Mask) -> OperatingPoint:
         sorts = {"good": ~wrong, "misclassified": wrong}
         shares = {name: float(rejected[rows].mean()) for name, rows in sorts.items() if rows.any()}
-        return OperatingPoint(threshold=one.threshold, rejected=shares, **one.promise.as_fields)
+        return OperatingPoint.measured(one.promise, one.threshold, shares, wrong, ~rejected)
 
     rejected = setting.rejects(sample)
     points = [

@@ -50,6 +50,7 @@ class Figures(_OfCleanImages, total=False):
     with_class: float  # the share of the images that are not labelled `ood`
     caught: float | None
     per_thousand: dict[str, dict[str, float]]
+    before_learning: bool  # whether its other rows are the classifier's, where the answer is learnt
     degraded_rejected: Interval | None
     augrc: float
     msp: dict[str, float | None]

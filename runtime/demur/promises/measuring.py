@@ -99,7 +99,7 @@ def promise_lines(figures: Figures) -> list[str]:
         )
     if ways := figures.get("unused_rate"):
         lines.append(
-            "Under half of the promised rate is used, because the images leave that much doubt:"
+            "To be sure of its promise from so few images, the guard uses under half of the rate:"
         )
         lines += [
             f"  {one['rejected']:.1%} of right answers rejected and {one['caught']:.0%} of "

@@ -98,5 +98,5 @@ def _table(found: Sequence[Offer], sample: Sample) -> list[str]:
     rows = [("They do support", "accepted", "wrong among those (95% interval)")]
     for offer in found:
         rows.append((f"  {offer.options}", f"{offer.accepted:.0%}", with_interval(offer.error)))
-    rows.append(("With no guard", "100%", with_interval(share(sample.wrong, sample.group))))
+    rows.append(("Rejecting nothing", "100%", with_interval(share(sample.wrong, sample.group))))
     return ["", *aligned(rows), ""]

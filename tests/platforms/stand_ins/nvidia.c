@@ -60,6 +60,9 @@ int cudaMalloc(void** memory, size_t bytes) {
   return cudaMallocHost(memory, bytes);
 }
 
+int cudaDeviceSynchronize(void) { LOG("gpu=%d", current_gpu); return 0; }
+int __cudaLaunchKernel(void) { LOG("gpu=%d", current_gpu); return 0; }
+
 static const char* direction(enum cudaMemcpyKind kind) {
   return kind == cudaMemcpyHostToDevice ? "in" : kind == cudaMemcpyDeviceToHost ? "out" : "within";
 }

@@ -26,6 +26,21 @@ struct Answer {
   float first_logit;
 };
 
+// Makes a GPU this thread's current one for a while. ONNX Runtime does so only at a first run.
+class CurrentGpu {
+ public:
+  explicit CurrentGpu(int gpu) {
+    Ort::ThrowOnError(Ort::GetApi().GetCurrentGpuDeviceId(&callers_));
+    Ort::ThrowOnError(Ort::GetApi().SetCurrentGpuDeviceId(gpu));
+  }
+  CurrentGpu(const CurrentGpu&) = delete;
+  CurrentGpu& operator=(const CurrentGpu&) = delete;
+  ~CurrentGpu() { const Ort::Status ignored(Ort::GetApi().SetCurrentGpuDeviceId(callers_)); }
+
+ private:
+  int callers_ = 0;
+};
+
 class Engine {
  public:
   Engine() = default;
@@ -55,6 +70,9 @@ class Engine {
     }
     const Ort::MemoryInfo gpu("Cuda", OrtDeviceAllocator, options_.gpu, OrtMemTypeDefault);
     if (count && !options_.stream) {  // any stream may still be making them
+      if (provider_ == Provider::TensorRT)
+        throw Error("TensorRT cannot tell when these images are ready. Set Options::stream.");
+      const CurrentGpu current(options_.gpu);
       Ort::IoBinding binding(for_one_);
       binding.BindInput(kInput, tensor(gpu, data, 1));
       binding.SynchronizeInputs();
@@ -94,6 +112,7 @@ class Engine {
     std::vector<Answer> found;
     if (provider_ != Provider::CPU) {
       const std::lock_guard<std::mutex> alone(*on_gpu_);
+      const CurrentGpu current(options_.gpu);
       const auto packed = session.Run(usual, &kInput, &input, 1, &kPacked, 1);
       const float* row = packed[0].GetTensorData<float>();
       for (; found.size() < count; row += kScalars + model_.classes) {
