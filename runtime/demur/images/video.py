@@ -20,7 +20,9 @@ VIDEO_SUFFIXES = frozenset(
         *(".ogv", ".ts", ".webm", ".wmv", ".y4m"),
     ]
 )
-_AHEAD = 4  # frames of a file, that are decoded while the caller judges another
+# Frames of a file that are decoded while the caller judges another. They come in bursts, and a key
+# frame takes as long as many others.
+_AHEAD = 16
 
 
 def is_video(path: Path) -> bool:
