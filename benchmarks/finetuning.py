@@ -16,6 +16,7 @@ from benchmarks.support.run import Run, parser
 from benchmarks.support.scoring import COMPARED_AT
 from demur.data.image_set import ImageSet
 from demur.errors import DemurError
+from demur.promises.promise import DEFAULT_RATE
 from demur_calibrate.classifier.loading import load_classifier
 from demur_calibrate.figures.metrics import softmax_doubt
 from demur_calibrate.finetuning.trainable import Trainable
@@ -27,6 +28,7 @@ from demur_export.exporting import export
 CAMERAS = ("usps", "digits", "belgium", "cartoons", "boards", "blur")
 COUNTS, SEEDS = (100, 300, 1000, 3000), 3
 IN_THE_README = {"usps": 300, "digits": 300, "belgium": 1000, "cartoons": 1000}  # the real ones
+PROMISED_ON, PROMISES = 300, 20  # labels, and calibrations
 REJECTED, MAX_ERROR = 0.1, 0.02
 # The learning-rate factor of fine-tuning by hand, as one who had tried a few would set it.
 BY_HAND = dict.fromkeys(CAMERAS, 0.01) | {"blur": 0.003, "cartoons": 0.003}
@@ -42,12 +44,11 @@ class Guarded:
 
 def guarded(camera: Camera, seed: int, options: dict[str, Any], sets: dict[str, Arrays]) -> Guarded:
     with tempfile.TemporaryDirectory() as scratch:
-        data, guard = Path(scratch, "data.npz"), Path(scratch, "guard.onnx")
+        data, ood, guard = (Path(scratch, name) for name in ("data.npz", "ood.npz", "guard.onnx"))
         np.savez(data, allow_pickle=False, **camera.data)
-        for option, given in {"ood": camera.unknown, "unlabelled": camera.unlabelled}.items():
-            if given:
-                np.savez(Path(scratch, option), images=given["images"])
-                options = options | {option: Path(scratch, f"{option}.npz")}
+        if camera.unknown:
+            np.savez(ood, images=camera.unknown["images"])
+            options = options | {"ood": ood}
         made = calibrate(
             data=data,
             output=Path(scratch, "cal"),
@@ -109,8 +110,7 @@ def probed(pool: Arrays, labels: np.ndarray, test: Arrays, truth: np.ndarray) ->
 
 
 def figures(name: str, camera: Camera, cache: Cache, seed: int) -> list[float]:
-    """Wrong answers accepted by each way; the shares accepted under --max-error; and, for
-    `--finetune`, the share of right answers rejected and whether the tuned network shipped."""
+    """Wrong answers accepted by each way; then the shares accepted under --max-error."""
     labels, test = camera.data["labels"], {"test": camera.test}
     # A hundred labels can keep no promise of 5%.
     options: dict[str, Any] = {"group": ".*"} | ({"false_reject": 0.2} if len(labels) < 300 else {})
@@ -123,9 +123,7 @@ def figures(name: str, camera: Camera, cache: Cache, seed: int) -> list[float]:
         ways.append(probed(rows_of(pool, rows), labels[rows], taps, camera.test["labels"]))
         ways.append(cache(by_hand, camera.given(rows), BY_HAND[name], seed, test)["test"])
     ways += [taps, tuned.found["test"]]
-    own = tuned.found["test"]
-    rejected = float(own["reject"][~own["wrong"]].mean())
-    return [*map(wrong_accepted, ways), refit.accepted, tuned.accepted, rejected, tuned.is_tuned]
+    return [*map(wrong_accepted, ways), refit.accepted, tuned.accepted, tuned.is_tuned]
 
 
 def mistakes(run: Run, name: str, counts: Sequence[int], seeds: range) -> None:
@@ -134,7 +132,7 @@ def mistakes(run: Run, name: str, counts: Sequence[int], seeds: range) -> None:
     for count in sorted({min(count, len(camera.data["labels"])) for count in counts}):
         few = replace(camera.given(slice(count)), unknown=None)
         found = np.array([figures(name, few, run.cache, seed) for seed in seeds])
-        *wrong, by_refit, by_tuning, _, _ = found.mean(0)
+        *wrong, by_refit, by_tuning, _ = found.mean(0)
         rows.append([camera.title, f"{count:,}", *(f"{value:.1f}" for value in wrong)])
         if count == IN_THE_README.get(name) or run.tiny:
             shown = [rows[-1][at] for at in (0, 1, 2, 5, 6, 8)]
@@ -143,13 +141,12 @@ def mistakes(run: Run, name: str, counts: Sequence[int], seeds: range) -> None:
         rows[-1] += [
             f"{by_refit:.0%}",
             f"{by_tuning:.0%}",
-            percent(found[:, -2].max()),
             f"{found[:, -1].sum():.0f} of {len(seeds)}",
         ]
     peers = ["Probe", "By hand", "Probe, every label", "By hand, every label"]
     ours = ["`--refit`", "`--finetune`"]
     accepted = [f"Accepted, {way}" for way in ours]
-    header = ["Camera", "Labels", "Softmax", *peers, *ours, *accepted, "Rejected", "Tuned"]
+    header = ["Camera", "Labels", "Softmax", *peers, *ours, *accepted, "Tuned"]
     run.report("finetune", header, rows, keys=2)
 
 
@@ -197,6 +194,22 @@ def kept_and_passed(found: dict[str, Arrays]) -> list[float]:
     ]
 
 
+def promise(run: Run, seeds: range) -> None:
+    """Each seed draws its labels and its fresh images from one pool, as a promise supposes."""
+    camera, rejected = Camera.named("usps", run), []
+    for seed in seeds:
+        order = np.random.default_rng(seed).permutation(len(camera.data["labels"]))
+        fresh = rows_of(camera.data, order[PROMISED_ON:])
+        few = replace(camera.given(order[:PROMISED_ON]), test=fresh)
+        options = NO_ATTACKER | {"group": ".*", "finetune": True}
+        found = run.cache(guarded, few, seed, options, {"fresh": fresh}).found["fresh"]
+        rejected.append(float(found["reject"][~found["wrong"]].mean()))
+    broken = f"{sum(share > DEFAULT_RATE for share in rejected)} of {len(seeds)}"
+    row = [camera.title, percent(float(np.mean(rejected))), percent(max(rejected)), broken]
+    header = ["Camera", "Right answers rejected", "At most", "Over the promised 5%"]
+    run.report("finetune-promise", header, [row])
+
+
 def main(argv: Sequence[str] | None = None) -> None:
     options = parser(__doc__)
     options.add_argument("--cameras", nargs="*", choices=CAMERAS, default=CAMERAS)
@@ -204,6 +217,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     options.add_argument(
         "--absent", nargs="*", choices=BY_HAND, default=["belgium", "usps", "boards"]
     )
+    options.add_argument("--promises", type=int, default=PROMISES, help="calibrations to try")
     arguments = options.parse_args(argv)
     run = Run.of(__name__, arguments)
     seeds = range(run.size(SEEDS, 1))
@@ -211,6 +225,8 @@ def main(argv: Sequence[str] | None = None) -> None:
         mistakes(run, name, arguments.counts, seeds)
     for name in arguments.absent:
         absent(run, name, seeds)
+    if arguments.promises:
+        promise(run, range(run.size(arguments.promises, 1)))
 
 
 if __name__ == "__main__":

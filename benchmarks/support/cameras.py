@@ -30,7 +30,6 @@ class Camera:
     test: Arrays
     unknown: Arrays | None = None  # strangers that may be given as --ood
     unknown_test: Arrays | None = None
-    unlabelled: Arrays | None = None
 
     @classmethod
     def named(cls, name: str, run: Run) -> "Camera":

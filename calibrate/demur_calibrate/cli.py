@@ -105,9 +105,6 @@ _no_thumbnails = click.option("--no-thumbnails", is_flag=True, help="Keep no ima
 @click.option("--looks", default=1, metavar="1|2", help="2 also runs a changed view of each image.")
 @click.option("--refit", is_flag=True, help="Answer with a last layer that is refitted on DATA.")
 @click.option("--finetune", is_flag=True, help="Train the network on DATA, where that is better.")
-@click.option(
-    "--unlabelled", multiple=True, type=PATH, help="Images or video for --finetune to learn from."
-)
 @click.option("--reference", type=PATH, help="Training images, for `feinman`.")
 @click.option("--bandwidth", type=float, help="Of `feinman`'s density. Default: the likeliest.")
 @promise_options(str(DEFAULT_RATE))

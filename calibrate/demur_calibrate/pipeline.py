@@ -39,11 +39,11 @@ from demur_calibrate.stages.parts import deal_groups, read_images, tell_time_lef
 from demur_calibrate.stages.provenance import provenance
 from demur_calibrate.stages.refusal import advice_on_labels, with_report
 from demur_calibrate.stages.report import calibration_report, settings_of
-from demur_calibrate.stages.request import DetectorChoice, check_seed, open_inputs, open_unlabelled
+from demur_calibrate.stages.request import DetectorChoice, check_seed, open_inputs
 from demur_calibrate.stages.scores import own_answers, score_held_out
 from demur_calibrate.stages.shipping_graph import build_graph
 from demur_calibrate.stages.suspect_labels import suspect_labels
-from demur_calibrate.stages.tuned_network import fine_tune, tuning_passes
+from demur_calibrate.stages.tuned_network import TUNING_PASSES, fine_tune
 
 
 @coerce_arguments
@@ -71,7 +71,6 @@ def calibrate(
     looks: int = 1,
     refit: bool = False,
     finetune: bool = False,
-    unlabelled: Data = (),
     reference: Data = None,
     bandwidth: float | None = None,
     false_reject: float | None = None,
@@ -102,7 +101,6 @@ def calibrate(
     check_seed(seed)
     check_output(folder)
     sets, reference_sets = open_inputs(data, ood, errors, reference, group)
-    unlabelled_sets = open_unlabelled(unlabelled, finetune)
 
     labelled = sets[DATA][1]
     network = load_network(model, weights, classes, input_options, labelled, choice, seed, progress)
@@ -120,7 +118,7 @@ def calibrate(
         images, split, network.graph.multiply_adds, wanted, seed, choice.detector.learns_cameras
     )
     if progress:
-        tell_time_left(planner, seconds_an_image * looks, tuning_passes(finetune, unlabelled_sets))
+        tell_time_left(planner, seconds_an_image * looks, TUNING_PASSES if finetune else 0)
 
     with claimed(folder):
         harvests = Harvests(folder / WORK, images, processor, seed, progress)
@@ -133,9 +131,7 @@ def calibrate(
         given = Collection(harvests.of(network.graph), split, given_families(images))
         tuning, tuning_notes = None, list[str]()
         if finetune:
-            tuning, tuning_notes = fine_tune(
-                network, given, unlabelled_sets, group, choice, processor, seed, progress
-            )
+            tuning, tuning_notes = fine_tune(network, given, choice, processor, seed, progress)
         shipping = build_graph(
             network, tuning, harvests, planner, split, precision, refit or finetune, looks, progress
         )

@@ -26,9 +26,8 @@ RUNS = {
     ),
     "finetuning": (
         "--cameras blur --counts 300 --absent blur",
-        "headline finetune finetune-absent",
+        "headline finetune finetune-absent finetune-promise",
     ),
-    "unlabelled": ("--cameras blur", "unlabelled"),
     "few_labels": ("", "few-labels"),
     "ablation": ("", "ablation"),
     "parity": ("--models resnet20 resnet18", "parity"),

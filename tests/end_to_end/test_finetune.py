@@ -1,6 +1,5 @@
 """`--finetune`, on digits that a tilted camera took."""
 
-import re
 import shutil
 from functools import partial
 
@@ -136,23 +135,3 @@ def test_with_no_gradients_it_falls_back_to_refit(quick, public_data, tmp_path):
     made = quick(model, tmp_path / "d.npz", finetune=True, std=1 / 255, **CHEAP)
     assert "--finetune fell back to --refit, because the model is quantised." in made.notes
     assert made.card.refit == "answer"
-
-
-def test_unlabelled_frames_teach_it_but_held_out_and_dead_ones_never(
-    quick, short_runs, data, digits, tmp_path
-):
-    def tuned_with(*sets):
-        paths = [tmp_path / f"{at}.npz" for at in range(len(sets))]
-        for path, images in zip(paths, sets, strict=True):
-            np.savez(path, images=images)
-        made = quick(data=data, finetune=True, unlabelled=paths, **CHEAP)
-        notes = [re.findall(r"\d+", note) for note in made.notes if "unlabelled" in note]
-        return made.read(CLASSIFIER), [[*map(int, counts)] for counts in notes], made
-
-    without, _, made = tuned_with()
-    held_out = np.load(data)["images"][made.read_scores().test.clean.position]
-    dead = np.random.default_rng(0).integers(256, size=(50, 28, 28, 1), dtype=np.uint8)
-    count = len(held_out)
-    assert tuned_with(held_out, dead)[:2] == (without, [[0, count + 50, count, 50]])
-    learnt, [[taken, *_]], made = tuned_with(tilted(digits["train"][0][:600]))
-    assert learnt != without and made.card.finetuned and taken > 400

@@ -6,15 +6,13 @@ root mean square, since folded batch norms leave layers at very unlike scales. T
     cross-entropy among the classes that DATA shows well, and the image's own
     + DISTILLING x the divergence from the original network on the other classes
     + STRANGERS x the cross-entropy of `--ood` images from even odds
-    + the first term again, on strongly changed `--unlabelled` images, where the network is sure of
-      the unchanged image, with that answer as its label
 
-The second term is learning without forgetting (Li and Hoiem 2016), the third is outlier exposure
-(Hendrycks et al. 2019), and the last is FixMatch (Sohn et al. 2020). Without the second, classes
-that DATA lacks are unlearnt.
+The second term is learning without forgetting (Li and Hoiem 2016), and the third is outlier
+exposure (Hendrycks et al. 2019). Without the second, classes that DATA lacks are unlearnt.
 """
 
 import copy
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -26,7 +24,6 @@ from demur.images.preparing import Pixels
 from demur.promises.promise import Mask
 from demur_calibrate.arrays import Indices
 from demur_calibrate.classifier.tensors import to_unit
-from demur_calibrate.finetuning.changes import scrambled, strongly_changed, warped
 from demur_calibrate.finetuning.trainable import Trainable, Weights
 
 STEPS = 200
@@ -40,7 +37,7 @@ TEMPERATURE = 2  # of distillation
 # A class with under this share of the usual number of groups would be unlearnt like an absent one.
 _COMMON, _FEWEST_GROUPS, _AMPLE_GROUPS = 1 / 3, 2, 20
 _WARM_UP = 0.1  # of the steps
-_SURE = 0.95  # the least probability of an answer that becomes a label
+_TURN, _ZOOM, _SHIFT, _WARPED = math.radians(7), 0.08, 0.05, 0.75
 
 
 @dataclass(frozen=True)
@@ -52,7 +49,6 @@ class Lesson:
     is_present: Mask  # of each class: whether DATA shows enough of it to learn it afresh
     logit_scale: float  # that the loss applies
     error_rate: float  # of the classifier as it came
-    unlabelled: Pixels | None = None
 
     @classmethod
     def of(cls, images: Pixels, labels: Indices, groups: Indices, logits: np.ndarray) -> "Lesson":
@@ -94,28 +90,20 @@ def train(
     )
 
     def warped_at(rows: Indices) -> torch.Tensor:
-        return warped(to_unit(lesson.images[rows], device), rng)
+        return _warped(to_unit(lesson.images[rows], device), rng)
 
     for rows in order[: STEPS * BATCH].reshape(STEPS, BATCH):
         parts = {"labelled": warped_at(rows)}
         if original:
-            parts["scrambled"] = scrambled(parts["labelled"][:SCRAMBLED_BATCH], rng)
+            parts["scrambled"] = _scrambled(parts["labelled"][:SCRAMBLED_BATCH], rng)
         if len(strangers):
             parts["strangers"] = warped_at(rng.choice(strangers, STRANGER_BATCH))
-        if lesson.unlabelled is not None:
-            plain = to_unit(rng.choice(lesson.unlabelled, BATCH), device)
-            with torch.no_grad():
-                sureness, guesses = (lesson.logit_scale * network(plain)).softmax(1).max(1)
-            parts["unlabelled"] = strongly_changed(plain, rng)[sureness > _SURE]
         outputs = lesson.logit_scale * network(torch.cat([*parts.values()]))
         logits = dict(zip(parts, outputs.split([*map(len, parts.values())]), strict=True))
 
         labels = torch.tensor(lesson.labels[rows], device=device)
-        loss = _cross_entropy(logits["labelled"], labels, is_present)
-        if lesson.unlabelled is not None:
-            loss = loss + _cross_entropy(
-                logits["unlabelled"], guesses[sureness > _SURE], is_present
-            )
+        rivals = is_present | functional.one_hot(labels, len(is_present)).bool()
+        loss = functional.cross_entropy(logits["labelled"].masked_fill(~rivals, -torch.inf), labels)
         if original:
             with torch.no_grad():
                 before = lesson.logit_scale * original(
@@ -146,15 +134,6 @@ def _rates(trainable: Trainable, factor: float, head_factor: float) -> list[dict
     return groups
 
 
-def _cross_entropy(
-    logits: torch.Tensor, labels: torch.Tensor, is_present: torch.Tensor
-) -> torch.Tensor:
-    """Among the present classes and each image's own, summed and divided by a whole batch."""
-    rivals = is_present | functional.one_hot(labels, len(is_present)).bool()
-    among_rivals = logits.masked_fill(~rivals, -torch.inf)
-    return functional.cross_entropy(among_rivals, labels, reduction="sum") / BATCH
-
-
 def _forgetting(now: torch.Tensor, before: torch.Tensor, is_present: torch.Tensor) -> torch.Tensor:
     """The Kullback-Leibler divergence of two batches of logits, with the present classes merged
     into one, so that training is free to move probability among those."""
@@ -167,3 +146,36 @@ def _forgetting(now: torch.Tensor, before: torch.Tensor, is_present: torch.Tenso
         merged(now), merged(before), reduction="batchmean", log_target=True
     )
     return TEMPERATURE**2 * divergence
+
+
+def _warped(pixels: torch.Tensor, rng: np.random.Generator) -> torch.Tensor:
+    """Most images slightly turned, zoomed and shifted; the rest keep the camera's own sharpness.
+
+    None is mirrored, since that turns a left-hand sign into a right-hand one.
+    """
+    draws = rng.uniform(-1, 1, (4, len(pixels))) * (rng.random(len(pixels)) < _WARPED)
+    return _affine(pixels, _TURN * draws[0], 1 + _ZOOM * draws[1], _SHIFT * draws[2:])
+
+
+def _scrambled(pixels: torch.Tensor, rng: np.random.Generator) -> torch.Tensor:
+    """Images turned by any angle and blended in pairs, which reaches classes that DATA lacks."""
+    count = len(pixels)
+    turned = _affine(
+        pixels, rng.uniform(-np.pi, np.pi, count), np.ones(count), np.zeros((2, count))
+    )
+    shares = torch.tensor(rng.random((count, 1, 1, 1)), dtype=pixels.dtype, device=pixels.device)
+    return shares * turned + (1 - shares) * pixels.roll(1, 0)
+
+
+def _affine(
+    pixels: torch.Tensor, angles: np.ndarray, zooms: np.ndarray, shifts: np.ndarray
+) -> torch.Tensor:
+    """Each image turned by its angle, zoomed, and shifted by shares of its width and height."""
+    height, width = pixels.shape[2:]
+    cos, sin = np.cos(angles) / zooms, np.sin(angles) / zooms
+    rows = [[cos, -sin * height / width, 2 * shifts[0]], [sin * width / height, cos, 2 * shifts[1]]]
+    matrices = torch.tensor(
+        np.moveaxis(np.array(rows), 2, 0), dtype=pixels.dtype, device=pixels.device
+    )
+    grid = functional.affine_grid(matrices, list(pixels.shape), align_corners=False)
+    return functional.grid_sample(pixels, grid, padding_mode="border", align_corners=False)

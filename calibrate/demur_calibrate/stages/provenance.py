@@ -17,7 +17,7 @@ from demur_calibrate.data.inputs import as_list, error_pairs
 _UNTOLD = {"model", "data", "output", "progress", "thumbnails", "device"}
 # The card states its promise, which export may change.
 _UNTOLD |= {"false_reject", "max_error", "per_class", "confidence", "max_escape"}
-_OF_FILES = {"weights", "classes", "ood", "unlabelled", "reference"}
+_OF_FILES = {"weights", "classes", "ood", "reference"}
 # A pattern for a table of absolute paths may hold folders of this machine.
 _NAMES_A_FOLDER = re.compile(r"/[\w.\\ -]+/|[A-Za-z]:\\\\")
 _REPEATED = {"attacks": "attack", "taps": "tap", "skip": "skip"}

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from demur.data.group_names import group_names
 from demur.data.image_set import ImageSet
 from demur.errors import DemurError, require_choice
-from demur_calibrate.data.inputs import Data, Errors, as_list, for_a_promise, open_data, open_sets
+from demur_calibrate.data.inputs import Data, Errors, for_a_promise, open_data, open_sets
 from demur_calibrate.detectors.table import DETECTORS, Detector
 from demur_calibrate.figures.outcomes import CLEAN, DATA
 from demur_calibrate.options import DEGRADED_CHOICES
@@ -64,12 +64,6 @@ class DetectorChoice:
 def check_seed(seed: int) -> None:
     if seed < 0:
         raise DemurError(f"--seed {seed} is negative. Give 0 or more.")
-
-
-def open_unlabelled(unlabelled: Data, finetune: bool) -> list[ImageSet]:
-    if as_list(unlabelled) and not finetune:
-        raise DemurError("Only --finetune learns from --unlabelled. Add it, or leave that out.")
-    return [open_data(one, labelled=False) for one in as_list(unlabelled)]
 
 
 def open_inputs(

@@ -1,13 +1,10 @@
 """`--finetune`: the network with its weights trained on the fit part, where that is better."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 
-from demur.data.image_set import ImageSet
-from demur.format.fingerprints import fingerprint
 from demur.images.preparing import Pixels
 from demur_calibrate.activations.collection import Collection
 from demur_calibrate.arrays import Features, Indices, finite_rows, joined
@@ -28,9 +25,9 @@ from demur_calibrate.finetuning.tuning import RUNS, Tuned, log_losses, tune
 from demur_calibrate.progress import progress_bar
 from demur_calibrate.stages.network import Network
 from demur_calibrate.stages.request import DetectorChoice
-from demur_calibrate.stages.unlabelled_frames import usable_unlabelled
 from demur_calibrate.tensor_names import second
 
+TUNING_PASSES = 3 * RUNS * STEPS * BATCH  # its cost, in passes of one image through the network
 _TAUGHT_KINDS = (CLEAN, "misclassified", "ood")
 _NAMED_CLASSES = 10
 _MOST_LABELLED, _MOST_STRANGERS = 4000, 1000  # a run has time for few more
@@ -70,16 +67,9 @@ class Tuning:
         return np.asarray(self.tuned.cross_fitted(images, folds) - seen)
 
 
-def tuning_passes(finetune: bool, unlabelled: Sequence[ImageSet]) -> int:
-    """Its cost, in passes of one image through the network. Learning from an image takes three."""
-    return (7 if unlabelled else 3) * RUNS * STEPS * BATCH if finetune else 0
-
-
 def fine_tune(
     network: Network,
     given: Collection,
-    unlabelled: Sequence[ImageSet],
-    group: str | None,
     choice: DetectorChoice,
     device: torch.device,
     seed: int,
@@ -98,19 +88,17 @@ def fine_tune(
         return None, [_fell_back(too_few)]
     if network.graph.precision.startswith("int8"):
         return None, [_fell_back("the model is quantised")]
-    frames, notes = usable_unlabelled(unlabelled, given, labelled, group, progress)
-    lesson = replace(lesson, unlabelled=frames)
     try:
         trainable = Trainable(network.classifier, lesson.images[:3], device, choice.taps)
         tuned = _trained(trainable, lesson, given, entries, examples.fold, seed, progress)
         if doubt := _why_no_better(tuned, lesson.images[examples.label >= 0], labelled):
-            return None, [*notes, _fell_back(doubt)]
+            return None, [_fell_back(doubt)]
         classifier = trainable.as_classifier(tuned.weights)
     except NoGradientsError as reason:
         return None, [_fell_back(str(reason))]
     graph = lower(classifier, choice.taps, choice.detector.needs_dropout, seed)
     tuning = Tuning(Network(classifier, graph), tuned, given.harvest.answers)
-    return tuning, [*notes, *_held_classes_note(classifier.classes, lesson)]
+    return tuning, _held_classes_note(classifier.classes, lesson)
 
 
 def _held_classes_note(classes: list[str], lesson: Lesson) -> list[str]:
@@ -163,7 +151,6 @@ def _trained(
     progress: bool,
 ) -> Tuned:
     """Each run is kept beside the activations, so that a calibration which is stopped resumes."""
-    unlabelled = None if lesson.unlabelled is None else fingerprint(lesson.unlabelled)
     with progress_bar("Fine-tuning", RUNS * STEPS, progress) as bar:
 
         def run(fold: int, factor: float) -> Weights:
@@ -175,15 +162,7 @@ def _trained(
                 weights = train(trainable, own, factor, rng, bar.update)
                 return {name: tensor.numpy() for name, tensor in weights.items()}
 
-            recipe = (
-                "tuned",
-                STEPS,
-                fold,
-                factor,
-                folds.tobytes(),
-                unlabelled,
-                trainable.device.type,
-            )
+            recipe = "tuned", STEPS, fold, factor, folds.tobytes(), trainable.device.type
             arrays = given.harvest.kept(recipe, entries, trained)
             bar.update(done + STEPS - bar.n)
             return {name: torch.from_numpy(values) for name, values in arrays.items()}

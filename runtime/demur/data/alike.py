@@ -129,7 +129,7 @@ def _has_twin(distances: NDArray[np.floating], same: NDArray[np.floating]) -> ND
     return np.asarray((same[:, 0] < 1) & (log_16th - log_1st > 2 * (log_64th - log_16th) + 0.3))
 
 
-def distances_between(some: Sketch, others: Sketch) -> NDArray[np.float32]:
+def _distances(some: Sketch, others: Sketch) -> NDArray[np.float32]:
     """|a - b| / sqrt(unit_a unit_b) for each pair of sketches, of shape (some, others)."""
     a, b = some[:, :-1], others[:, :-1]
     squares = (a * a).sum(1)[:, None] - 2 * a @ b.T + (b * b).sum(1)
@@ -157,7 +157,7 @@ def _nearest(x: Sketch, labels: Indices) -> tuple[Indices, NDArray[np.floating]]
         most = min(_NEAREST, len(block) - 1)
         batches = 1 + len(block) ** 2 // 2**22  # of about four million distances each
         for rows in np.array_split(block, batches):
-            found = distances_between(x[rows], x[block])
+            found = _distances(x[rows], x[block])
             found[rows[:, None] == block] = np.inf
             best = np.argpartition(found, most, 1)[:, :most]
             nearest_first = np.take_along_axis(found, best, 1).argsort(1)
@@ -182,7 +182,7 @@ def _clumps(
         # A large cluster's lists of neighbours may hold only its own images, so measure again.
         for large in np.flatnonzero(np.bincount(clusters, apart) > _NEAREST):
             inside = clusters == large
-            beyond = distances_between(x[inside][:_NEAREST], x[~inside])
+            beyond = _distances(x[inside][:_NEAREST], x[~inside])
             apart[inside] = beyond.min(initial=np.inf) >= 2 * level
         by_level.append(_grouped_only_where(apart, clusters))
     clumps = united(*by_level)

@@ -85,8 +85,6 @@ def from_files(folder: Path, listing: Listing, labelled: bool) -> ImageSet:
         for number in (range(count_frames(folder / file)) if is_video(file) else [None])
     ]
     videos = _Videos()
-    # One video may be given twice, by two paths.
-    resolved = {file: str((folder / file).resolve()) for file in files if is_video(file)}
 
     def read(row: int) -> ImageLike:
         file, number = rows[row]
@@ -97,7 +95,7 @@ def from_files(folder: Path, listing: Listing, labelled: bool) -> ImageSet:
         [file.as_posix() + ("" if number is None else f"#{number}") for file, number in rows],
         read,
         [file.parts[0] for file, _ in rows] if labelled else None,
-        groups=["" if number is None else resolved[file] for file, number in rows],
+        groups=["" if number is None else str(folder / file) for file, number in rows],
         has_video=any(map(is_video, files)),
         notes=listing.notes,
     )
