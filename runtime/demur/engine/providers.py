@@ -45,9 +45,9 @@ def short_name(provider: str) -> str:
 
 
 def installed() -> list[str]:
-    """Those of ONNX Runtime itself, from the CPU up, and then the plugins."""
-    own = reversed(onnx_runtime().get_available_providers())
-    return [name for name in dict.fromkeys([*own, *plugins.installed()]) if name != _NOT_LOCAL]
+    """Those of ONNX Runtime itself and the plugins, with the CPU first."""
+    every = {*onnx_runtime().get_available_providers(), *plugins.installed()}
+    return [CPU, *sorted(every - {CPU, _NOT_LOCAL})]
 
 
 def candidates(name: str) -> list[str]:

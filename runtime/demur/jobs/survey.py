@@ -78,36 +78,25 @@ def survey(
     seconds: float,
 ) -> Iterator[Row]:
     """A row for each provider, and for NVIDIA's another with a CUDA graph."""
-    for provider in providers.installed():
-        way = Way(providers.short_name(provider))
-        if refusal := providers.why_unfit(provider, precision):
-            yield Row(way, [], refusal)
-            continue
+
+    def row_of(way: Way) -> Row:
         try:
-            yield _row(path, way, images, expected, threads, seconds)
+            return _row(way, _try_out(path, way, images, expected, threads, seconds), len(images))
         except providers.NotInstalledError as error:
-            yield Row(way, [], str(error))
-            continue
-        if provider in providers.NVIDIA:
-            yield _row(path, replace(way, cuda_graph=True), images, expected, threads, seconds)
+            return Row(way, [], str(error))
+        except DemurError as error:
+            return Row(way, [str(way), "failed", *[""] * (len(COLUMNS) - 2)], str(error))
+
+    for provider in providers.installed():
+        way, refusal = Way(providers.short_name(provider)), providers.why_unfit(provider, precision)
+        yield (row := Row(way, [], refusal) if refusal else row_of(way))
+        if provider in providers.NVIDIA and row.cells:
+            yield row_of(replace(way, cuda_graph=True))
 
 
-def _row(
-    path: Path,
-    way: Way,
-    images: Sequence[Pixels],
-    expected: Sequence[Verdict],
-    threads: int | None,
-    seconds: float,
-) -> Row:
-    try:
-        found = _try_out(path, way, images, expected, threads, seconds)
-    except providers.NotInstalledError:
-        raise
-    except DemurError as error:
-        return Row(way, [str(way), "failed", *[""] * (len(COLUMNS) - 2)], str(error))
-    cells = [str(way), "passed", *_cells(found, len(images))]
-    if min(found.same_labels, found.same_decisions) >= (1 - _MAY_DIFFER) * len(images):
+def _row(way: Way, found: Finding, count: int) -> Row:
+    cells = [str(way), "passed", *_cells(found, count)]
+    if min(found.same_labels, found.same_decisions) >= (1 - _MAY_DIFFER) * count:
         return Row(way, cells)
     advice = "Run `demur verify` on it, and `demur retune` if the promise fails."
     return Row(way, cells, f"over {_MAY_DIFFER:.0%} of its verdicts differ. {advice}")
