@@ -131,7 +131,11 @@ def mistakes(run: Run, name: str, counts: Sequence[int], seeds: range) -> None:
     rows = []
     for count in sorted({min(count, len(camera.data["labels"])) for count in counts}):
         few = replace(camera.given(slice(count)), unknown=None)
-        found = np.array([figures(name, few, run.cache, seed) for seed in seeds])
+        try:
+            found = np.array([figures(name, few, run.cache, seed) for seed in seeds])
+        except DemurError as refusal:
+            print(f"{camera.title}, {count:,} labels: {refusal}")
+            continue
         *wrong, by_refit, by_tuning, _ = found.mean(0)
         rows.append([camera.title, f"{count:,}", *(f"{value:.1f}" for value in wrong)])
         if count == IN_THE_README.get(name) or run.tiny:

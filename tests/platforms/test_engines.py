@@ -13,6 +13,7 @@ from benchmarks.support.engines import engine_layers
 from demur.engine.providers import CPU, TENSORRT
 from demur.engine.sessions import session_options
 from demur.engine.settings import SessionSettings
+from demur.format.packing import with_one_output
 from demur_calibrate.classifier.tensors import to_unit
 from demur_export import export
 from tests.workstation import SEED, save_onnx
@@ -36,7 +37,8 @@ def assert_builds(guard, folder):
     options = session_options(TENSORRT, SessionSettings("image", ()))
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
     options.optimized_model_filepath = str(folder / "handed-over.onnx")
-    onnxruntime.InferenceSession(guard, options, [CPU])
+    options.add_session_config_entry("session.disable_cpu_ep_fallback", "0")
+    onnxruntime.InferenceSession(with_one_output(guard.read_bytes()), options, [CPU])
     for path in (guard, options.optimized_model_filepath):
         assert engine_layers(PYTHON, Path(path).read_bytes(), max_batch=8) > 0
 
