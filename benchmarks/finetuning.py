@@ -203,7 +203,7 @@ def promise(run: Run, seeds: range) -> None:
     camera, rejected = Camera.named("usps", run), []
     for seed in seeds:
         order = np.random.default_rng(seed).permutation(len(camera.data["labels"]))
-        fresh = rows_of(camera.data, order[PROMISED_ON:])
+        fresh = run.size(rows_of(camera.data, order[PROMISED_ON:]), camera.test)
         few = replace(camera.given(order[:PROMISED_ON]), test=fresh)
         options = NO_ATTACKER | {"group": ".*", "finetune": True}
         found = run.cache(guarded, few, seed, options, {"fresh": fresh}).found["fresh"]
