@@ -101,7 +101,7 @@ def start_guard(
                 else start_engine(graph, VERDICT_OUTPUTS, name, settings)
             )
             guard = Guard(engine, card, settings, point, reread)
-            _warm_up(guard, self_test)
+            _warm_up(guard, self_test, takes_batches=settings.max_batch > 1)
             return guard
 
         if name == providers.TENSORRT:
@@ -134,15 +134,16 @@ def _rebuilding_once(attempt: Callable[[], Guard], engines: Path) -> Guard:
     return attempt()
 
 
-def _warm_up(guard: Guard, self_test: bool) -> None:
+def _warm_up(guard: Guard, self_test: bool, takes_batches: bool) -> None:
     """First runs build engines, plan convolutions and capture graphs. No frame should wait."""
     try:
         if self_test:
-            run_self_test(guard)
+            run_self_test(guard, takes_batches)
         elif guard.provider != "cpu":
             image = synthetic_image(0, guard.card.preparation)
             guard.predict(image)
-            guard.predict_batch([image, image])
+            if takes_batches:
+                guard.predict_batch([image, image])
     except DemurError:
         raise
     except Exception as error:  # ONNX Runtime's errors share no narrower base

@@ -23,14 +23,16 @@ class Tested(Protocol):
     def predict_batch(self, images: Sequence[Pixels]) -> list[Verdict]: ...
 
 
-def run_self_test(guard: Tested) -> None:
+def run_self_test(guard: Tested, takes_batches: bool = True) -> None:
     """Each image alone, since a stale device buffer answers them all like the first; and then all
     as a batch, which takes another path."""
     card = guard.card
     images = [synthetic_image(vector.seed, card.preparation) for vector in card.self_test]
     if card.dead_level is not None:
         images.append(np.full(card.preparation.shape, card.dead_level, np.uint8))
-    ways = {"": [*map(guard.predict, images)], " in a batch": guard.predict_batch(images)}
+    ways = {"": [*map(guard.predict, images)]}
+    if takes_batches:
+        ways[" in a batch"] = guard.predict_batch(images)
     for way, verdicts in ways.items():
         faults = [*map(_other_numbers, card.self_test, verdicts)]
         faults += [_other_decision(verdict, guard.threshold) for verdict in verdicts]

@@ -28,11 +28,6 @@ def data(once, digits):
 
 
 @pytest.fixture(scope="module")
-def fresh(digits):
-    return tilted(digits["fresh"][0]), digits["fresh"][1]
-
-
-@pytest.fixture(scope="module")
 def tuned(once, files, data):
     make = partial(calibrate, files / "net.onnx", data, finetune=True, **QUICK | CHEAP)
     return Calibration(once("tuned-cal", make))

@@ -26,11 +26,6 @@ def data(once, digits):
 
 
 @pytest.fixture(scope="module")
-def fresh(digits):
-    return tilted(digits["fresh"][0]), digits["fresh"][1]
-
-
-@pytest.fixture(scope="module")
 def by_default(once, files, data):
     make = partial(calibrate, files / "net.onnx", data, **QUICK | CHEAP)
     return Calibration(once("tilted-cal", make))

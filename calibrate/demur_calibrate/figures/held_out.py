@@ -70,7 +70,8 @@ def _mean(values: ArrayLike) -> float | None:
 
 
 def _beside_the_network(guarded: Scored, own: Scored) -> dict[str, dict[str, float]]:
-    """The threshold on softmax sends as many images to a person as the guard does."""
+    """The outcomes in 1,000 images: of the network alone, of it with a threshold on softmax that
+    rejects as many images as the guard, and of the guard."""
     limit = limit_rejecting(guarded.clean.rejected.mean(), own.clean.msp_score)
     return {
         "no guard": _per_thousand(own.by_softmax(np.inf)),

@@ -24,7 +24,7 @@ _REPEATED = {"attacks": "attack", "taps": "tap", "skip": "skip"}
 
 
 def provenance(calibrate: Callable[..., object], arguments: Mapping[str, Any]) -> Provenance:
-    """The options are those that differ from their defaults, as on the command line."""
+    """The names of the model and the data, and the options that differ from their defaults."""
     parameters, words = inspect.signature(calibrate).parameters, []
     for name, parameter in parameters.items():
         if name not in _UNTOLD and repr(arguments[name]) not in (repr(parameter.default), "None"):

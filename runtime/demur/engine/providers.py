@@ -68,6 +68,7 @@ def candidates(name: str) -> list[str]:
 
 
 def why_unfit(provider: str, precision: str) -> str | None:
+    """Why this provider cannot run a guard of this precision; None if it can."""
     if (provider, precision) != (TENSORRT, "int8"):
         return None
     return (

@@ -26,8 +26,11 @@ class Engine:
 def start_engine(
     content: bytes, outputs: list[str], provider: str, settings: SessionSettings
 ) -> Engine:
-    """cuDNN plans every convolution anew when the batch size changes, and a CUDA graph has one
-    size. So there, one session takes single images, and another takes whole batches."""
+    """The model on this provider, ready to give these outputs for a batch.
+
+    cuDNN plans every convolution anew when the batch size changes, and a CUDA graph has one size.
+    So there, one session takes single images, and another takes whole batches.
+    """
     if not (provider == CUDA or (provider in NVIDIA and settings.cuda_graph)):
         return _of_one_session(content, outputs, provider, settings)
     most = settings.max_batch

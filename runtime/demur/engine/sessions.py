@@ -70,7 +70,7 @@ def open_session(content: bytes, provider: str, settings: SessionSettings) -> An
             log.insert(0, str(error))
     if session is None or session.get_providers()[0] != provider:
         raise _failure(provider, "\n".join(log), settings)
-    if _placement(session).keys() == {CPU} and provider != CPU:
+    if _placement(session).keys() == {CPU}:
         raise DemurError(
             f"The {short_name(provider)} provider took no node of this guard, and left all to the "
             "CPU. Use another provider, or another --precision."

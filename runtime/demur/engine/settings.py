@@ -40,6 +40,7 @@ class SessionSettings:
 
 
 def session_entries(provider: str, settings: SessionSettings) -> dict[str, str]:
+    """ONNX Runtime's configuration entries for a session on this provider."""
     entries = {"session.intra_op.allow_spinning": str(int(settings.spin))}
     if provider == TENSORRT:
         # That pass adds int32 biases, which TensorRT cannot parse.
@@ -54,6 +55,7 @@ def session_entries(provider: str, settings: SessionSettings) -> dict[str, str]:
 
 
 def provider_options(provider: str, content: bytes, settings: SessionSettings) -> dict[str, Any]:
+    """The provider's own options. For TensorRT, this also makes the folder of its engines."""
     if provider == TENSORRT:
         return _for_nvidia(settings) | _for_tensorrt(content, settings)
     if provider == CUDA:
