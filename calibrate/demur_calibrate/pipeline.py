@@ -35,7 +35,7 @@ from demur_calibrate.stages.detector import fit_detector
 from demur_calibrate.stages.errors import make_errors
 from demur_calibrate.stages.input_check import check_accuracy, check_input
 from demur_calibrate.stages.network import check_precision, load_network
-from demur_calibrate.stages.parts import deal_groups, read_images, tell_time_left
+from demur_calibrate.stages.parts import deal_groups, hold_out_enough, read_images, tell_time_left
 from demur_calibrate.stages.provenance import provenance
 from demur_calibrate.stages.refusal import advice_on_labels, with_report
 from demur_calibrate.stages.report import calibration_report, settings_of
@@ -126,7 +126,7 @@ def calibrate(
         check_accuracy(answers, images, len(names))
         suspects = suspect_labels(harvests.of(network.graph), seed, progress)
         write_suspects(folder, suspects, names)  # at once, so that a refusal leaves it too
-        split = split.widened(answers, images.labels, promise)
+        split = hold_out_enough(split, answers, images, promise, refit or finetune)
 
         given = Collection(harvests.of(network.graph), split, given_families(images))
         tuning, tuning_notes = None, list[str]()

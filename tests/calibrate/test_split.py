@@ -35,6 +35,23 @@ def test_no_group_is_in_two_parts(count, size, seed, rate):
     assert (split.parts[first.always_fitted()] == FIT).all()
 
 
+@pytest.mark.parametrize("count", [60, 100, 300, 1000])
+@pytest.mark.parametrize("accuracy", [0.05, 0.25, 0.6, 1])
+def test_a_network_that_will_be_tuned_is_not_refused_for_its_own_mistakes(count, accuracy):
+    labels, promise = np.ones(count, int), Promise()
+    answers = 1 * (np.random.default_rng(0).random(count) < accuracy)
+    first = split_groups(np.arange(count), labels > 0, 10_000, promise, 0)
+    if 0.75 * count < 59:  # right answers that 5% needs at 95% confidence: 0.95^59 < 0.05
+        with pytest.raises(DemurError, match="too few"):
+            first.widened_for_tuning(answers, labels, promise)
+        return
+    held_out = first.widened_for_tuning(answers, labels, promise).parts == HELD_OUT
+    if answers[held_out].sum() < 59:
+        assert held_out.mean() == 0.75
+    else:
+        assert np.array_equal(held_out, first.widened(answers, labels, promise).parts)
+
+
 @pytest.fixture
 def retouching(quick, digits, network, tmp_path):
     """Calibrates tracks of three images, with the lowest bit of some tracks' pixels flipped."""

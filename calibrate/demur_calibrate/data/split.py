@@ -58,6 +58,19 @@ class Split:
         starts.append(self._start(data.under_main_promise(promise), promise, promise.risk))
         return replace(self, fit_end=self.fit_end // 2 if promise.reads_mistakes else min(starts))
 
+    def widened_for_tuning(self, answers: Indices, labels: Indices, promise: Promise) -> "Split":
+        """The same, for a network whose answers will be replaced by better ones.
+
+        Where too few of its own are right, the most is held out, and the new answers decide. It
+        raises only if a network that is always right would need more images too.
+        """
+        try:
+            return self.widened(answers, labels, promise)
+        except DemurError:
+            always_right = np.maximum(labels, 0)  # an image of no class is still answered wrongly
+            self.widened(always_right, labels, promise)
+            return replace(self, fit_end=self.fit_end // 2)
+
     def _start(self, data: Sample, clause: Promise | Escape, risk: float) -> int:
         claim = data.claim(clause, risk)
         for start in np.linspace(self.fit_end, self.fit_end // 2, 17, dtype=int):

@@ -10,6 +10,7 @@ import numpy as np
 from demur.cataloguing import Entries
 from demur.errors import DemurError
 from demur.promises.promise import Promise
+from demur_calibrate.arrays import Indices
 from demur_calibrate.classifier.loading import Classifier
 from demur_calibrate.data.catalogue import Catalogue, catalogue
 from demur_calibrate.data.split import Split, split_groups
@@ -39,6 +40,24 @@ def deal_groups(images: Catalogue, widths: Mapping[str, int], promise: Promise, 
     kept = np.array([*map(images.is_only_fitted, range(len(images.sets)))])[images.set_of]
     spare = np.isin(images.groups, images.groups[kept]) & (split.places >= split.length)
     return replace(split, places=np.where(spare, -1, split.places))
+
+
+def hold_out_enough(
+    split: Split, answers: Indices, images: Catalogue, promise: Promise, is_tuned: bool
+) -> Split:
+    """The split, with as many groups held out as the promise needs of these answers."""
+    if is_tuned:
+        return split.widened_for_tuning(answers, images.labels, promise)
+    try:
+        return split.widened(answers, images.labels, promise)
+    except DemurError as too_few:
+        accuracy = np.mean((answers == images.labels)[images.with_class])
+        if accuracy >= 0.5 or promise.reads_mistakes:
+            raise
+        raise DemurError(
+            f"{too_few} Only right answers count, and the network gets {accuracy:.0%} right. "
+            "With --finetune, fewer images may be enough."
+        ) from None
 
 
 def _check_groups(data: Entries) -> None:
