@@ -8,6 +8,8 @@ import pytest
 import torch
 from sklearn.metrics import log_loss
 from torch import nn
+from torch.jit._freeze import freeze
+from torch.jit._trace import trace
 
 from demur.format.guard_file import TENSOR
 from demur_calibrate.classifier.lowered import lower
@@ -41,8 +43,8 @@ def saved(form, network, folder):
             torch.export.export(network, (example,), dynamic_shapes=shapes), folder / "m.pt2"
         )
         return folder / "m.pt2"
-    script = torch.jit.trace(network, example)
-    (torch.jit.freeze(script) if form == "frozen script" else script).save(folder / "m.pt")
+    script = trace(network, example)
+    (freeze(script) if form == "frozen script" else script).save(folder / "m.pt")
     return folder / "m.pt"
 
 

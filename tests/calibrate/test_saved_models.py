@@ -20,6 +20,8 @@ from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from torch import nn
+from torch.jit._script import script
+from torch.jit._trace import trace
 
 from demur import DemurError
 from demur_calibrate.classifier.gradients import differentiable_twin
@@ -50,13 +52,13 @@ def assert_gives(model, images, probabilities, tolerance=1e-3):
     return classifier
 
 
-@pytest.mark.parametrize("how", ["trace", "script"])
+@pytest.mark.parametrize("how", [trace, script])
 def test_torchscript(network, images, tmp_path, how):
     plain = nn.Sequential(
         network.first, network.second, nn.Flatten(), network.hidden, nn.ReLU(), network.last
     )
-    example = [to_unit(images[:1])] if how == "trace" else []
-    getattr(torch.jit, how)(plain, *example).save(tmp_path / "m.pt")
+    example = [to_unit(images[:1])] if how is trace else []
+    how(plain, *example).save(tmp_path / "m.pt")
     assert_gives(tmp_path / "m.pt", images, network(to_unit(images)).softmax(1))
     torch.save(network.state_dict(), tmp_path / "w.pt")
     with pytest.raises(DemurError, match="goes after --weights"):

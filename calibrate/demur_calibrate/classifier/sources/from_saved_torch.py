@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch.export.passes import move_to_device_pass
+from torch.jit._serialization import load as load_script  # torch 2.16 has no `torch.jit.load`
 
 from demur.errors import DemurError, first_line
 from demur_calibrate.classifier.sources.source import SourceModel
@@ -54,7 +55,7 @@ def from_script(path: Path) -> SourceModel:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # that TorchScript is deprecated
-            network = torch.jit.load(path, map_location="cpu", _extra_files=extra)
+            network = load_script(path, map_location="cpu", _extra_files=extra)
     except (RuntimeError, ValueError) as error:
         raise DemurError(
             f"{path} is not TorchScript ({first_line(error)}). A file of weights goes after "
