@@ -3,9 +3,11 @@
 import os
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-os.environ["OMP_NUM_THREADS"] = "1"  # the cores go to pytest's workers
+# The cores go to pytest's workers.
+os.environ["OMP_NUM_THREADS"] = os.environ["ORT_INTRA_OP_NUM_THREADS"] = "1"
 
 import contextlib
+import gc
 from functools import partial
 from pathlib import Path
 
@@ -20,6 +22,12 @@ from demur.cli import main
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    """The cycle collector would spend a tenth of the run on the objects of torch and its kin."""
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 @pytest.fixture(scope="session")

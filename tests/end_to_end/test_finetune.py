@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 import pytest
 
+from demur import DemurError
 from demur.format.card_text import refit_note
 from demur_calibrate import Calibration, calibrate
 from demur_calibrate.classifier.tensors import to_unit
@@ -31,12 +32,6 @@ def data(once, digits):
 def tuned(once, files, data):
     make = partial(calibrate, files / "net.onnx", data, finetune=True, **QUICK | CHEAP)
     return Calibration(once("tuned-cal", make))
-
-
-@pytest.fixture
-def short_runs(monkeypatch):
-    """For tests of what it works with, and not of how well."""
-    monkeypatch.setattr(training, "STEPS", 60)
 
 
 def test_it_answers_better_keeps_the_promise_and_says_so(cli, tuned, fresh, network, tmp_path):
@@ -96,6 +91,15 @@ def test_it_works_with_other_options(quick, short_runs, data, fresh, network, tm
     assert made.card.finetuned and made.card.precision == options.get("precision", "fp32")
     assert np.mean(found["label"] == fresh[1]) > made.card.refit_gain.own + 0.1
     assert made.figures["kinds"]["adversarial"]["count"] > 5
+
+
+def test_it_saves_a_network_with_too_few_right_answers_for_a_promise(quick, digits, tmp_path):
+    images, labels = (values[:200] for values in digits["data"])
+    np.savez(tmp_path / "d.npz", images=tilted(tilted(images)), labels=labels)
+    with pytest.raises(DemurError, match=r"too few.*gets \d\d% right. With --finetune"):
+        quick(data=tmp_path / "d.npz", **CHEAP)
+    card = quick(data=tmp_path / "d.npz", finetune=True, **CHEAP).card
+    assert card.refit_gain.refitted > card.refit_gain.own + 0.1
 
 
 def test_swapped_class_names_are_still_told(quick, short_runs, digits, tmp_path):

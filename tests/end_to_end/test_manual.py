@@ -59,7 +59,7 @@ def test_the_commands_are_found():
 
 
 @pytest.mark.parametrize("command", COMMANDS)
-def test_a_command_of_the_manual_runs(cli, workspace, tmp_path, monkeypatch, command):
+def test_a_command_of_the_manual_runs(cli, workspace, short_runs, tmp_path, monkeypatch, command):
     monkeypatch.chdir(shutil.copytree(workspace, tmp_path / "here"))
     words = [PLACEHOLDERS.get(word, word) for word in shlex.split(command, comments=True)]
     with without_report():

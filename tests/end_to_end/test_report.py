@@ -16,7 +16,6 @@ import demur
 from demur_calibrate import Calibration, evaluate
 from demur_calibrate.classifier.tensors import to_unit
 from demur_calibrate.figures.summary import headline
-from demur_calibrate.finetuning import training
 from demur_calibrate.stages.provenance import provenance
 from demur_export import export
 from tests.helpers import tilted, write_folders
@@ -27,9 +26,8 @@ CHECKOUT = Path(__file__).parents[2]
 
 @pytest.mark.parametrize("learning", [{}, {"refit": True}, {"finetune": True}], ids=str)
 def test_the_other_rows_are_the_users_own_network(
-    quick, network, digits, tmp_path, monkeypatch, learning
+    quick, network, digits, tmp_path, short_runs, learning
 ):
-    monkeypatch.setattr(training, "STEPS", 60)
     images, labels = tilted(digits["data"][0][:800]), digits["data"][1][:800]
     np.savez(tmp_path / "d.npz", images=images, labels=labels)
     strangers = digits["fresh"][0][:300].transpose(0, 2, 1, 3)

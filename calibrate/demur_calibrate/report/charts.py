@@ -57,7 +57,8 @@ def histograms(scored: Scored, threshold: float) -> bytes:
     rows = figure.subplots(len(names), sharex=True, squeeze=False)[:, 0]
     for axes, name in zip(rows, names, strict=True):
         own = scored.only(name)
-        axes.hist(np.clip(own.score, low, high), np.linspace(low, high, 80), color=_COLOURS[name])
+        counts = np.histogram(np.clip(own.score, low, high), 79, (low, high))
+        axes.stairs(*counts, fill=True, color=_COLOURS[name])
         axes.axvline(threshold, color="black", linewidth=1.2, linestyle="--")
         axes.set_ylabel(
             f"{shown_name(name)}\n{own.rejected.mean():.1%} rejected",
