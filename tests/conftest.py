@@ -30,6 +30,10 @@ def pytest_collection_finish():
     gc.set_threshold(50_000)
 
 
+def pytest_unconfigure():
+    gc.unfreeze()  # or compiled libraries report their objects as leaked
+
+
 @pytest.fixture(scope="session")
 def once(tmp_path_factory):
     """The path of something that `make(path)` writes, in whichever worker asks for it first."""
