@@ -88,7 +88,9 @@ _no_thumbnails = click.option("--no-thumbnails", is_flag=True, help="Keep no ima
     help="Pillow's filter, or `linear` for OpenCV and Keras. Default: the model's, or bilinear.",
 )
 @click.option("--mean", callback=_numbers, metavar="V[,V,V]", help="Taken from pixels in 0..1.")
-@click.option("--std", callback=_numbers, metavar="V[,V,V]", help="Divides them after that.")
+@click.option(
+    "--std", callback=_numbers, metavar="V[,V,V]", help="Divides them next; 1/255 gives 0..255."
+)
 @click.option("--bgr/--no-bgr", default=None, help="The model takes blue first. Images stay RGB.")
 @_ood
 @_errors
@@ -150,7 +152,7 @@ def calibrate_command(no_thumbnails: bool, **arguments: Any) -> None:
 def evaluate_command(
     guard_path: Path, report: Path | None, no_thumbnails: bool, as_json: bool, **arguments: Any
 ) -> None:
-    """Score a guard on new labelled images, through the runtime. It makes the corruptions."""
+    """Write a full report of a guard on new labelled images, and on corrupted copies of them."""
     with workstation_imports("evaluate"):
         from demur_calibrate.evaluation.pipeline import evaluate
         from demur_calibrate.figures.summary import summary

@@ -26,11 +26,20 @@ from demur.promises.measuring import promise_lines
 def export_command(calibration: Path, output: Path, input_type: str, **promise: Any) -> None:
     """Fuse classifier, detector and threshold into one checked ONNX file."""
     with workstation_imports("export"):
+        from demur_calibrate.figures.summary import headline
+        from demur_calibrate.folder.calibration import Calibration
         from demur_export.exporting import export
 
     export(calibration, output, input=input_type, **promise)
     card = read_guard(output)[1]
-    for line in (f"Promised: {card.promise}", *promise_lines(card.figures), *class_notes(card)):
+    lines = [f"{headline(card.figures)}.", f"Promised: {card.promise}"]
+    lines += promise_lines(card.figures, card.promise)
+    is_cautious = card.promise.reads_mistakes and card.figures.get("unused_rate")
+    if is_cautious and not Calibration(calibration).card.promise.reads_mistakes:
+        lines.append(
+            "`demur calibrate --max-error` holds out the most images, so may reject fewer."
+        )
+    for line in (*lines, *class_notes(card)):
         click.echo(printable(line))
     size = output.stat().st_size / 1e6
     click.echo(f"Wrote {output} ({size:.1f} MB). Its scores and decisions match the calibration's.")

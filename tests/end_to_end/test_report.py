@@ -147,3 +147,22 @@ def test_the_example_serves_verdicts_and_alarms_over_http(guard, digits, tmp_pat
             post(b"no picture")
         assert "frozen" in [post(pictures[0].read_bytes()) for _ in range(25)][-1]["alarm"]
         server.shutdown()
+
+
+@pytest.mark.parametrize("promise", [("--false-reject", 0.2), ("--max-error", 0.05)])
+def test_export_tells_the_work_that_another_promise_makes(cli, calibration, tmp_path, promise):
+    told = cli("export", calibration.path, "-o", tmp_path / "g.onnx", *promise).stdout
+    figures = demur.load(tmp_path / "g.onnx").card.figures
+    assert figures["coverage"] != calibration.figures["coverage"]
+    sent = float(re.match(r"In every 1,000 of your images, (\S+) go", told)[1])
+    assert sent == pytest.approx(1000 * (1 - figures["coverage"]), abs=0.5)
+
+
+def test_accuracy_names_the_images_that_it_was_measured_on(calibration):
+    held_out = len(calibration.read_scores().test.clean)
+    assert held_out < 1500 and f"on the {held_out:,} images tested" in repr(calibration)
+
+
+def test_a_rate_in_percent_is_told_how_to_write_it(cli, calibration, tmp_path):
+    result = cli("export", calibration.path, "-o", tmp_path / "g.onnx", "--max-error", "2%")
+    assert result.exit_code == 2 and "0.02" in result.stderr

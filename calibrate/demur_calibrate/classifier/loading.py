@@ -120,5 +120,6 @@ def _class_names(source: SourceModel, data: ImageSet, given: ClassNames, count: 
         raise DemurError(
             f"The model does not name its {count} classes, so the label {named[0]!r} means nothing "
             "to it. Give --classes: a text file with one name a line, in the order of its outputs."
+            " If that is no class, give as DATA the folder that holds the class folders."
         )
     return ClassList([str(index) for index in range(count)])

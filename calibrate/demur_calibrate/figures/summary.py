@@ -58,7 +58,9 @@ def outcome_table(figures: Figures, card: Card) -> list[Sequence[str]]:
 
 def with_a_class(figures: Figures) -> str:
     """The images that accuracy is measured on."""
-    return "all of your images" if figures.get("with_class", 1) == 1 else "images of its classes"
+    count = figures["accuracy"].get("count")
+    tested = f"the {count:,} images tested" if count else "the images tested"
+    return tested if figures.get("with_class", 1) == 1 else f"{tested} that have a class"
 
 
 def by_origin(
@@ -87,7 +89,11 @@ def few_errors_caution(figures: Figures) -> str | None:
 def overcharged_caution(figures: Figures) -> str | None:
     if not figures["overcharged"]:
         return None
-    named = [f'{one["rejected"]:.0%} for "{one["class"]}"' for one in figures["overcharged"][:5]]
+    right_answers = {row["class"]: row["good"] for row in figures["classes"]}
+    named = [
+        f'{one["rejected"]:.0%} of {right_answers[one["class"]]:,} for "{one["class"]}"'
+        for one in figures["overcharged"][:5]
+    ]
     return (
         f"Some classes pay far more than the promised rate: right answers rejected are "
         f"{', '.join(named)}. --per-class keeps the promise for each class that has enough images."
@@ -137,7 +143,7 @@ def _on_the_promise(figures: Figures, promise: Promise) -> list[str]:
             for one in (tracks["whole"], tracks["last_frame"])
         )
         lines.append(f"{tracks['count']:,} whole tracks: {whole} (last frame alone: {last})")
-    lines += promise_lines(figures)
+    lines += promise_lines(figures, promise)
     return [*lines, *filter(None, (overcharged_caution(figures), few_errors_caution(figures)))]
 
 

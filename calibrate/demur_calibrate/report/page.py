@@ -12,7 +12,7 @@ import numpy as np
 from PIL import Image
 
 from demur.format.card import Card
-from demur.format.card_text import class_notes, refit_note, shown_name
+from demur.format.card_text import class_notes, refit_note, scaling, shown_name, whose_answer
 from demur.images.decoding import decode
 from demur.images.preparing import Pixels
 from demur.promises.intervals import with_interval
@@ -71,6 +71,8 @@ def render_report(
     environment.filters |= {
         "named": shown_name,
         "refit_note": refit_note,
+        "scaling": scaling,
+        "whose_answer": whose_answer,
     }
     environment.filters |= {"points": in_points, "words": in_words, "conclusion": conclusion}
     outcomes = outcome_table(card.figures, card)
@@ -91,7 +93,7 @@ def render_report(
         outcomes=outcomes,
         notes=[*filter(None, cautions), *card.notes, *class_notes(card)],
         handful=_HANDFUL,
-        promise_lines=promise_lines(card.figures),
+        promise_lines=promise_lines(card.figures, card.promise),
         tables=by_origin(card.figures, card.skipped),
         confusion=confusion(scored, card.classes),
         method=method,

@@ -37,10 +37,11 @@ def calibration_report(
 ) -> str:
     """The page, as HTML."""
     parts = np.bincount(collection.split.parts[collection.split.labelled], minlength=2)
+    unit = "group" if card.grouped else "image"
     method = {
         "Labelled images": "{:,} to fit, {:,} held out".format(*parts),
-        "Threshold": f"from {len(np.unique(judged.clean.group)):,} held-out groups. For the "
-        "figures, each is judged by the threshold that other groups set",
+        "Threshold": f"from {len(np.unique(judged.clean.group)):,} held-out {unit}s. So that "
+        f"no {unit} vouches for itself, the figures judge each by a threshold set without it",
     }
     could_look_twice = "looks" in DETECTORS[card.detector].options and not card.view
     return render_report(

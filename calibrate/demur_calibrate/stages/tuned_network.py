@@ -102,13 +102,14 @@ def fine_tune(
 
 
 def _held_classes_note(classes: list[str], lesson: Lesson) -> list[str]:
-    held = [classes[index] for index in np.flatnonzero(~lesson.is_present)]
+    held = [repr(classes[index]) for index in np.flatnonzero(~lesson.is_present)]
     if not held:
         return []
     named = ", ".join(held[:_NAMED_CLASSES]) + (", ..." if len(held) > _NAMED_CLASSES else "")
     return [
-        f"DATA has few or no images of {len(held):,} of the classes ({named}), so fine-tuning "
-        "held those to the classifier's own opinion. The figures say little about them."
+        f"Fine-tuning saw few or no images of some classes ({named}), so it held those to the "
+        "classifier's own opinion. To teach it a class, give as many images of it as of the others."
+        " The figures say little about a class with few."
     ]
 
 

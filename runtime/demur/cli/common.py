@@ -13,8 +13,18 @@ from demur.errors import DemurError
 from demur.guard import Guard
 from demur.loading import load
 
+
+class _Rate(click.FloatRange):
+    name = "rate"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if str(value).endswith("%"):
+            self.fail(f"Give {value} as a share of 1: for 2%, that is 0.02.", param, ctx)
+        return super().convert(value, param, ctx)
+
+
 PATH = click.Path(path_type=Path)
-RATE = click.FloatRange(0, 1, min_open=True, max_open=True)
+RATE = _Rate(0, 1, min_open=True, max_open=True)
 guard_argument = click.argument("guard_path", metavar="GUARD", type=PATH)
 paths_argument = click.argument("paths", metavar="PATH...", nargs=-1, required=True)
 provider_option = click.option(
@@ -96,9 +106,8 @@ def workstation_imports(command: str) -> Iterator[None]:
         yield
     except ModuleNotFoundError as error:
         raise DemurError(
-            f"`demur {command}` needs {error.name}, which is not installed. Install demur with "
-            'its `workstation` extra, on Python 3.11 or later: pip install ".[cpu,workstation]" '
-            "in a checkout."
+            f"`demur {command}` needs the `workstation` extra, on Python 3.11 or later: "
+            f'pip install ".[cpu,workstation]" in a checkout. ({error.name} is not installed.)'
         ) from error
 
 

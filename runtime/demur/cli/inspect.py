@@ -14,7 +14,7 @@ from demur.cli.common import (
     provider_option,
     rate_options,
 )
-from demur.format.card_text import class_notes, refit_note, shown_name, whose_answer
+from demur.format.card_text import class_notes, refit_note, scaling, shown_name, whose_answer
 from demur.loading import load
 
 
@@ -43,9 +43,10 @@ def inspect_command(guard_path: Path, as_json: bool, **options: Any) -> None:
         "Classes": f"{len(card.classes)}: {', '.join(card.classes[:5])}"
         + (", ..." if len(card.classes) > 5 else ""),
         "Input": f"{card.input}, {size}, {form.resize}, {form.interpolation}",
+        "Scaling": scaling(card),
         "Detector": f"{card.detector}, {card.precision}, calibrated on {card.provider}",
         "Answer": whose_answer(card),
-        "Looks": f"2, the second at the view {card.view!r}" if card.view else "1",
+        "Second look": card.view or "none",
         "Promise": f"{guard.promise} (threshold {guard.threshold:.4f})",
         "Self-test": f"passed on {guard.provider}",
     }

@@ -46,7 +46,7 @@ def retune_command(guard_path: Path, as_json: bool, **options: Any) -> None:
         f"Promised: {card.promise}, on {card.provider} (threshold {card.threshold:.4f})",
         f"Right answers rejected: {with_interval(figures['false_reject'])}",
         f"Wrong among the {figures['coverage']:.1%} accepted: {with_interval(figures['error'])}",
-        *promise_lines(figures),
+        *promise_lines(figures, card.promise),
         f"Wrote {options['output']}.",
     ):
         click.echo(printable(line))

@@ -66,6 +66,9 @@ def run_command(
     if keep is None and (keep_mb, keep_random) != (None, None):
         raise DemurError("--keep-mb and --keep-random are for the folder of --keep. Give that too.")
     guard = announced_load(guard_path, self_test=not no_self_test, **FOR_A_STREAM, **options)
+    if not as_json:
+        legend = "Each line has the answer, its softmax confidence and the guard's score."
+        click.echo(f"{legend} A score above {guard.threshold:+.2f} is rejected.", err=True)
     cap = DEFAULT_MEGABYTES if keep_mb is None else keep_mb
     random = RANDOM_SHARE if keep_random is None else keep_random
     keeper, failed = keep and guard.keeper(keep, megabytes=cap, random=random), False

@@ -33,6 +33,15 @@ def whose_answer(card: Card) -> str:
     return _ANSWERS[card.refit]
 
 
+def scaling(card: Card) -> str:
+    """How pixels reach the classifier. Most model files do not say, so a reader should check."""
+    tensor = card.tensor
+    mean, std = (",".join(f"{value:.4g}" for value in one) for one in (tensor.mean, tensor.std))
+    return f"pixels in 0..1, with mean {mean} and std {std}" + (
+        ", blue first" if tensor.bgr else ""
+    )
+
+
 def refit_note(card: Card) -> str | None:
     """A sentence or two on what learning the answer from DATA gained, or would gain."""
     if card.refit_gain is None:

@@ -80,7 +80,7 @@ def unused_rate(
     }
 
 
-def promise_lines(figures: Figures) -> list[str]:
+def promise_lines(figures: Figures, promise: Promise) -> list[str]:
     """Lines of text on the escape rates and the unused rate, to follow the main figure."""
     lines = []
     for one in figures["escapes"]:
@@ -98,9 +98,12 @@ def promise_lines(figures: Figures) -> list[str]:
             f"The other answers' promised share: {with_interval(figures['promised_share'])}"
         )
     if ways := figures.get("unused_rate"):
-        lines.append(
-            "To be sure of its promise from so few images, the guard uses under half of the rate:"
+        caution = (
+            "rejects more than the rate needs"
+            if promise.reads_mistakes
+            else "rejects under half of the right answers that it may"
         )
+        lines.append(f"To be sure of its promise from this many images, the guard {caution}:")
         lines += [
             f"  {one['rejected']:.1%} of right answers rejected and {one['caught']:.0%} of "
             f"mistakes caught {name}"

@@ -58,9 +58,9 @@ def from_script(path: Path) -> SourceModel:
             network = load_script(path, map_location="cpu", _extra_files=extra)
     except (RuntimeError, ValueError) as error:
         raise DemurError(
-            f"{path} is not TorchScript ({first_line(error)}). A file of weights goes after "
-            "--weights, with its architecture as MODEL: timm:NAME, torchvision:NAME or "
-            "file.py:factory."
+            f"{path} does not open as TorchScript. A file of weights goes after --weights, with "
+            "its architecture as MODEL: timm:NAME, torchvision:NAME or file.py:factory. If it is "
+            f"TorchScript, torch's reason was: {first_line(error).partition('. ')[0]}."
         ) from error
     metadata = json.loads(extra["config.txt"]) if b'"imgsz"' in extra["config.txt"] else {}
     return with_metadata(SourceModel(network.float().eval()), metadata, path)
