@@ -165,7 +165,7 @@ def test_the_public_surface_is_pinned():
     assert demur_export.__all__ == ["export"]
 
 
-@pytest.mark.parametrize("number", [1, 2, 3, 4])
+@pytest.mark.parametrize("number", [1, 2, 3, 4, 5])
 def test_files_of_every_format_still_open(tmp_path, number):
     """These files were written by the release that brought their format. Never regenerate them."""
     folder = Path(__file__).parents[1] / "fixtures" / f"format-{number}"
