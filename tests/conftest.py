@@ -24,6 +24,12 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """One more than there are cores, since many tests wait for a disk or a camera."""
+    return (os.cpu_count() or 1) + 1
+
+
 def pytest_collection_finish():
     """The cycle collector would spend a tenth of the run on the objects of torch and its kin."""
     gc.freeze()

@@ -263,4 +263,4 @@ def test_a_class_that_pays_several_times_the_rate_is_named(quick, digits, networ
     np.savez(tmp_path / "d.npz", images=images[rows], labels=answers[rows])
     made = quick(data=tmp_path / "d.npz", detector="msp", skip=["corrupted", "ood", "adversarial"])
     assert [one["class"] for one in made.figures["overcharged"]] == ["8"]
-    assert re.search(r'\d+% for "8". --per-class', "".join(summary(made.card)))
+    assert re.search(r'\d+% of \d+ for "8". --per-class', "".join(summary(made.card)))
