@@ -69,7 +69,7 @@ def test_no_script_or_table_is_left_out():
     scripts = {path.stem for path in CHECKOUT.glob("benchmarks/*.py")} - {"__init__", "tables"}
     assert scripts | {"papers.__main__"} == set(RUNS)
     given = {name for _, names in RUNS.values() for name in names.split()}
-    other_models = {f"detection-{name}" for name in ("signs", "mobilenet-large", "resnet18", "vit")}
+    other_models = {f"detection-{name}" for name in ("signs", "mobilenet-large", "resnet18")}
     assert set(re.findall(r"<!-- table: (\S+) -->\n", manual())) == given | other_models | {
         "engine-layers"
     }
