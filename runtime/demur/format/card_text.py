@@ -34,7 +34,7 @@ def whose_answer(card: Card) -> str:
 
 
 def scaling(card: Card) -> str:
-    """How pixels reach the classifier. Most model files do not say, so a reader should check."""
+    """Words for how pixels are scaled for the classifier, which most model files do not say."""
     tensor = card.tensor
     mean, std = (",".join(f"{value:.4g}" for value in one) for one in (tensor.mean, tensor.std))
     return f"pixels in 0..1, with mean {mean} and std {std}" + (
